@@ -1,0 +1,224 @@
+"""Decide which rows and columns of a table can be modelled, and standardise them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from causax.tables import screens
+from causax.tables.columns import numeric_columns
+from causax.tables.messages import DataError, cells, count, listing
+
+_MIN_ROWS = 5
+_MIN_COLUMNS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A checked table, ready to be modelled.
+
+    Attributes
+    ----------
+    names : tuple of str
+        Every input column, in input order.
+    used : ndarray of int
+        The positions in `names` of the columns that are modelled.
+    values : ndarray of float64
+        The kept rows of the used columns, each with mean 0 and standard deviation 1.
+    mean, scale : ndarray of float64
+        ``values * scale + mean`` is in the data's units.
+    rows : ndarray of int
+        The positions of the input rows that were kept.
+    n_input_rows : int
+        How many rows the input had.
+    set_aside : dict
+        Why each column that is not modelled was left out, by name.
+    notes : tuple of str
+        Sentences for the user about what was left out or limits the result.
+    """
+
+    names: tuple[str, ...]
+    used: Int[np.ndarray, " variable"]
+    values: Float[np.ndarray, "row variable"]
+    mean: Float[np.ndarray, " variable"]
+    scale: Float[np.ndarray, " variable"]
+    rows: Int[np.ndarray, " row"]
+    n_input_rows: int
+    set_aside: dict[str, str]
+    notes: tuple[str, ...]
+
+
+def check_table(data: Any) -> Table:
+    """Check a table and standardise the part of it that can be modelled.
+
+    Columns that carry nothing for a linear model are set aside, cells that look mistyped count
+    as missing, and rows with a missing cell are dropped. Each of these leaves a sentence in
+    `Table.notes`; no warning is issued here.
+
+    Parameters
+    ----------
+    data : DataFrame, mapping or array_like
+        A pandas or polars frame, a mapping from names to columns, or an (N, d) array, whose
+        columns are named ``x0``, ``x1``, ... Rows are observations. It is not modified.
+
+    Returns
+    -------
+    Table
+
+    Raises
+    ------
+    DataError
+        If the table needs a correction that only its owner can make, or too little is left.
+    """
+    names, matrix, not_numeric = numeric_columns(data)
+    n_columns, n_rows = matrix.shape
+    if n_rows < _MIN_ROWS or n_columns < _MIN_COLUMNS:
+        raise DataError(
+            f"The table has {count(n_rows, 'row')} and {count(n_columns, 'column')}; give at "
+            f"least {_MIN_ROWS} rows (observations) and {_MIN_COLUMNS} columns (variables)."
+        )
+
+    draft = _Draft(names, matrix, np.arange(n_columns), np.arange(n_rows))
+    draft.set_aside(not_numeric)
+    _refuse_infinities(draft)
+    draft.set_aside_where(screens.counters(draft.matrix), "it counts the rows")
+    # Before rows are dropped, so that a useless column's gaps cost none.
+    draft.set_aside_where(screens.constants(draft.matrix), "it is constant")
+    _blank_typos(draft)
+    _drop_missing(draft)
+    mean, scale = np.empty((2, n_columns))
+    mean[draft.used], scale[draft.used] = _standardise(draft.matrix)
+    _set_aside_combinations(draft)
+    _note_few_valued(draft)
+    return Table(
+        names=names,
+        used=draft.used,
+        values=draft.matrix.T,
+        mean=mean[draft.used],
+        scale=scale[draft.used],
+        rows=draft.rows,
+        n_input_rows=n_rows,
+        set_aside={name: draft.reasons[name] for name in names if name in draft.reasons},
+        notes=tuple(draft.notes),
+    )
+
+
+@dataclass
+class _Draft:
+    """What is left of a table while it is checked. Indices count the columns still in use."""
+
+    names: tuple[str, ...]
+    matrix: Float[np.ndarray, "variable row"]
+    used: Int[np.ndarray, " variable"]
+    rows: Int[np.ndarray, " row"]
+    reasons: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def name(self, index: int | np.integer) -> str:
+        return self.names[self.used[index]]
+
+    def set_aside(self, reasons: Mapping[int, str]) -> None:
+        if not reasons:
+            return
+        for index, reason in reasons.items():
+            self.reasons[self.name(index)] = reason
+            self.notes.append(f"Column {self.name(index)!r} was set aside: {reason}.")
+        self.matrix = np.delete(self.matrix, list(reasons), axis=0)
+        self.used = np.delete(self.used, list(reasons))
+        if len(self.used) < _MIN_COLUMNS:
+            gone = listing(f"{name!r} ({reason})" for name, reason in self.reasons.items())
+            raise DataError(
+                f"The table of {count(len(self.rows), 'row')} has "
+                f"{count(len(self.used), 'column')} left after setting aside {gone}; "
+                f"give at least {_MIN_COLUMNS} numeric columns that vary."
+            )
+
+    def set_aside_where(self, marked: Bool[np.ndarray, " variable"], reason: str) -> None:
+        self.set_aside(dict.fromkeys(np.flatnonzero(marked).tolist(), reason))
+
+
+def _refuse_infinities(draft: _Draft) -> None:
+    infinite = np.isinf(draft.matrix)
+    if infinite.any():
+        index = infinite.any(axis=1).argmax()
+        raise DataError(
+            f"Found an infinity in {cells(draft.name(index), np.flatnonzero(infinite[index]))}; "
+            "correct it, or leave the cell empty if the value is missing."
+        )
+
+
+def _blank_typos(draft: _Draft) -> None:
+    for index, rows in screens.typos(draft.matrix):
+        values = listing(f"{value:.10g}" for value in np.unique(draft.matrix[index, rows]))
+        draft.matrix[index, rows] = np.nan
+        draft.notes.append(
+            f"Treated {values} in {cells(draft.name(index), rows)} as missing: so far from the "
+            "rest of the column, it looks like a typing error or a code for a missing value."
+        )
+
+
+def _drop_missing(draft: _Draft) -> None:
+    missing = np.isnan(draft.matrix)
+    if not missing.any():
+        return
+    # Wholly empty rows are no one column's fault.
+    n_filled = max(1, np.count_nonzero(~missing.all(axis=0)))
+    sparse = (~missing).sum(axis=1) < n_filled / 2
+    draft.set_aside_where(sparse, "most of its cells are missing")
+    missing = missing[~sparse]
+    complete = ~missing.any(axis=0)
+    if complete.all():
+        return
+
+    gaps = missing.sum(axis=1)
+    worst_first = np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps)]
+    where = listing(f"{gaps[index]:,} in {draft.name(index)!r}" for index in worst_first)
+    n_rows, n_complete = len(complete), np.count_nonzero(complete)
+    # A remnant that is both small and a sliver of the table would not speak for it.
+    if n_complete < np.clip(n_filled / 10, _MIN_ROWS, 100):
+        raise DataError(
+            f"Too few rows are complete, {n_complete:,} of {n_rows:,} (missing cells: {where}); "
+            "drop the emptiest columns or fill in their cells."
+        )
+    draft.matrix, draft.rows = draft.matrix.compress(complete, axis=1), draft.rows[complete]
+    draft.notes.append(
+        f"Dropped {n_rows - n_complete:,} of {n_rows:,} rows for their missing cells: {where}."
+    )
+    draft.set_aside_where(screens.constants(draft.matrix), "it is constant in the complete rows")
+
+
+def _standardise(
+    matrix: Float[np.ndarray, "variable row"],
+) -> tuple[Float[np.ndarray, " variable"], Float[np.ndarray, " variable"]]:
+    """Centre and scale in place, and return each variable's mean and standard deviation."""
+    # Mapping to [0, 1] first removes a large offset exactly and keeps the squares in range.
+    low, span = matrix.min(axis=1), np.ptp(matrix, axis=1)
+    matrix -= low[:, None]
+    matrix /= span[:, None]
+    mean = matrix.mean(axis=1)
+    matrix -= mean[:, None]
+    scale = np.sqrt(np.einsum("vr,vr->v", matrix, matrix) / matrix.shape[1])
+    matrix /= scale[:, None]
+    return low + span * mean, span * scale
+
+
+def _set_aside_combinations(draft: _Draft) -> None:
+    reasons = {}
+    for index, sources in screens.combinations(draft.matrix):
+        kind = "a copy, up to units," if len(sources) == 1 else "an exact linear combination"
+        reasons[index] = f"it is {kind} of {listing(repr(draft.name(i)) for i in sources)}"
+    draft.set_aside(reasons)
+
+
+def _note_few_valued(draft: _Draft) -> None:
+    found = [
+        f"{draft.name(index)!r} ({levels} values)"
+        for index, levels in screens.few_valued(draft.matrix)
+    ]
+    if found:
+        draft.notes.append(
+            f"Few distinct values in {listing(found, limit=20)}: the models take every column as "
+            "continuous, so edges there, above all their directions, are less reliable."
+        )

@@ -1,0 +1,29 @@
+"""What is raised about a table, and the phrases that those messages share."""
+
+from collections.abc import Iterable
+
+
+class DataError(ValueError):
+    """A table cannot be used. The message names the column or cell and says what to do."""
+
+
+class DataWarning(UserWarning):
+    """A table was used, but something in it was left out or limits the result."""
+
+
+def count(number: int, noun: str) -> str:
+    """Return a phrase such as ``1 row`` or ``2,000 rows``."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Iterable[object], limit: int = 6) -> str:
+    """Join the first `limit` items with commas, and count the rest."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - limit:,} more" if len(words) > limit else ""
+    return ", ".join(words[:limit]) + rest
+
+
+def cells(name: str, rows: Iterable[int]) -> str:
+    """Point at cells of one column, by their positions among the data rows."""
+    rows = list(rows)
+    return f"column {name!r}, row{'s' * (len(rows) > 1)} {listing(rows)} (counting from 0)"

@@ -1,0 +1,112 @@
+"""Numerical screens for columns that would mislead a linear model.
+
+Each takes one contiguous row per column. A cheap pass over the whole matrix picks the few
+columns that deserve a closer look, so a clean table costs little.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from scipy.linalg import solve_triangular
+
+_MAX_LEVELS = 10
+_MISSING_CODES = [10.0**digits - 1 for digits in range(2, 10)]
+_MIN_JUMP = 10.0
+_MAX_TYPOS = 3
+_TAIL_SIZE = 20
+_TAIL_MULTIPLE = 12.0
+# Above the rounding of float32 or six printed digits, and far below any measured noise.
+_MIN_OWN_VARIANCE = 1e-10
+
+
+def constants(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
+    """Mark the columns whose values differ by no more than rounding."""
+    low, high = np.fmin.reduce(matrix, axis=1), np.fmax.reduce(matrix, axis=1)
+    return high - low <= 2 * np.spacing(np.abs(high))
+
+
+def counters(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
+    """Mark the columns that go up by exactly one from each row to the next."""
+    found = matrix[:, -1] - matrix[:, 0] == matrix.shape[1] - 1
+    found[found] = (np.diff(matrix[found]) == 1).all(axis=1)
+    return found
+
+
+def few_valued(matrix: Float[np.ndarray, "column row"]) -> Iterator[tuple[int, int]]:
+    """Yield each column that repeats a handful of values, and how many it has."""
+    limit = min(_MAX_LEVELS, matrix.shape[1] // 2)
+    steps = np.count_nonzero(np.diff(np.sort(matrix[:, : 4 * _MAX_LEVELS])), axis=1)
+    for index in np.flatnonzero(steps < limit):
+        if (levels := len(pd.unique(matrix[index]))) <= limit:
+            yield int(index), levels
+
+
+def typos(
+    matrix: Float[np.ndarray, "column row"],
+) -> Iterator[tuple[int, Int[np.ndarray, " cell"]]]:
+    """Yield each column that has cells too far out for its own tail, and their rows."""
+    n_columns, n_rows = matrix.shape
+    # The median of about a hundred rows is centre enough. Missing cells sort last.
+    sample = np.sort(matrix[:, :: 1 + n_rows // 128])
+    centre = sample[np.arange(n_columns), np.isfinite(sample).sum(axis=1) // 2]
+    for index, column in enumerate(matrix):
+        distance = np.abs(column - centre[index])
+        found: list[int] = []
+        # A huge typo hides a smaller one, so look again after each find.
+        while len(rows := _detached(column, distance)):
+            distance[rows] = 0
+            found.extend(rows)
+        if found:
+            yield index, np.sort(found)
+
+
+def _detached(
+    column: Float[np.ndarray, " row"], distance: Float[np.ndarray, " row"]
+) -> Int[np.ndarray, " cell"]:
+    """Return the farthest rows if a gap parts them from the rest of the column, else none.
+
+    No multiple of the standard deviation tells a typo from a heavy tail, but the gap does. In a
+    tail of index 1/g, the log ratio of the two largest distances is exponential with mean g,
+    whatever the number of rows. Hill's estimator takes g from the distances below the gap.
+    """
+    far = distance > np.fmax.reduce(distance) / _MIN_JUMP
+    none = np.empty(0, dtype=np.intp)
+    if not 0 < np.count_nonzero(far) <= max(_MAX_TYPOS, len(column) // 10):
+        return none
+    rows, rest = np.flatnonzero(far), distance[~far & (distance > 0)]
+    if len(rest) <= len(rows):
+        return none
+    if abs(column[rows[0]]) in _MISSING_CODES and np.ptp(column[rows]) == 0:
+        return rows
+    if len(rows) > _MAX_TYPOS or len(rest) < _TAIL_SIZE // 2:
+        return none
+    size = min(_TAIL_SIZE, len(rest) // 2)
+    tail = np.log(np.partition(rest, -size)[-size:])
+    gap = np.log(distance[rows].min()) - tail.max()
+    tail_weight = (tail[1:] - tail[0]).mean()
+    return rows if gap > max(np.log(_MIN_JUMP), _TAIL_MULTIPLE * tail_weight) else none
+
+
+def combinations(
+    standard: Float[np.ndarray, "column row"],
+) -> Iterator[tuple[int, Int[np.ndarray, " source"]]]:
+    """Yield each standardised column that earlier ones determine, and which those are.
+
+    This is a Cholesky factorisation of the correlations that skips a column whose pivot, the
+    share of its variance that the earlier columns leave unexplained, is zero.
+    """
+    n_columns, n_rows = standard.shape
+    if n_rows <= 1.2 * n_columns + 2:  # so few rows make columns dependent by chance
+        return
+    correlation = standard @ standard.T / n_rows
+    factor = np.zeros_like(correlation)
+    for j in range(n_columns):
+        residual = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if residual[0] > _MIN_OWN_VARIANCE:
+            factor[j:, j] = residual / np.sqrt(residual[0])
+        else:
+            kept = np.flatnonzero(factor.diagonal())
+            weights = solve_triangular(factor[np.ix_(kept, kept)].T, factor[j, kept])
+            yield j, kept[weights**2 > _MIN_OWN_VARIANCE]
