@@ -1,0 +1,11 @@
+"""Simulated tables whose true structure is known.
+
+Every matrix is ``[source, target]``, and loadings are ``[factor, variable]``.
+"""
+
+from causax.simulate.dags import linear, lingam, sparse_dag
+from causax.simulate.factors import factor_model
+from causax.simulate.noise import NOISES
+from causax.simulate.simulation import Simulation
+
+__all__ = ["NOISES", "Simulation", "factor_model", "linear", "lingam", "sparse_dag"]
