@@ -1,0 +1,158 @@
+"""Scores of an estimated graph against the true one.
+
+A graph is a ``[source, target]`` matrix whose non-zero entries are edges, or an object with such
+an ``adjacency``. Nodes are matched by position, and the diagonal is ignored.
+"""
+
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+
+__all__ = [
+    "auc",
+    "f1",
+    "false_discovery_rate",
+    "ordering_errors",
+    "reversed_edges",
+    "score",
+    "shd",
+    "true_negative_rate",
+    "true_positive_rate",
+]
+
+
+class HasAdjacency(Protocol):
+    """A fit or a simulation."""
+
+    @property
+    def adjacency(self) -> Any: ...
+
+
+Graph = ArrayLike | HasAdjacency
+
+
+def shd(estimate: Graph, truth: Graph) -> int:
+    """Structural Hamming distance: the pairs that differ, so a reversed edge counts once."""
+    found, true = _edges(estimate, truth)
+    return int(_links(found != true).sum())
+
+
+def true_positive_rate(estimate: Graph, truth: Graph) -> float:
+    """The share of true edges found in the right direction; 1 if there are none to find."""
+    found, true = _edges(estimate, truth)
+    return _share(found[true], empty=1.0)
+
+
+def true_negative_rate(estimate: Graph, truth: Graph) -> float:
+    """The share of unlinked pairs left unlinked; 1 if every pair is linked."""
+    found, true = map(_links, _edges(estimate, truth))
+    return _share(~found[~true], empty=1.0)
+
+
+def false_discovery_rate(estimate: Graph, truth: Graph, *, directed: bool = True) -> float:
+    """The share of the edges found that are false; 0 if none was found.
+
+    With ``directed=False`` each linked pair counts once and its direction is ignored, which is
+    the way to score a skeleton.
+    """
+    found, true = _edges(estimate, truth)
+    if not directed:
+        found, true = _links(found), _links(true)
+    return _share(~true[found], empty=0.0)
+
+
+def f1(estimate: Graph, truth: Graph) -> float:
+    """The harmonic mean of the directed edges' precision and recall; 1 if both graphs are empty."""
+    found, true = _edges(estimate, truth)
+    return _share(np.concatenate([found[true], true[found]]), empty=1.0)
+
+
+def reversed_edges(estimate: Graph, truth: Graph) -> int:
+    """The number of true edges found only in the wrong direction."""
+    found, true = _edges(estimate, truth)
+    return int((true & ~true.T & found.T & ~found).sum())
+
+
+def auc(estimate: Graph, truth: Graph) -> float:
+    """Area under the ROC curve: the chance that a true edge outranks another ordered pair.
+
+    Pairs are ranked by the estimate's ``edge_probability`` if it has one, and otherwise by the
+    magnitude of its entries. A tie counts half. NaN if the truth has no edges, or only edges.
+    """
+    scores, true = _magnitudes(getattr(estimate, "edge_probability", estimate), truth)
+    positives = scores[true != 0]
+    negatives = np.sort(scores[(true == 0) & ~np.eye(len(true), dtype=bool)])
+    if not (positives.size and negatives.size):
+        return float("nan")
+    beaten = np.searchsorted(negatives, positives, side="left")
+    beaten_or_tied = np.searchsorted(negatives, positives, side="right")
+    return float(np.mean(beaten + beaten_or_tied) / (2 * negatives.size))
+
+
+def ordering_errors(order: ArrayLike, truth: Graph) -> int:
+    """The number of true edges that point backwards in `order`: column indices, causes first."""
+    true, order = _magnitude(truth, "truth"), np.asarray(order)
+    if order.ndim != 1 or not np.array_equal(np.sort(order), np.arange(len(true))):
+        raise ValueError(f"order must list each column index from 0 to {len(true) - 1} once.")
+    position = np.argsort(order)
+    sources, targets = np.nonzero(true)
+    return int((position[sources] > position[targets]).sum())
+
+
+def score(estimate: Graph, truth: Graph, *, order: ArrayLike | None = None) -> dict[str, float]:
+    """Every metric by name; `ordering_errors` is among them if an `order` is given."""
+    scores = {
+        "shd": shd(estimate, truth),
+        "true_positive_rate": true_positive_rate(estimate, truth),
+        "true_negative_rate": true_negative_rate(estimate, truth),
+        "false_discovery_rate": false_discovery_rate(estimate, truth),
+        "f1": f1(estimate, truth),
+        "reversed_edges": reversed_edges(estimate, truth),
+        "auc": auc(estimate, truth),
+    }
+    if order is not None:
+        scores["ordering_errors"] = ordering_errors(order, truth)
+    return scores
+
+
+def _magnitude(graph: Graph, role: str) -> Float[np.ndarray, "d d"]:
+    matrix = np.abs(np.asarray(getattr(graph, "adjacency", graph), dtype=float))
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(
+            f"The {role} must be a square matrix or have one as its adjacency; "
+            f"its shape is {matrix.shape}."
+        )
+    np.fill_diagonal(matrix, 0)
+    if np.isnan(matrix).any():
+        raise ValueError(f"The {role} holds NaN; use 0 where there is no edge.")
+    return matrix
+
+
+def _magnitudes(
+    estimate: Graph, truth: Graph
+) -> tuple[Float[np.ndarray, "d d"], Float[np.ndarray, "d d"]]:
+    found, true = _magnitude(estimate, "estimate"), _magnitude(truth, "truth")
+    if found.shape != true.shape:
+        raise ValueError(
+            f"The estimate has shape {found.shape} and the truth {true.shape}; "
+            "they must cover the same variables."
+        )
+    return found, true
+
+
+def _edges(
+    estimate: Graph, truth: Graph
+) -> tuple[Bool[np.ndarray, "d d"], Bool[np.ndarray, "d d"]]:
+    found, true = _magnitudes(estimate, truth)
+    return found != 0, true != 0
+
+
+def _links(edges: Bool[np.ndarray, "d d"]) -> Bool[np.ndarray, " pairs"]:
+    """For each unordered pair, whether an edge joins it in either direction."""
+    return (edges | edges.T)[np.triu_indices(len(edges), 1)]
+
+
+def _share(flags: Bool[np.ndarray, " n"], empty: float) -> float:
+    return float(flags.mean()) if flags.size else empty
