@@ -2,5 +2,6 @@
 
 from causax.tables.check import Table, check_table
 from causax.tables.messages import DataError, DataWarning
+from causax.tables.read import read_table
 
-__all__ = ["DataError", "DataWarning", "Table", "check_table"]
+__all__ = ["DataError", "DataWarning", "Table", "check_table", "read_table"]

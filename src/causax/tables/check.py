@@ -164,7 +164,7 @@ def _drop_missing(draft: _Draft) -> None:
     if not missing.any():
         return
     # Wholly empty rows are no one column's fault.
-    n_filled = max(1, np.count_nonzero(~missing.all(axis=0)))
+    n_filled = max(1, int((~missing.all(axis=0)).sum()))
     sparse = (~missing).sum(axis=1) < n_filled / 2
     draft.set_aside_where(sparse, "most of its cells are missing")
     missing = missing[~sparse]

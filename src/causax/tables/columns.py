@@ -10,15 +10,11 @@ import pandas as pd
 from jaxtyping import Float
 
 from causax.tables.messages import DataError, cells, listing
+from causax.tables.spelling import MISSING_WORDS, looks_numeric
 
-# "None" is left out on purpose: it is a real category in many data sets.
-MISSING_WORDS = frozenset(
-    {"", ".", "-", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"}
-    | {"NaN", "nan", "NAN", "-nan", "NULL", "null"}
-)
 _REAL_KINDS = "biuf"
 _SAMPLE_SIZE = 1000
-_DATE = r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}|\d{1,2}:\d\d"
+_DATE = r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}|\w{3,9} \d\d?, \d{4}|\d\d?:\d\d"
 
 
 def numeric_columns(
@@ -101,6 +97,8 @@ def _other_contents(column: pd.Series) -> str | None:
         return "dates or times"
     if sample.empty or pd.to_numeric(sample, errors="coerce").notna().mean() > 0.5:
         return None
+    if words.map(looks_numeric).mean() > 0.5:  # measurements, which must not go unmodelled
+        return None
     return "text labels, such as IDs" if words.nunique() > len(words) / 2 else "text categories"
 
 
@@ -113,10 +111,10 @@ def _as_numbers(name: str, column: pd.Series) -> Float[np.ndarray, " row"]:
                 f"Column {name!r} holds complex numbers; pass their real and imaginary parts "
                 "as separate columns."
             )
-        for row in np.flatnonzero(numbers.isna() & column.notna()):
+        for row in np.flatnonzero(numbers.isna() & column.notna()).tolist():
             if (word := str(column.iloc[row]).strip()) not in MISSING_WORDS:
                 raise DataError(
-                    f"Found {word[:40]!r} among the numbers in {cells(name, [row])}; "
-                    "correct it, or leave the cell empty if the value is missing."
+                    f"Found {word[:40]!r} in the numeric {cells(name, [row])}; "
+                    "write a plain number, or leave the cell empty if the value is missing."
                 )
     return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
