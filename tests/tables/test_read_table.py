@@ -133,9 +133,10 @@ def test_a_stray_word_among_decimal_commas_is_the_cell_named(read, weather, row)
         check_table(read(text(cells, sep=";")))
 
 
-def test_workbook_with_a_title_and_a_margin(tmp_path, clean):
+def test_workbook_with_a_cover_a_title_and_a_margin(tmp_path, clean):
     pytest.importorskip("openpyxl")
     with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
+        pd.Series(["See the next sheet"]).to_excel(book, sheet_name="Cover", index=False)
         clean.to_excel(book, startrow=2, startcol=1)
         book.sheets["Sheet1"]["A1"] = "Weather"
     assert_frame_equal(read_table(tmp_path / "table.xlsx"), clean)

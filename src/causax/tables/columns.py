@@ -10,10 +10,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from causax.tables.messages import DataError, cells, listing
-from causax.tables.spelling import MISSING_WORDS, looks_numeric
+from causax.tables.spelling import MISSING_WORDS, looks_numeric, sample
 
 _REAL_KINDS = "biuf"
-_SAMPLE_SIZE = 1000
 _DATE = r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}|\w{3,9} \d\d?, \d{4}|\d\d?:\d\d"
 
 
@@ -89,13 +88,13 @@ def _other_contents(column: pd.Series) -> str | None:
     """Say what a column holds, or return None if it is mostly numbers."""
     if column.dtype.kind in _REAL_KINDS + "c":
         return None
-    sample = column.iloc[:: 1 + len(column) // _SAMPLE_SIZE].dropna().astype(object)
-    words = sample.map(str).astype(str).str.strip()
+    values = sample(column).astype(object)
+    words = values.map(str).astype(str).str.strip()
     written = ~words.isin(MISSING_WORDS).to_numpy()
-    sample, words = sample[written], words[written]
+    values, words = values[written], words[written]
     if column.dtype.kind in "mM" or words.str.match(_DATE).mean() > 0.5:
         return "dates or times"
-    if sample.empty or pd.to_numeric(sample, errors="coerce").notna().mean() > 0.5:
+    if values.empty or pd.to_numeric(values, errors="coerce").notna().mean() > 0.5:
         return None
     if words.map(looks_numeric).mean() > 0.5:  # measurements, which must not go unmodelled
         return None

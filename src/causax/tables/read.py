@@ -36,7 +36,7 @@ def read_table(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> 
     Parameters
     ----------
     path : str or path
-        A ``.parquet`` file, an ``.xlsx`` workbook, whose first sheet is read, or text under any
+        A ``.parquet`` file, an ``.xlsx`` workbook, whose first table is read, or text under any
         other suffix, which may end in ``.gz``.
     encoding : str
         The encoding of a text file. The default is UTF-8, with or without a byte-order mark.
@@ -86,7 +86,11 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _read_workbook(path: Path) -> pd.DataFrame:
-    sheet = pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    with pd.ExcelFile(path, engine="openpyxl") as book:
+        for name in book.sheet_names:
+            sheet = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+            if min(sheet.shape) > 1:  # not just a cover note
+                break
     # Sheets have titles and numbers typed as text too, so they take the same road as text.
     return _read_text(io.StringIO(sheet.to_csv(header=False, index=False)), separator=",")
 

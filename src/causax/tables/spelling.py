@@ -59,17 +59,23 @@ def parse_cells(column: pd.Series, mark: str) -> pd.Series:
 
     Stray words stay as they are among the numbers, for `check_table` to point at.
     """
-    codes, distinct = pd.factorize(column)
-    cells = [cell.strip() if isinstance(cell, str) else cell for cell in distinct.tolist()]
-    # The extra cell is for the code -1, which pandas gives to a missing value.
-    text = pd.Series([np.nan if cell in MISSING_WORDS else cell for cell in [*cells, ""]])
-    parsed = [_parse(cell, mark) if isinstance(cell, str) else cell for cell in text.tolist()]
-    words = np.array([isinstance(cell, str) for cell in parsed])
-    mostly_words = words[codes].sum() > text.notna().to_numpy()[codes].sum() / 2
-    return (text if mostly_words else pd.Series(parsed)).iloc[codes].set_axis(column.index)
+    if pd.api.types.infer_dtype(column) == "string":
+        cells = column.str.strip()
+    else:  # pandas has converted part of the column
+        cells = column.map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
+    cells = cells.mask(cells.isin(MISSING_WORDS))
+    if np.mean([isinstance(_parse(cell, mark), str) for cell in sample(cells)] or 0) > 0.5:
+        return cells
+    return pd.Series([_parse(cell, mark) for cell in cells.tolist()], index=column.index)
 
 
-def _parse(cell: str, mark: str) -> float | str:
-    if not _NUMBER[mark].fullmatch(cell):
+def sample(column: pd.Series) -> pd.Series:
+    """Return evenly spaced cells that are not missing, enough to tell what a column holds."""
+    present = column.dropna()
+    return present.iloc[:: 1 + len(present) // 1000]
+
+
+def _parse(cell: object, mark: str) -> object:
+    if not isinstance(cell, str) or not _NUMBER[mark].fullmatch(cell):
         return cell
     return float(re.sub(_GROUPING[mark], "", cell).replace(mark, ".").replace(_MINUS, "-"))
