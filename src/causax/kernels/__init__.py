@@ -1,0 +1,38 @@
+"""Pure JAX kernels, each for one chain on one data set. docs/kernels.md is the guide.
+
+The single conditionals are in the submodules, beside the sweeps that call them.
+"""
+
+from causax.kernels.base import Cycle, Data, Kernel, metropolis
+from causax.kernels.blocked import BlockedFactorGibbs
+from causax.kernels.dag import DagGibbs, DagState
+from causax.kernels.factor import FactorGibbs, FactorModel, FactorState
+from causax.kernels.mixture import Adaptive
+from causax.kernels.noise import Cells, Laplace, Mixture, NoiseFamily, StudentT
+from causax.kernels.permutation import MaskedLikelihood, OrderingSearch, PermutationMH, Ranks
+from causax.kernels.spike_slab import SparseMatrix, SpikeSlab
+
+__all__ = [
+    "Adaptive",
+    "BlockedFactorGibbs",
+    "Cells",
+    "Cycle",
+    "DagGibbs",
+    "DagState",
+    "Data",
+    "FactorGibbs",
+    "FactorModel",
+    "FactorState",
+    "Kernel",
+    "Laplace",
+    "MaskedLikelihood",
+    "Mixture",
+    "NoiseFamily",
+    "OrderingSearch",
+    "PermutationMH",
+    "Ranks",
+    "SparseMatrix",
+    "SpikeSlab",
+    "StudentT",
+    "metropolis",
+]

@@ -1,0 +1,69 @@
+"""What every kernel shares: its data, its protocol, composition, and the Metropolis rule."""
+
+from typing import Any, NamedTuple, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+Scalar = float | Float[Array, ""]
+
+
+class Data(NamedTuple):
+    """One standardised table, with variables on the first axis so that rows vectorise.
+
+    A cell whose `mask` is False is left out of the likelihood, and must hold a finite value.
+    A mask with a single first index applies to whole rows, which is quicker.
+    """
+
+    values: Float[Array, "variable row"]
+    mask: Bool[Array, "#variable row"]
+
+    @classmethod
+    def from_rows(cls, table: Float[ArrayLike, "row variable"]) -> "Data":
+        """Wrap a complete, standardised table whose rows are observations."""
+        values = jnp.asarray(table, float).T
+        return cls(values, jnp.ones((1, values.shape[1]), bool))
+
+    @property
+    def rows(self) -> Bool[Array, "1 row"]:
+        """The rows that have any cell, which are those that are not padding."""
+        return self.mask.any(axis=0, keepdims=True)
+
+
+class Kernel(Protocol):
+    """A Markov kernel for one chain on one data set."""
+
+    def init(self, key: PRNGKeyArray, data: Any) -> Any:
+        """Return a starting state."""
+
+    def step(self, key: PRNGKeyArray, state: Any, data: Any) -> tuple[Any, Any]:
+        """Return the next state, and information that only an observer needs."""
+
+
+class Cycle(eqx.Module):
+    """Kernels that share one kind of state, applied in turn. The first one supplies the start."""
+
+    kernels: tuple[Kernel, ...]
+
+    def __init__(self, *kernels: Kernel) -> None:
+        self.kernels = kernels
+
+    def init(self, key: PRNGKeyArray, data: Any) -> Any:
+        return self.kernels[0].init(key, data)
+
+    def step(self, key: PRNGKeyArray, state: Any, data: Any) -> tuple[Any, tuple[Any, ...]]:
+        infos = []
+        for kernel, own in zip(self.kernels, jax.random.split(key, len(self.kernels)), strict=True):
+            state, info = kernel.step(own, state, data)
+            infos.append(info)
+        return state, tuple(infos)
+
+
+def metropolis(
+    coin: Float[Array, ""], log_ratio: Float[Array, ""], proposal: Any, current: Any
+) -> tuple[Any, Bool[Array, ""]]:
+    """Accept `proposal` with probability min(1, exp(log_ratio)); a NaN ratio rejects it."""
+    accepted = jnp.log(coin) < log_ratio
+    return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, current), accepted

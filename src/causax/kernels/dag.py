@@ -1,0 +1,119 @@
+"""The Gibbs sweep of a linear non-Gaussian DAG, for one ordering of its variables.
+
+    x_i = sum_j weights[j, i] x_j + scale_i z_i,    over the variables j that are ranked before i
+
+with z_i from a noise family and a spike-and-slab prior on the weights.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from causax.kernels.base import Data
+from causax.kernels.linalg import matmul, weighted_grams
+from causax.kernels.mixture import Adaptive
+from causax.kernels.noise import Cells, NoiseFamily
+from causax.kernels.spike_slab import (
+    Regressions,
+    SparseMatrix,
+    SpikeSlab,
+    draw_hyperparameters,
+    draw_weights,
+    draw_weights_collapsed,
+)
+
+
+class DagState(NamedTuple):
+    """`rank` is each variable's place in the ordering. The sweep changes neither it nor `scale`."""
+
+    edges: SparseMatrix
+    noise: Any
+    rank: Int[Array, " variable"]
+    scale: Float[Array, " variable"]
+
+    @property
+    def free(self) -> Bool[Array, "source target"]:
+        """The edges that the ordering allows."""
+        return self.rank[:, None] < self.rank[None]
+
+
+class DagGibbs(eqx.Module):
+    """One sweep over the noise, the edges and their prior.
+
+    Parameters
+    ----------
+    collapsed
+        Draw each edge with its target's other weights integrated out, which mixes better when
+        parents are correlated. The published sweep holds them fixed.
+    relative
+        Measure each variable's noise against its least-squares residual, so that the noise prior
+        suits nearly deterministic relations too. In the published model `scale` is 1.
+    """
+
+    noise: NoiseFamily = eqx.field(default_factory=Adaptive)
+    prior: SpikeSlab = eqx.field(default_factory=SpikeSlab)
+    collapsed: bool = eqx.field(default=True, static=True)
+    relative: bool = eqx.field(default=True, static=True)
+
+    def init(
+        self, key: PRNGKeyArray, data: Data, rank: Int[Array, " variable"] | None = None
+    ) -> DagState:
+        """Start from least squares on all predecessors. The default ordering is the columns'."""
+        rank = jnp.arange(len(data.values)) if rank is None else rank
+        weights, spread = least_squares(data, rank)
+        edges = self.prior.init(weights, rank[:, None] < rank[None])
+        state = DagState(edges, None, rank, spread if self.relative else jnp.ones_like(spread))
+        return state._replace(noise=self.noise.init(dag_errors(state, data), data.mask))
+
+    def step(self, key: PRNGKeyArray, state: DagState, data: Data) -> tuple[DagState, None]:
+        noise_key, edge_key, prior_key = jax.random.split(key, 3)
+        noise, cells = self.noise.step(noise_key, state.noise, dag_errors(state, data), data.mask)
+        problem = edge_regressions(self.prior, state, cells, data)
+        if self.collapsed:
+            weights, included = draw_weights_collapsed(edge_key, problem, state.edges.included)
+        else:
+            weights, included = draw_weights(edge_key, problem, state.edges.weights)
+        edges = state.edges._replace(weights=weights, included=included)
+        edges = draw_hyperparameters(prior_key, self.prior, edges, state.free)
+        return state._replace(edges=edges, noise=noise), None
+
+    def log_density(self, state: DagState, data: Data) -> Float[Array, " row"]:
+        """Return each row's exact log density."""
+        cells = self.noise.log_density(state.noise, dag_errors(state, data))
+        return jnp.where(data.mask, cells - jnp.log(state.scale)[:, None], 0).sum(axis=0)
+
+
+def dag_errors(state: DagState, data: Data) -> Float[Array, "variable row"]:
+    """Return what the edges leave unexplained, in units of `state.scale`."""
+    unmixing = (jnp.eye(len(state.scale)) - state.edges.weights.T) / state.scale[:, None]
+    return matmul(unmixing, data.values)
+
+
+def edge_regressions(prior: SpikeSlab, state: DagState, cells: Cells, data: Data) -> Regressions:
+    """Return each variable's weighted regression on the others, given its cells' Gaussians."""
+    weight = jnp.where(data.mask, cells.precision / state.scale[:, None] ** 2, 0)
+    grams = weighted_grams(data.values, weight)
+    linear = jnp.diagonal(grams, axis1=1, axis2=2)
+    if cells.mean.size > 1:  # The symmetric families have one zero for every cell's mean.
+        linear = linear - matmul(data.values, (weight * cells.mean * state.scale[:, None]).T)
+    log_odds = prior.log_odds(state.edges, state.free)
+    return Regressions(grams, linear, state.edges.slab_variance, log_odds)
+
+
+def least_squares(
+    data: Data, rank: Int[Array, " variable"]
+) -> tuple[Float[Array, "source target"], Float[Array, " variable"]]:
+    """Regress each variable on all that precede it; return the weights and residual spreads."""
+    size, count = len(rank), data.rows.sum()
+    ordered = data.values[jnp.argsort(rank)]
+    gram = weighted_grams(ordered, data.rows / count)[..., 0]
+    # The ridge fades quickly as rows outnumber variables, down to the level of rounding.
+    ridge = jnp.exp(-2.0 * count / size) + size * jnp.finfo(gram.dtype).eps
+    root = jnp.linalg.cholesky(gram + ridge * jnp.eye(size))
+    spread = jnp.diagonal(root)
+    unmixing = spread[:, None] * solve_triangular(root, jnp.eye(size), lower=True)
+    return -unmixing.T[rank][:, rank] + jnp.eye(size), spread[rank]

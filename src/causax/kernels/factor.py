@@ -1,0 +1,204 @@
+"""The sparse factor model, its conditionals, and the published sweep through them.
+
+    x = loadings' z + e,    e_i ~ N(0, psi_i),    1 / psi_i ~ Gamma(noise_shape, noise_rate)
+
+with each factor z_j from a noise family and a spike-and-slab prior on the loadings.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from causax.kernels import draws
+from causax.kernels.base import Data, Scalar
+from causax.kernels.ica import independent_components
+from causax.kernels.linalg import matmul, weighted_grams
+from causax.kernels.noise import Cells, Laplace, NoiseFamily
+from causax.kernels.spike_slab import (
+    Regressions,
+    SparseMatrix,
+    SpikeSlab,
+    draw_hyperparameters,
+    draw_weights,
+)
+
+
+class FactorState(NamedTuple):
+    """`shapes` holds the parameters of the factors' family. Padded rows have zero factors."""
+
+    loadings: SparseMatrix
+    factors: Float[Array, "factor row"]
+    noise_variance: Float[Array, " variable"]
+    shapes: Any
+
+
+class FactorModel(eqx.Module):
+    """The settings that both factor sweeps share.
+
+    Parameters
+    ----------
+    factors
+        The number of factors; by default, one for each variable.
+    family
+        The factors' distribution.
+    """
+
+    factors: int | None = eqx.field(static=True)
+    family: NoiseFamily
+    prior: SpikeSlab
+    noise_shape: Scalar
+    noise_rate: Scalar
+
+    def __check_init__(self) -> None:
+        if self.factors is not None and self.factors < 1:
+            raise ValueError(f"factors must be at least 1, not {self.factors}")
+
+    def init(self, key: PRNGKeyArray, data: Data) -> FactorState:
+        """Start from independent components: chains that start at random stick in poor modes."""
+        size = len(data.values)
+        count = self.factors or size
+        weights, factors, least = independent_components(key, data, min(count, size))
+        unexplained = jnp.maximum(1 - (weights**2).sum(axis=0), 0)
+        spare = ((0, count - len(weights)), (0, 0))
+        weights, factors = jnp.pad(weights, spare), jnp.pad(factors, spare)
+        noise_variance = unexplained + jnp.minimum(least / 4, 0.05)
+        shapes = self.family.init(factors, data.rows)
+        return FactorState(self.prior.init(weights, weights != 0), factors, noise_variance, shapes)
+
+    def covariance(self, state: FactorState) -> Float[Array, "variable variable"]:
+        """Return the covariance that the state implies."""
+        loadings = self.unit_loadings(state)
+        return matmul(loadings.T, loadings) + jnp.diag(state.noise_variance)
+
+    def unit_loadings(self, state: FactorState) -> Float[Array, "factor variable"]:
+        """Return the loadings for factors of unit variance; the model leaves their scale free."""
+        return state.loadings.weights * jnp.sqrt(self.family.variance(state.shapes))[:, None]
+
+
+class FactorGibbs(FactorModel):
+    """The published sweep and priors: one variable at a time, and slab variances tied to psi.
+
+    It mixes slowly when psi is small. `BlockedFactorGibbs` does not.
+    """
+
+    factors: int | None = eqx.field(default=None, static=True)
+    family: NoiseFamily = eqx.field(default_factory=lambda: Laplace(shared=True))
+    prior: SpikeSlab = eqx.field(default_factory=lambda: SpikeSlab(4.0, 10.0, 0.9, 1000.0, 0.005))
+    noise_shape: Scalar = 2.0
+    noise_rate: Scalar = 0.05
+
+    def step(self, key: PRNGKeyArray, state: FactorState, data: Data) -> tuple[FactorState, None]:
+        keys = jax.random.split(key, 7)
+        data = impute(keys[0], state, data)
+        shapes, cells = self.family.step(keys[1], state.shapes, state.factors, data.mask)
+        state = draw_factors(keys[2], state._replace(shapes=shapes), cells, data)
+        state = draw_tied_loadings(keys[3], self.prior, state, data)
+        free = jnp.ones_like(state.loadings.included)
+        unit = state.noise_variance[None]
+        loadings = draw_hyperparameters(keys[4], self.prior, state.loadings, free, unit)
+        state = draw_noise_variance(
+            keys[5], self, state._replace(loadings=loadings), data, tied=True
+        )
+        return draw_scales(keys[6], self.family, state, state.noise_variance[None]), None
+
+
+def residuals(state: FactorState, data: Data) -> Float[Array, "variable row"]:
+    """Return what the factors leave unexplained, and zero in masked cells."""
+    return jnp.where(data.mask, data.values - matmul(state.loadings.weights.T, state.factors), 0)
+
+
+def impute(key: PRNGKeyArray, state: FactorState, data: Data) -> Data:
+    """Draw the masked cells of rows that are not padding. The other conditionals need whole rows."""
+    if len(data.mask) == 1:
+        return data
+    noise = jnp.sqrt(state.noise_variance)[:, None] * draws.normal(key, data.values.shape)
+    drawn = matmul(state.loadings.weights.T, state.factors) + noise
+    return Data(jnp.where(data.mask, data.values, drawn), data.rows)
+
+
+def draw_factors(
+    key: PRNGKeyArray,
+    state: FactorState,
+    cells: Cells,
+    data: Data,
+    directions: Float[Array, "direction factor"] | None = None,
+) -> FactorState:
+    """Draw every row's factors along one direction after another, by default the axes.
+
+    Any directions that do not depend on the factors give an exact Gibbs step.
+    """
+    weights = state.loadings.weights
+    directions = jnp.eye(len(weights)) if directions is None else directions
+    reach = matmul(directions, weights)
+    pull = reach / state.noise_variance[None]
+    coupling = matmul(pull, weights.T)
+    precision = (pull * reach).sum(axis=1)[:, None] + matmul(directions**2, cells.precision)
+    linear = matmul(pull, data.values)
+    if cells.mean.size > 1:
+        linear = linear + matmul(directions, cells.precision * cells.mean)
+    linear = linear + draws.normal(key, linear.shape) * jnp.sqrt(precision)
+    step_size = jnp.where(data.mask, 1 / precision, 0)
+
+    def draw(factors: Float[Array, "factor row"], j: Int[Array, ""]) -> tuple[Array, None]:
+        direction = directions[j][:, None]
+        held = ((coupling[j][:, None] + direction * cells.precision) * factors).sum(axis=0)
+        return factors + direction * ((linear[j] - held) * step_size[j])[None], None
+
+    factors, _ = jax.lax.scan(draw, state.factors, jnp.arange(len(directions)))
+    return state._replace(factors=factors)
+
+
+def draw_tied_loadings(
+    key: PRNGKeyArray, prior: SpikeSlab, state: FactorState, data: Data
+) -> FactorState:
+    """Draw the loadings one factor at a time, under slab variances of psi times tau."""
+    loadings, spread = state.loadings, jnp.sqrt(state.noise_variance)[None]
+    # In units of each variable's noise, every variable has the same precision matrix.
+    problem = Regressions(
+        weighted_grams(state.factors, data.mask),
+        matmul(state.factors * data.mask, data.values.T) / spread,
+        loadings.slab_variance,
+        prior.log_odds(loadings, jnp.ones_like(loadings.included)),
+    )
+    weights, included = draw_weights(key, problem, loadings.weights / spread)
+    return state._replace(loadings=loadings._replace(weights=weights * spread, included=included))
+
+
+def draw_noise_variance(
+    key: PRNGKeyArray, model: FactorModel, state: FactorState, data: Data, tied: bool = False
+) -> FactorState:
+    """Draw psi given the residuals and, if the slab is `tied` to psi, given the loadings."""
+    count, squares = data.mask.sum(axis=1), (residuals(state, data) ** 2).sum(axis=1)
+    if tied:
+        count = count + state.loadings.included.sum(axis=0)
+        squares = squares + (state.loadings.weights**2 / state.loadings.slab_variance).sum(axis=0)
+    precision = draws.gamma(key, model.noise_shape + count / 2, model.noise_rate + squares / 2)
+    return state._replace(noise_variance=1 / precision)
+
+
+def draw_scales(
+    key: PRNGKeyArray,
+    family: NoiseFamily,
+    state: FactorState,
+    unit: Float[Array, "1 variable"] | float = 1.0,
+) -> FactorState:
+    """Multiply each factor's loadings by c and divide the factor by c, drawing c exactly.
+
+    The likelihood is flat in c, so the other conditionals cross its range very slowly.
+    `unit` multiplies the slab variances. The family's `Cells` are stale afterwards.
+    """
+    loadings = state.loadings
+    shape, rate = family.shrink_prior(state.shapes)
+    count = loadings.included.sum(axis=1)
+    squares = (loadings.weights**2 / (unit * loadings.slab_variance)).sum(axis=1)
+    if len(rate) == 1:
+        count, squares = count.sum(keepdims=True), squares.sum(keepdims=True)
+    by = jnp.sqrt(draws.gamma(key, shape + count / 2, rate + squares / 2))
+    return state._replace(
+        loadings=loadings._replace(weights=loadings.weights * by[:, None]),
+        factors=state.factors / by[:, None],
+        shapes=family.shrink(state.shapes, by),
+    )

@@ -1,0 +1,65 @@
+"""Small dense linear algebra, written so that it vectorises over a trailing batch axis."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+# Products of pairs of variables are formed in blocks of this many cells, to bound memory.
+_BLOCK_CELLS = 2**20
+
+
+def matmul(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Multiply at full precision: a GPU's default, TF32, is too coarse for Gram matrices."""
+    return jnp.matmul(left, right, precision="highest")
+
+
+def weighted_grams(
+    values: Float[Array, "p row"], weights: Float[Array, "batch row"]
+) -> Float[Array, "p p batch"]:
+    """Return `values @ diag(w) @ values.T` for each vector w of weights."""
+    size, rows = values.shape
+    if len(weights) == 1:
+        return matmul(values * weights, values.T)[..., None]
+    first, second = np.triu_indices(size)
+    packed = jax.lax.map(
+        lambda pair: matmul(weights, values[pair[0]] * values[pair[1]]),
+        (first, second),
+        batch_size=min(len(first), max(size, _BLOCK_CELLS // rows)),
+    )
+    place = np.zeros((size, size), int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return packed[place]
+
+
+def eliminate(
+    precision: Float[Array, "p p batch"],
+    linear: Float[Array, "p batch"],
+    active: Bool[Array, "p #batch"],
+    floor: Float[Array, "p batch"],
+) -> tuple[Float[Array, "p p batch"], Float[Array, "p batch"]]:
+    """Integrate later coordinates out of the density exp(linear . w - w' precision w / 2).
+
+    Row j of the result, up to its diagonal, describes w_j given the earlier coordinates, with the
+    later `active` ones integrated out and the other later ones at zero. `floor` is a known lower
+    bound on each diagonal entry, which rounding must not cross.
+    """
+    index = jnp.arange(len(linear))
+
+    def remove(system: Float[Array, "p p+1 batch"], j: Int[Array, ""]) -> tuple[Array, None]:
+        pivot = system[j]
+        # By symmetry the pivot's row is also its column.
+        share = pivot[:-1] / jnp.maximum(pivot[j], floor[j])[None]
+        share = jnp.where((index < j)[:, None] & active[j][None], share, 0)
+        return system - share[:, None] * pivot[None], None
+
+    system = jnp.concatenate([precision, linear[:, None]], axis=1)
+    system, _ = jax.lax.scan(remove, system, index[1:], reverse=True)
+    return system[:, :-1], system[:, -1]
+
+
+def add_diagonal(
+    matrices: Float[Array, "p p #batch"], diagonal: Float[Array, "p batch"]
+) -> Float[Array, "p p batch"]:
+    """Add to the diagonal of each matrix."""
+    return matrices + jnp.eye(len(diagonal))[..., None] * diagonal[None]

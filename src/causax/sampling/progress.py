@@ -1,0 +1,27 @@
+"""A progress bar that shows only for long work on a terminal."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+from tqdm import tqdm
+
+
+@contextlib.contextmanager
+def progress_bar(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that any thread may call to advance the bar. No label, no bar."""
+    lock = threading.Lock()
+    with tqdm(
+        total=total,
+        desc=label,
+        disable=None if label else True,
+        delay=1,
+        leave=False,
+        bar_format="{desc} {percentage:3.0f}% |{bar}| {elapsed}<{remaining}",
+    ) as bar:
+
+        def advance(steps: int) -> None:
+            with lock:
+                bar.update(steps)
+
+        yield advance

@@ -1,0 +1,218 @@
+"""Geweke's test: alternating a sweep with a fresh draw of the data must leave the prior alone.
+
+The priors are drawn here with NumPy, with both layers of the spike and slab explicit, so the
+test shares no code with the conditionals.
+"""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from causax import kernels as k
+from causax.kernels import blocked, dag, factor, mixture
+
+CHAINS, SWEEPS, VARIABLES, FACTORS, ROWS = 12_000, 12, 3, 2, 5
+# Each test compares up to 20 means, so a right sampler passes this with probability 0.999.
+LIMIT = 4.0
+
+PRIOR = k.SpikeSlab(slab_shape=4.0, slab_rate=3.0, inclusion=0.8, strength=1.5, mean=0.6)
+NOISE_PRIOR = {"noise_shape": 4.0, "noise_rate": 1.0}
+FAMILIES = {
+    "laplace": k.Laplace(),
+    "student_t": k.StudentT(4.0, 2.0, degrees=4),
+    "adaptive": k.Adaptive(rates=(0.5, 1.0, 3.0), shape=3.0, shrinkage=0.5),
+}
+PADDED = np.arange(ROWS)[None] < ROWS - 1
+HOLED = PADDED & ~np.eye(VARIABLES, ROWS, dtype=bool)
+
+
+def draw_sparse(rng, free, unit=1.0):
+    shape = (CHAINS, *free.shape)
+    density = rng.beta(PRIOR.strength * PRIOR.mean, PRIOR.strength * (1 - PRIOR.mean), shape[:2])
+    layer = rng.random(shape) < density[..., None]
+    chance = layer * rng.beta(10 * PRIOR.inclusion, 10 * (1 - PRIOR.inclusion), shape)
+    included = free & (rng.random(shape) < chance)
+    variance = PRIOR.slab_rate / rng.gamma(PRIOR.slab_shape, size=shape)
+    weights = included * rng.normal(0, np.sqrt(variance * unit))
+    return k.SparseMatrix(weights, included, variance, density)
+
+
+def draw_parameters(rng, family, sources):
+    if not isinstance(family, k.Adaptive):
+        size = 1 if getattr(family, "shared", False) else sources
+        return rng.gamma(family.shape, 1 / family.rate, (CHAINS, size))
+    rates = np.array(family.rates)[:, None]
+    weight = rng.dirichlet([family.concentration] * len(rates), (CHAINS, sources)).swapaxes(1, 2)
+    precision = rng.gamma(family.shape, 1 / rates, weight.shape)
+    return k.Mixture(weight, rng.normal(0, (family.shrinkage * precision) ** -0.5), precision)
+
+
+def draw_sources(rng, family, parameters, sources):
+    shape = (CHAINS, sources, ROWS)
+    if isinstance(family, k.Laplace):
+        return rng.laplace(size=shape) / np.sqrt(parameters)[..., None]
+    if isinstance(family, k.StudentT):
+        return rng.standard_t(family.degrees, shape) / np.sqrt(parameters)[..., None]
+    weight, mean, precision = (part[..., None] for part in parameters)
+    component = (np.log(weight) + rng.gumbel(size=(*weight.shape[:3], ROWS))).argmax(1)[:, None]
+    mean, precision = (np.take_along_axis(part, component, 1)[:, 0] for part in (mean, precision))
+    return rng.normal(mean, precision**-0.5)
+
+
+def sparse_statistics(matrix):
+    return {
+        "included": matrix.included,
+        "weights": np.log1p(np.abs(matrix.weights)),
+        "weight products": np.tanh(np.abs(matrix.weights[:, 0] * matrix.weights[:, 1])),
+        "slab": np.log(matrix.slab_variance),
+        "density": matrix.density,
+        "density given inclusion": matrix.density[..., None] * matrix.included,
+    }
+
+
+def family_statistics(parameters):
+    if not isinstance(parameters, k.Mixture):
+        return {"scale": np.log(parameters)}
+    return {
+        "first weight": parameters.weight[:, 0],
+        "squared weights": parameters.weight**2,
+        "means": np.log1p(parameters.mean**2),
+        "precisions": np.log(parameters.precision),
+    }
+
+
+def z_scores(kernel, state, draw_values, statistics, mask):
+    """Return the paired z-score of the change in each statistic's mean."""
+    step = jax.jit(jax.vmap(lambda key, state, x: kernel.step(key, state, k.Data(x, mask))[0]))
+    before = statistics(state)
+    for sweep in range(SWEEPS):
+        keys = jax.random.split(jax.random.key(sweep), CHAINS)
+        state = jax.device_get(step(keys, state, draw_values(state)))
+    scores = {}
+    for name, after in statistics(state).items():
+        change = (after.astype(float) - before[name]).reshape(CHAINS, -1).mean(axis=1)
+        scores[name] = change.mean() / change.std() * np.sqrt(CHAINS)
+    return scores
+
+
+def factor_scores(sweep, family, mask=PADDED):
+    rng = np.random.default_rng(0)
+    psi = NOISE_PRIOR["noise_rate"] / rng.gamma(
+        NOISE_PRIOR["noise_shape"], size=(CHAINS, VARIABLES)
+    )
+    unit = psi[:, None] if sweep is k.FactorGibbs else 1.0
+    loadings = draw_sparse(rng, np.ones((FACTORS, VARIABLES), bool), unit)
+    shapes = draw_parameters(rng, family, FACTORS)
+    state = k.FactorState(
+        loadings, draw_sources(rng, family, shapes, FACTORS) * PADDED, psi, shapes
+    )
+
+    def draw_values(state):
+        mean = state.loadings.weights.swapaxes(1, 2) @ state.factors
+        return np.where(mask, rng.normal(mean, np.sqrt(state.noise_variance)[..., None]), 7.0)
+
+    def statistics(state):
+        factors = state.factors
+        return {
+            **sparse_statistics(state.loadings),
+            **family_statistics(state.shapes),
+            "factors": np.log1p(np.abs(factors)),
+            "factor products": np.tanh(np.abs(factors[:, 0] * factors[:, 1])),
+            "signal": np.log1p(np.abs(state.loadings.weights.swapaxes(1, 2) @ factors)),
+            "noise": np.log(state.noise_variance),
+            "noise spread": np.log(3 * state.noise_variance) ** 2,
+        }
+
+    return z_scores(
+        sweep(FACTORS, family, PRIOR, **NOISE_PRIOR), state, draw_values, statistics, mask
+    )
+
+
+def dag_scores(collapsed, family, mask=PADDED):
+    rng = np.random.default_rng(0)
+    rank, scale = np.array([1, 2, 0]), np.array([0.5, 1.0, 2.0])
+    edges = draw_sparse(rng, rank[:, None] < rank)
+    fixed = (np.tile(part, (CHAINS, 1)) for part in (rank, scale))
+    state = k.DagState(edges, draw_parameters(rng, family, VARIABLES), *fixed)
+
+    def draw_values(state):
+        # A masked cell is set from outside, and still acts on its children.
+        errors = scale[:, None] * draw_sources(rng, family, state.noise, VARIABLES)
+        values = np.zeros_like(errors)
+        for i in np.argsort(rank):
+            own = np.einsum("cj,cjn->cn", state.edges.weights[..., i], values) + errors[:, i]
+            values[:, i] = np.where(np.broadcast_to(mask, values.shape[1:])[i], own, 1.5)
+        return values
+
+    def statistics(state):
+        return sparse_statistics(state.edges._replace(weights=state.edges.weights[:, ::-2])) | (
+            family_statistics(state.noise)
+        )
+
+    return z_scores(k.DagGibbs(family, PRIOR, collapsed), state, draw_values, statistics, mask)
+
+
+SWEEP_SCORES = {
+    "published factor": functools.partial(factor_scores, k.FactorGibbs),
+    "blocked factor": functools.partial(factor_scores, k.BlockedFactorGibbs),
+    "published dag": functools.partial(dag_scores, False),
+    "collapsed dag": functools.partial(dag_scores, True),
+}
+
+
+def worst(scores):
+    return np.max(np.abs(list(scores.values())))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("sweep", SWEEP_SCORES)
+def test_sweep_keeps_the_joint_distribution(sweep, family):
+    scores = SWEEP_SCORES[sweep](FAMILIES[family])
+    assert worst(scores) < LIMIT, scores
+
+
+@pytest.mark.parametrize(
+    ("sweep", "family"),
+    [
+        ("published factor", k.Laplace(shared=True)),
+        ("blocked factor", FAMILIES["student_t"]),
+        ("collapsed dag", FAMILIES["adaptive"]),
+    ],
+)
+def test_masked_cells_keep_the_joint_distribution(sweep, family):
+    scores = SWEEP_SCORES[sweep](family, HOLED)
+    assert worst(scores) < LIMIT, scores
+
+
+def forget_the_tied_slab(right):
+    return lambda key, model, state, data, tied: right(key, model, state, data)
+
+
+def accept_every_stretch(right):
+    return lambda coin, log_ratio, *states: right(coin, 0 * log_ratio, *states)
+
+
+def forget_the_cell_means(right):
+    return lambda prior, state, cells, data: right(
+        prior, state, cells._replace(mean=0 * cells.mean), data
+    )
+
+
+def count_masked_cells(right):
+    return lambda key, prior, component, values: right(key, prior, abs(component), values)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "family", "module", "name", "plant"),
+    [
+        ("published factor", "laplace", factor, "draw_noise_variance", forget_the_tied_slab),
+        ("blocked factor", "laplace", blocked, "metropolis", accept_every_stretch),
+        ("collapsed dag", "adaptive", dag, "edge_regressions", forget_the_cell_means),
+        ("published dag", "adaptive", mixture, "draw_mixture", count_masked_cells),
+    ],
+)
+def test_a_planted_error_is_caught(monkeypatch, sweep, family, module, name, plant):
+    monkeypatch.setattr(module, name, plant(getattr(module, name)))
+    assert worst(SWEEP_SCORES[sweep](FAMILIES[family])) > LIMIT
