@@ -1,1 +1,55 @@
 """Causal structure from tables, on JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from causax import kernels, metrics, sampling, simulate
+    from causax.methods.compare import compare_models
+    from causax.methods.dag import fit_dag
+    from causax.methods.factors import fit_factors
+    from causax.results import Comparison, ConvergenceWarning, DagResult, Diagnostics, FactorResult
+    from causax.tables import DataError, DataWarning, read_table
+
+__all__ = [
+    "Comparison",
+    "ConvergenceWarning",
+    "DagResult",
+    "DataError",
+    "DataWarning",
+    "Diagnostics",
+    "FactorResult",
+    "compare_models",
+    "fit_dag",
+    "fit_factors",
+    "kernels",
+    "metrics",
+    "read_table",
+    "sampling",
+    "simulate",
+]
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `causax --help` and the simulators need not wait for JAX.
+_HOMES = {
+    "compare_models": "methods.compare",
+    "fit_dag": "methods.dag",
+    "fit_factors": "methods.factors",
+    **dict.fromkeys(["DataError", "DataWarning", "read_table"], "tables"),
+    **dict.fromkeys(
+        ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "FactorResult"], "results"
+    ),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"causax.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"causax.{name}")
+    raise AttributeError(f"module 'causax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

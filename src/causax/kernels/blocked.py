@@ -27,46 +27,68 @@ from causax.kernels.factor import (
 from causax.kernels.linalg import matmul
 from causax.kernels.mixture import Adaptive
 from causax.kernels.noise import Cells, NoiseFamily
-from causax.kernels.spike_slab import (
-    Regressions,
-    SpikeSlab,
-    draw_hyperparameters,
-    draw_weights_collapsed,
-)
+from causax.kernels.own_factors import trade_noise_for_factors
+from causax.kernels.shear import draw_sheared_loadings
+from causax.kernels.spike_slab import SpikeSlab, draw_hyperparameters
 
 
 class BlockedInfo(NamedTuple):
-    """The share of the sweep's noise stretches that were accepted."""
+    """The share of each Metropolis-Hastings move's proposals that were accepted."""
 
-    acceptance: Float[Array, ""]
+    noise_stretch: Float[Array, ""]
+    noise_level: Float[Array, ""]
 
 
 class BlockedFactorGibbs(FactorModel):
     """A sweep of joint moves, with a slab that does not depend on the noise.
 
-    The default noise prior is flat in the noise's standard deviation, above a soft floor.
+    The rate of psi's prior is learned, with 1 / rate ~ Gamma(d level_shape, level_floor) for d
+    variables. Flexible factors can mimic a little noise, so this keeps the noise slight unless the
+    data show some. The slab has heavy tails and a narrow core, which lets weak loadings come and
+    go. `window` is the most loadings of one factor that are drawn as one block.
     """
 
     factors: int | None = eqx.field(default=None, static=True)
     family: NoiseFamily = eqx.field(default_factory=Adaptive)
-    prior: SpikeSlab = eqx.field(default_factory=SpikeSlab)
-    noise_shape: Scalar = -0.5
-    noise_rate: Scalar = 1e-3
+    prior: SpikeSlab = eqx.field(default_factory=lambda: SpikeSlab(0.75, 0.04, 0.9, 1.2, 0.2))
+    noise_shape: Scalar = 3.0
+    level_shape: Scalar = 0.5
+    level_floor: Scalar = 1e-3
+    window: int = eqx.field(default=16, static=True)
 
     def step(
         self, key: PRNGKeyArray, state: FactorState, data: Data
     ) -> tuple[FactorState, BlockedInfo]:
-        keys = jax.random.split(key, 8)
+        keys = jax.random.split(key, 10)
         data = impute(keys[0], state, data)
         shapes, cells = self.family.step(keys[1], state.shapes, state.factors, data.mask)
         state = state._replace(shapes=shapes)
         state = draw_factors(keys[2], state, cells, data, whitening(state, cells, data))
-        state = draw_sheared_loadings(keys[3], self.prior, state, cells, data)
-        state, info = stretch_noise(keys[4], self, state, cells, data)
-        state = draw_noise_variance(keys[5], self, state, data)
+        state = draw_sheared_loadings(keys[3], self.prior, state, cells, data, self.window)
+        state, stretched = stretch_noise(keys[4], self, state, cells, data)
+        if isinstance(self.family, Adaptive):
+            state = trade_noise_for_factors(keys[5], self, state, data)
+        state = draw_noise_variance(keys[6], self, state, data)
+        state, levelled = draw_noise_rate(keys[7], self, state)
         free = jnp.ones_like(state.loadings.included)
-        loadings = draw_hyperparameters(keys[6], self.prior, state.loadings, free)
-        return draw_scales(keys[7], self.family, state._replace(loadings=loadings)), info
+        loadings = draw_hyperparameters(keys[8], self.prior, state.loadings, free)
+        return draw_scales(keys[9], self.family, state._replace(loadings=loadings)), BlockedInfo(
+            stretched, levelled
+        )
+
+
+def draw_noise_rate(
+    key: PRNGKeyArray, model: BlockedFactorGibbs, state: FactorState
+) -> tuple[FactorState, Float[Array, ""]]:
+    """Draw the rate that the noise variances' priors share; also return 1 if it moved."""
+    gamma_key, coin_key = jax.random.split(key)
+    size = len(state.noise_variance)
+    rate = draws.gamma(gamma_key, size * model.noise_shape, (1 / state.noise_variance).sum())
+    # The proposal is the likelihood, so the prior accepts it.
+    log_ratio = size * model.level_shape * jnp.log(state.noise_rate / rate)
+    log_ratio = log_ratio + model.level_floor * (1 / state.noise_rate - 1 / rate)
+    rate, accepted = metropolis(draws.uniform(coin_key), log_ratio, rate, state.noise_rate)
+    return state._replace(noise_rate=rate), accepted.astype(float)
 
 
 def whitening(state: FactorState, cells: Cells, data: Data) -> Float[Array, "direction factor"]:
@@ -80,86 +102,41 @@ def whitening(state: FactorState, cells: Cells, data: Data) -> Float[Array, "dir
     return solve_triangular(root, jnp.eye(len(root)), lower=True)
 
 
-def draw_sheared_loadings(
-    key: PRNGKeyArray, prior: SpikeSlab, state: FactorState, cells: Cells, data: Data
-) -> FactorState:
-    """For each factor j, draw its loadings jointly with a shear z_l += t_l z_j of the others.
-
-    Given the cells' Gaussians, the loadings and t are one linear regression. A shear preserves
-    volume, so drawing t from it is an exact Gibbs step.
-    """
-    count, size = state.loadings.weights.shape
-    noise_precision = 1 / state.noise_variance
-    odds = prior.log_odds(state.loadings, jnp.ones((count, size), bool))
-    slab_variance, was_included = state.loadings.slab_variance, state.loadings.included
-
-    def draw(
-        carry: tuple[Array, ...], turn: tuple[Array, Array]
-    ) -> tuple[tuple[Array, ...], Array]:
-        (weights, factors), (j, key) = carry, turn
-        factor, other = factors[j] * data.mask[0], jnp.arange(count) != j
-        # The prior of t comes from the other factors' Gaussians.
-        stiffness = matmul(cells.precision, factor**2)
-        drift = matmul(cells.precision * (cells.mean - factors), factor)
-        overlap = matmul(factors, factor)
-        fit = matmul(data.values, factor) - matmul(jnp.where(other, overlap, 0), weights)
-        design = jnp.concatenate([jnp.eye(size), jnp.where(other[:, None], weights, 0)])
-        weighted = design * noise_precision[None]
-        problem = Regressions(
-            overlap[j] * matmul(weighted, design.T),
-            matmul(weighted, fit) + jnp.pad(drift, (size, 0)),
-            jnp.concatenate([slab_variance[j], 1 / stiffness]),
-            jnp.concatenate([odds[j], jnp.full(count, jnp.inf)]),
-        )
-        active = jnp.concatenate([was_included[j], jnp.ones(count, bool)])
-        drawn, included = draw_weights_collapsed(
-            key, Regressions(*(part[..., None] for part in problem)), active[:, None], size
-        )
-        shear = jnp.where(other, drawn[size:, 0], 0)
-        carry = weights.at[j].set(drawn[:size, 0]), factors + shear[:, None] * factor[None]
-        return carry, included[:size, 0]
-
-    (weights, factors), included = jax.lax.scan(
-        draw,
-        (state.loadings.weights, state.factors),
-        (jnp.arange(count), jax.random.split(key, count)),
-    )
-    loadings = state.loadings._replace(weights=weights, included=included)
-    return state._replace(loadings=loadings, factors=factors)
-
-
 def stretch_noise(
     key: PRNGKeyArray, model: FactorModel, state: FactorState, cells: Cells, data: Data
-) -> tuple[FactorState, BlockedInfo]:
+) -> tuple[FactorState, Float[Array, ""]]:
     """For each variable, multiply its residuals by c and psi by c^2, and let the factors make up.
 
     All but psi's prior is Gaussian in c. That Gaussian is the proposal, and the prior accepts it.
+    Also returns the share accepted.
     """
     weights = state.loadings.weights
     size = weights.shape[1]
     gauss, coin, _ = draws.normal_and_uniforms(key, (size,))
+    # The cheapest way for the factors to move each variable by one. It must not depend on psi.
+    level = jnp.full(size, state.noise_rate / model.noise_shape)
+    root = whitening(state._replace(noise_variance=level), cells, data)
+    directions = matmul(matmul(root, weights).T, root)
+    reach = (directions * weights.T).sum(axis=1, keepdims=True)
+    directions = directions / jnp.where(reach > 0, reach, 1)
+    spills = jnp.where(jnp.eye(size, dtype=bool), 0, matmul(directions, weights))
+    stiffness = matmul(directions**2, cells.precision)
 
-    def stretch(state: FactorState, i: Int[Array, ""]) -> tuple[FactorState, Array]:
-        errors, psi = residuals(state, data), state.noise_variance
-        # The cheapest way for the factors to move variable i by one, whatever psi_i is.
-        directions = whitening(state._replace(noise_variance=psi.at[i].set(1)), cells, data)
-        direction = matmul(matmul(directions, weights[:, i]), directions)
-        direction = direction / matmul(direction, weights[:, i])
-        spill = jnp.where(jnp.arange(size) == i, 0, matmul(direction, weights))
-        own = errors[i]
-        curvature = (spill**2 / psi).sum() + matmul(direction**2, cells.precision)
-        slope = matmul(direction, cells.precision * (state.factors - cells.mean))
+    def stretch(carry: tuple[Array, ...], i: Int[Array, ""]) -> tuple[tuple[Array, ...], Array]:
+        factors, errors, psi = carry
+        own, direction, spill = errors[i], directions[i][:, None], spills[i]
+        slope = (direction * cells.precision * (factors - cells.mean)).sum(axis=0)
         slope = slope - matmul(spill / psi, errors)
-        precision = matmul(curvature, own**2)
-        change = matmul(slope, own) / precision + gauss[i] * jax.lax.rsqrt(precision)
+        precision = (((spill**2 / psi).sum() + stiffness[i]) * own**2).sum()
+        change = (slope * own).sum() / precision + gauss[i] * jax.lax.rsqrt(precision)
         ratio = (1 + change) ** 2
         log_ratio = -(model.noise_shape + 0.5) * jnp.log(ratio)
-        log_ratio = log_ratio - model.noise_rate / psi[i] * (1 / ratio - 1)
-        proposal = state._replace(
-            factors=state.factors - change * direction[:, None] * own[None],
-            noise_variance=psi.at[i].multiply(ratio),
-        )
-        return metropolis(coin[i], log_ratio, proposal, state)
+        log_ratio = log_ratio - state.noise_rate / psi[i] * (1 / ratio - 1)
+        change, accepted = metropolis(coin[i], log_ratio, change, 0)
+        errors = errors + change * spill.at[i].set(1)[:, None] * own[None]
+        factors = factors - change * direction * own[None]
+        return (factors, errors, psi.at[i].multiply((1 + change) ** 2)), accepted
 
-    state, accepted = jax.lax.scan(stretch, state, jnp.arange(size))
-    return state, BlockedInfo(accepted.astype(float).mean())
+    start = state.factors, residuals(state, data), state.noise_variance
+    (factors, _, psi), accepted = jax.lax.scan(stretch, start, jnp.arange(size))
+    return state._replace(factors=factors, noise_variance=psi), accepted.astype(float).mean()

@@ -33,6 +33,7 @@ class FactorState(NamedTuple):
     factors: Float[Array, "factor row"]
     noise_variance: Float[Array, " variable"]
     shapes: Any
+    noise_rate: Float[Array, ""]
 
 
 class FactorModel(eqx.Module):
@@ -50,7 +51,6 @@ class FactorModel(eqx.Module):
     family: NoiseFamily
     prior: SpikeSlab
     noise_shape: Scalar
-    noise_rate: Scalar
 
     def __check_init__(self) -> None:
         if self.factors is not None and self.factors < 1:
@@ -66,7 +66,9 @@ class FactorModel(eqx.Module):
         weights, factors = jnp.pad(weights, spare), jnp.pad(factors, spare)
         noise_variance = unexplained + jnp.minimum(least / 4, 0.05)
         shapes = self.family.init(factors, data.rows)
-        return FactorState(self.prior.init(weights, weights != 0), factors, noise_variance, shapes)
+        loadings = self.prior.init(weights, weights != 0)
+        rate = self.noise_shape * noise_variance.min()
+        return FactorState(loadings, factors, noise_variance, shapes, rate)
 
     def covariance(self, state: FactorState) -> Float[Array, "variable variable"]:
         """Return the covariance that the state implies."""
@@ -89,6 +91,9 @@ class FactorGibbs(FactorModel):
     prior: SpikeSlab = eqx.field(default_factory=lambda: SpikeSlab(4.0, 10.0, 0.9, 1000.0, 0.005))
     noise_shape: Scalar = 2.0
     noise_rate: Scalar = 0.05
+
+    def init(self, key: PRNGKeyArray, data: Data) -> FactorState:
+        return super().init(key, data)._replace(noise_rate=jnp.asarray(self.noise_rate, float))
 
     def step(self, key: PRNGKeyArray, state: FactorState, data: Data) -> tuple[FactorState, None]:
         keys = jax.random.split(key, 7)
@@ -175,7 +180,7 @@ def draw_noise_variance(
     if tied:
         count = count + state.loadings.included.sum(axis=0)
         squares = squares + (state.loadings.weights**2 / state.loadings.slab_variance).sum(axis=0)
-    precision = draws.gamma(key, model.noise_shape + count / 2, model.noise_rate + squares / 2)
+    precision = draws.gamma(key, model.noise_shape + count / 2, state.noise_rate + squares / 2)
     return state._replace(noise_variance=1 / precision)
 
 

@@ -21,8 +21,8 @@ class Adaptive(NoiseFamily):
         mean_k ~ N(0, 1 / (shrinkage precision_k))
     """
 
-    rates: tuple[Scalar, ...] = (0.03, 0.12, 0.5, 2.0)
-    shape: Scalar = 2.0
+    rates: tuple[Scalar, ...] = (0.15, 0.5, 1.5, 4.0)
+    shape: Scalar = 3.0
     shrinkage: Scalar = 0.2
     concentration: Scalar = 1.0
 
@@ -94,6 +94,28 @@ def mixture_log_density(mixture: Mixture, values: Values) -> Values:
     """Return each cell's log density under its source's mixture."""
     peak, masses = relative_masses(_log_masses(mixture, values))
     return peak + jnp.log(sum(masses))
+
+
+def draw_tilted(
+    key: PRNGKeyArray, mixture: Mixture, precision: Values, centre: Values
+) -> tuple[Values, Values]:
+    """Draw each cell from its mixture times exp(-precision (z - centre)^2 / 2), normalised.
+
+    Also returns the log density of each draw.
+    """
+    gauss, coin, _ = draws.normal_and_uniforms(key, centre.shape)
+    log_masses, means, variances = [], [], []
+    for weight, mean, own in zip(*(part[..., None] for part in mixture), strict=True):
+        variance, gap = 1 / (own + precision), centre - mean
+        gain = jnp.log(own * variance) - own * variance * precision * gap**2
+        log_masses.append(jnp.log(weight) + gain / 2)
+        means.append(mean + variance * precision * gap)
+        variances.append(variance)
+    peak, masses = relative_masses(log_masses)
+    component = draws.categorical(coin, masses)
+    drawn = pick(component, means) + gauss * jnp.sqrt(pick(component, variances))
+    log_tilted = mixture_log_density(mixture, drawn) - precision * (drawn - centre) ** 2 / 2
+    return drawn, log_tilted - peak - jnp.log(sum(masses))
 
 
 def relative_masses(log_masses: list[Array]) -> tuple[Array, list[Array]]:

@@ -1,0 +1,6 @@
+"""The driver that runs kernels, and measures of convergence. It knows no one model."""
+
+from causax.sampling.convergence import effective_sample_size, r_hat
+from causax.sampling.driver import Samples, Schedule, sample, sample_many, take
+
+__all__ = ["Samples", "Schedule", "effective_sample_size", "r_hat", "sample", "sample_many", "take"]

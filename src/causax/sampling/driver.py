@@ -2,10 +2,8 @@
 
 import dataclasses
 import math
-import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -16,12 +14,13 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from causax.kernels.base import Kernel
 from causax.sampling.compiling import compiled
 from causax.sampling.progress import progress_bar
+from causax.sampling.threads import in_threads
 
 Observer = Callable[[Any, Any, Any, Any], Any]
 
 # A chunk holds at most this many sweeps times cells, so that Ctrl-C is answered promptly.
 _CHUNK_WORK = 2**21
-_CHUNK_DRAWS = 50
+_CHUNK_DRAWS = (50, 10, 5, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,23 +176,6 @@ def sample_many(
     return Samples(state, draws, means, finite)
 
 
-def in_threads(work: Callable[[Any], Any], jobs: list[Any], stop: threading.Event) -> list[Any]:
-    """Do the jobs on every core, setting `stop` as soon as the caller is interrupted."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # These settings of JAX belong to the calling thread.
-    double, device = jax.enable_x64.value, jax.default_device.value
-
-    def work_like_caller(job: Any) -> Any:
-        with jax.enable_x64(double), jax.default_device(device):
-            return work(job)
-
-    with ThreadPoolExecutor(cores) as pool:
-        try:
-            return list(pool.map(work_like_caller, jobs))
-        finally:
-            stop.set()
-
-
 def take(tree: Any, index: Any) -> Any:
     """Index every array of a pytree alike."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
@@ -205,8 +187,8 @@ def _join(trees: list[Any], axis: int) -> Any:
 
 def _chunk_size(draws: int, work_per_draw: int) -> int:
     """Return a divisor of `draws`: loops of one fixed length compile once, and suit GPUs."""
-    most = min(_CHUNK_DRAWS, max(1, _CHUNK_WORK // work_per_draw))
-    return next(size for size in range(most, 0, -1) if draws % size == 0)
+    most = max(1, _CHUNK_WORK // work_per_draw)
+    return math.gcd(draws, next(size for size in _CHUNK_DRAWS if size <= most))
 
 
 def _each_chain(

@@ -1,0 +1,97 @@
+"""Drawing a factor's loadings jointly with a shear of the other factors.
+
+Adding t_l times factor j to each other factor l, and taking the same from j's loadings, leaves the
+fit unchanged. Given the cells' Gaussians, j's loadings and t are one linear regression. A shear
+preserves volume, so drawing from that regression is an exact Gibbs step.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from causax.kernels import draws
+from causax.kernels.base import Data
+from causax.kernels.factor import FactorState
+from causax.kernels.linalg import matmul
+from causax.kernels.noise import Cells
+from causax.kernels.spike_slab import Regressions, SpikeSlab, draw_weights, draw_weights_collapsed
+
+PerVariable = Float[Array, " variable"]
+PerFactor = Float[Array, " factor"]
+
+
+def draw_sheared_loadings(
+    key: PRNGKeyArray, prior: SpikeSlab, state: FactorState, cells: Cells, data: Data, window: int
+) -> FactorState:
+    """Draw each factor's loadings and shear in turn.
+
+    The indicators of `window` neighbouring variables are drawn with the shear integrated out, and
+    the others given the shear, which keeps the cost linear in the number of variables.
+    """
+    matrix = state.loadings
+    count = len(matrix.weights)
+    odds = prior.log_odds(matrix, jnp.ones_like(matrix.included))
+
+    def draw(
+        carry: tuple[Array, Array], turn: tuple[Array, Array]
+    ) -> tuple[tuple[Array, Array], Array]:
+        (weights, factors), (j, key) = carry, turn
+        factor, other = factors[j] * data.mask[0], jnp.arange(count) != j
+        others = jnp.where(other[:, None], weights, 0)
+        overlap = matmul(factors, factor)
+        linear = (matmul(data.values, factor) - matmul(overlap, others)) / state.noise_variance
+        own = Regressions(
+            overlap[j] / state.noise_variance, linear, matrix.slab_variance[j], odds[j]
+        )
+        # The other factors' Gaussians are the shear's prior.
+        stiffness = matmul(cells.precision, factor**2)
+        drift = matmul(cells.precision * (cells.mean - factors), factor)
+        row, included, shear = _draw_row(
+            key, own, matrix.included[j], others, stiffness, drift, window
+        )
+        factors = factors + jnp.where(other, shear, 0)[:, None] * factor[None]
+        return (weights.at[j].set(row), factors), included
+
+    turns = jnp.arange(count), jax.random.split(key, count)
+    (weights, factors), included = jax.lax.scan(draw, (matrix.weights, state.factors), turns)
+    return state._replace(
+        loadings=matrix._replace(weights=weights, included=included), factors=factors
+    )
+
+
+def _draw_row(
+    key: PRNGKeyArray,
+    own: Regressions,
+    included: Bool[Array, " variable"],
+    others: Float[Array, "factor variable"],
+    stiffness: PerFactor,
+    drift: PerFactor,
+    window: int,
+) -> tuple[PerVariable, Bool[Array, " variable"], PerFactor]:
+    """Draw loadings a and a shear t, where `own` holds one regression for each a + others' t."""
+    count, size = others.shape
+    window = min(window, size)
+    inside: Int[Array, " window"] | slice = slice(None)
+    kept = jnp.ones(size)
+    if window < size:
+        place_key, rest_key, key = jax.random.split(key, 3)
+        inside = (jnp.arange(window) + (draws.uniform(place_key) * size).astype(int)) % size
+        # Integrating out an included loading leaves only this share of its variable's evidence.
+        kept = (1 / (1 + included * own.slab_variance * own.precision)).at[inside].set(1)
+    design = jnp.concatenate([jax.nn.one_hot(jnp.arange(size)[inside], size), others])
+    joint = Regressions(
+        matmul(design * (kept * own.precision)[None], design.T),
+        matmul(design, kept * own.linear) + jnp.pad(drift, (window, 0)),
+        jnp.concatenate([own.slab_variance[inside], 1 / stiffness]),
+        jnp.concatenate([own.log_odds[inside], jnp.full(count, jnp.inf)]),
+    )
+    active = jnp.concatenate([included[inside], jnp.ones(count, bool)])[:, None]
+    joint = Regressions(*(part[..., None] for part in joint))
+    drawn, chosen = (part[:, 0] for part in draw_weights_collapsed(key, joint, active, window))
+    row, chosen, shear = drawn[:window], chosen[:window], drawn[window:]
+    if window == size:
+        return row, chosen, shear
+    linear = own.linear - own.precision * matmul(shear, others)
+    rest = Regressions(own.precision[None, None], linear[None], *(part[None] for part in own[2:]))
+    rest_row, rest_chosen = draw_weights(rest_key, rest, jnp.zeros((1, size)))
+    return rest_row[0].at[inside].set(row), rest_chosen[0].at[inside].set(chosen), shear

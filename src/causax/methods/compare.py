@@ -1,0 +1,107 @@
+"""`compare_models`: does a DAG predict the table as well as a factor model?"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy.special import logsumexp
+
+from causax.methods.dag import TOO_WIDE, finish_dag, run_dags
+from causax.methods.factors import finish_factors, run_factors
+from causax.methods.plan import Plan
+from causax.methods.predictive import dag_log_densities, factor_log_densities, leave_one_out
+from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
+from causax.results import Comparison
+from causax.tables import DataError, Table, check_table
+
+_HELD_OUT = 0.2
+_MIN_ROWS = 10
+
+
+def compare_models(
+    data: Any,
+    *,
+    noise: str | None = None,
+    preset: str | None = None,
+    candidates: int = 10,
+    chains: int | None = None,
+    warmup: int | None = None,
+    sweeps: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Comparison:
+    """Fit a DAG and a factor model under one noise family, and compare their predictions.
+
+    By default both are fitted to every row, and each row is scored by an estimate of its density
+    had it been left out. The factor model contains every DAG, so it is preferred only if it wins
+    by two standard errors. With `preset="paper"` a fifth of the rows is held out, and the larger
+    density wins. The arguments are those of `fit_dag`.
+    """
+    plan = Plan(noise, preset, chains, warmup, sweeps, candidates=candidates, progress=progress)
+    problem = Problem(check_table(data), seed)
+    plan.check_size(problem.table, TOO_WIDE)
+    if len(problem.table.values) < _MIN_ROWS:
+        rows = len(problem.table.values)
+        raise DataError(f"The table has {rows} usable rows; a comparison needs {_MIN_ROWS}.")
+    warn_of_notes(problem.table)
+    train, test = _hold_out(problem) if plan.paper else (problem, problem)
+
+    def held_out_score(place: int, draws: Any) -> float:
+        return _joint(dag_log_densities(plan, test, draws))
+
+    with jax.enable_x64(train.double):
+        (factor_run,) = run_factors(plan, [train], search=True)
+        (dag_run,) = run_dags(plan, [train], [factor_run], held_out_score if plan.paper else None)
+        dag = dag_log_densities(plan, test, dag_run.run.draws)
+        factor = factor_log_densities(plan, test, factor_run.draws)
+
+    dag_rows, factor_rows = map(_held_out if plan.paper else leave_one_out, (dag, factor))
+    difference = dag_rows - factor_rows
+    error = float(difference.std(ddof=1) * np.sqrt(len(difference)))
+    log_ratio = _joint(dag) - _joint(factor) if plan.paper else float(difference.sum())
+    log_scale = np.log(train.table.scale).sum()
+    settings = {"candidates": int(candidates), "held_out": _HELD_OUT if plan.paper else 0.0}
+    result = Comparison(
+        **train.labels(plan.settings("factors") | settings),
+        preferred="factor" if log_ratio < (0 if plan.paper else -2 * error) else "dag",
+        log_ratio=log_ratio,
+        standard_error=error,
+        dag_log_density=test.lengthen(dag_rows - log_scale),
+        factor_log_density=test.lengthen(factor_rows - log_scale),
+        dag=finish_dag(plan, train, dag_run),
+        factors=finish_factors(plan, train, factor_run),
+    )
+    warn_of_problems("DAG", result.dag.diagnostics)
+    warn_of_problems("Factor model", result.factors.diagnostics)
+    return result
+
+
+def _hold_out(problem: Problem) -> tuple[Problem, Problem]:
+    """Split the rows at random, and standardise both parts by the training part."""
+    table = problem.table
+    order = np.random.default_rng(problem.entropy("split")).permutation(len(table.values))
+    test, train = map(np.sort, np.split(order, [round(_HELD_OUT * len(order))]))
+    mean, scale = table.values[train].mean(axis=0), table.values[train].std(axis=0)
+    scale = np.where(scale > 1e-8, scale, 1)
+
+    def part(rows: np.ndarray) -> Table:
+        values, units = (table.values[rows] - mean) / scale, table.scale * scale
+        centre = table.mean + table.scale * mean
+        return dataclasses.replace(
+            table, values=values, mean=centre, scale=units, rows=table.rows[rows]
+        )
+
+    return Problem(part(train), problem.seed), Problem(part(test), problem.seed)
+
+
+def _held_out(log_densities: Float[np.ndarray, "copy draw row"]) -> Float[np.ndarray, " row"]:
+    """Return each row's log density, averaged over the posterior."""
+    return logsumexp(log_densities, axis=(0, 1), b=1 / np.prod(log_densities.shape[:2]))
+
+
+def _joint(log_densities: Float[np.ndarray, "copy draw row"]) -> float:
+    """Return the log density of all rows together, averaged over the posterior."""
+    each = logsumexp(log_densities, axis=0, b=1 / len(log_densities)).sum(axis=1)
+    return float(logsumexp(each, b=1 / len(each)))

@@ -1,0 +1,164 @@
+"""`fit_factors`: the sparse factor model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import linear_sum_assignment
+
+from causax import kernels
+from causax.kernels.density import FactorDraw
+from causax.methods.chains import Quantities, Run, diagnose, run_chains
+from causax.methods.plan import Plan
+from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
+from causax.results import FactorResult
+from causax.tables import check_table
+
+# A wide table's covariances are monitored only between near neighbours, up to about this many.
+_MONITORED_PAIRS = 1500
+_SCORING_DRAWS = 100
+
+
+def fit_factors(
+    data: Any,
+    *,
+    factors: int | None = None,
+    noise: str | None = None,
+    preset: str | None = None,
+    chains: int | None = None,
+    warmup: int | None = None,
+    sweeps: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> FactorResult:
+    """Fit a sparse factor model with non-Gaussian factors.
+
+    Parameters
+    ----------
+    data
+        A data frame or an (N, d) array whose rows are observations.
+    factors
+        The most factors that the model may use; by default d. Those not needed come out empty.
+    noise
+        The factors' distribution: "adaptive" (the default), "laplace" or "student_t".
+    preset
+        "paper" for the published model, sampler and schedule. Other arguments win over it.
+    chains, warmup, sweeps
+        The number of chains, and the sweeps that each discards and then uses. Unless `sweeps` is
+        given, chains that disagree run on for a while.
+    seed
+        The same seed gives the same result on the same machine and versions.
+    progress
+        Whether a long fit shows a progress bar on a terminal.
+    """
+    plan = Plan(noise, preset, chains, warmup, sweeps, factors, progress=progress)
+    problem = Problem(check_table(data), seed)
+    plan.check_size(problem.table, "ask for fewer factors")
+    warn_of_notes(problem.table)
+    with jax.enable_x64(problem.double):
+        (run,) = run_factors(plan, [problem])
+    result = finish_factors(plan, problem, run)
+    warn_of_problems("Factor model", result.diagnostics)
+    return result
+
+
+def run_factors(
+    plan: Plan, problems: Sequence[Problem], stage: str = "factors", search: bool = False
+) -> list[Run]:
+    """Run the factor chains; with `search`, the permutation search follows each."""
+    kernel: Any = plan.factor_sweep(min(problem.least_variance for problem in problems))
+    if search:
+        kernel = kernels.OrderingSearch(kernel, plan.permutation_search())
+    options = {"observe": _observe, "tally": _tally, "progress": plan.label("Factor model")}
+    return run_chains(kernel, problems, plan.length(stage), _monitor, stage, **options)
+
+
+def _observe(kernel: Any, state: Any, info: Any, data: kernels.Data) -> dict[str, Any]:
+    if isinstance(kernel, kernels.OrderingSearch):
+        return _observe(kernel.sweep, state.model, info, data) | {"rank": state.ranks.variables}
+    return {
+        "draw": FactorDraw(state.loadings.weights, state.noise_variance, state.shapes),
+        "spread": jnp.sqrt(kernel.family.variance(state.shapes)),
+    }
+
+
+def _tally(kernel: Any, state: Any, info: Any, data: kernels.Data) -> dict[str, Any]:
+    if isinstance(kernel, kernels.OrderingSearch):
+        rates = _tally(kernel.sweep, state.model, info["sweep"], data)
+        return rates | {"permutation": info["search"].acceptance}
+    return {} if info is None else info._asdict()
+
+
+def unit_loadings(draws: dict[str, Any]) -> Float[np.ndarray, "chain draw factor variable"]:
+    """Return the draws of the loadings, for factors of unit variance."""
+    return draws["draw"].weights * draws["spread"][..., None]
+
+
+def acceptance_rates(run: Run) -> dict[str, float]:
+    """Return each Metropolis-Hastings move's acceptance rate, over all chains."""
+    return {name: float(rates.mean()) for name, rates in run.means.items()}
+
+
+def _monitor(problem: Problem, draws: dict[str, Any]) -> Quantities:
+    """Return what does not depend on the factors' order, signs or scales."""
+    names, loadings, psi = problem.names, unit_loadings(draws), draws["draw"].noise_variance
+    labels = [f"variance[{name}]" for name in names]
+    values = [(loadings**2).sum(axis=2) + psi]
+    for gap in range(1, min(len(names), 2 + _MONITORED_PAIRS // len(names))):
+        labels += [f"covariance[{a}, {b}]" for a, b in zip(names, names[gap:], strict=False)]
+        values.append(np.einsum("cdfv,cdfv->cdv", loadings[..., :-gap], loadings[..., gap:]))
+    labels += [*(f"noise_variance[{name}]" for name in names), "number of loadings"]
+    values += [psi, (loadings != 0).sum(axis=(2, 3))[..., None]]
+    return Quantities(labels, np.concatenate(values, axis=-1))
+
+
+def finish_factors(plan: Plan, problem: Problem, run: Run) -> FactorResult:
+    """Align the draws, and put them in the data's units."""
+    loadings, psi = align(unit_loadings(run.draws)), run.draws["draw"].noise_variance
+    count, size = loadings.shape[2:]
+    scale, included = problem.table.scale, loadings != 0
+    stacked = loadings.reshape(-1, size).astype(float)
+    noise_variance = psi.mean(axis=(0, 1), dtype=float)
+    covariance = stacked.T @ stacked * count / len(stacked) + np.diag(noise_variance)
+    return FactorResult(
+        **problem.labels(plan.settings("factors") | {"factors": count}),
+        loadings=problem.widen(loadings.mean(axis=(0, 1), dtype=float) * scale, 1),
+        inclusion_probability=problem.widen(included.mean(axis=(0, 1)), 1),
+        noise_variance=problem.widen(noise_variance * scale**2, 1),
+        covariance=problem.widen(covariance * scale * scale[:, None], 2),
+        scores=problem.lengthen(problem.table.values @ _scoring_matrix(loadings, psi).T),
+        loading_draws=problem.widen(loadings * scale, 1),
+        noise_variance_draws=problem.widen(psi * scale**2, 1),
+        diagnostics=diagnose(run, included.mean(axis=1), acceptance_rates(run)),
+    )
+
+
+def align(
+    loadings: Float[np.ndarray, "chain draw factor variable"],
+) -> Float[np.ndarray, "chain draw factor variable"]:
+    """Reorder and flip each draw's factors to lie closest to the mean of all draws."""
+    draws = loadings.reshape(-1, *loadings.shape[2:])
+    reference, each = draws[-1], np.arange(len(draws))[:, None]
+    for _ in range(3):
+        overlap = reference @ draws.swapaxes(1, 2)
+        match = np.array([linear_sum_assignment(-np.abs(own))[1] for own in overlap])
+        sign = np.where(overlap[each, np.arange(len(reference)), match] < 0, -1, 1)
+        draws = draws[each, match] * sign[..., None].astype(draws.dtype)
+        reference = draws.mean(axis=0)
+    strongest = reference[np.arange(len(reference)), np.abs(reference).argmax(axis=1)]
+    draws = np.where(strongest[:, None] < 0, -draws, draws) + 0  # Adding zero clears a -0.0.
+    return draws[:, np.argsort(-(reference**2).sum(axis=1), kind="stable")].reshape(loadings.shape)
+
+
+def _scoring_matrix(
+    loadings: Float[np.ndarray, "chain draw factor variable"],
+    psi: Float[np.ndarray, "chain draw variable"],
+) -> Float[np.ndarray, "factor variable"]:
+    """Average, over draws, the regression of the factors on the variables."""
+    stride = max(1, psi.shape[0] * psi.shape[1] // _SCORING_DRAWS)
+    loadings, psi = loadings[:, ::stride].astype(float), psi[:, ::stride, None]
+    precision = loadings / psi @ loadings.swapaxes(2, 3) + np.eye(loadings.shape[2])
+    return np.linalg.solve(precision, loadings / psi).mean(axis=(0, 1))

@@ -1,0 +1,144 @@
+"""From a user's options to kernels and schedules: the defaults, the published preset, the limits."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from causax import kernels
+from causax.sampling import Schedule
+from causax.tables import DataError, Table
+
+NOISES = ("adaptive", "laplace", "student_t")
+PRESETS = ("paper",)
+
+MAX_FACTORS = 100
+MAX_VARIABLES = 2000
+# Each running chain holds some forty arrays of this many cells.
+MAX_CELLS = 20_000_000
+_MIN_SWEEPS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Length:
+    """How long chains run. With `extend`, they run on while they disagree."""
+
+    chains: int
+    warmup: int
+    sweeps: int
+    thin: int
+    extend: bool = False
+
+    @property
+    def schedule(self) -> Schedule:
+        """Longer runs are thinned more, so that they keep at most 600 draws a chain."""
+        thin = self.thin if self.sweeps >= 100 * self.thin else 1
+        thin *= -(-self.sweeps // (600 * thin))
+        return Schedule(self.warmup, self.sweeps // thin, thin)
+
+
+_DEFAULT_LENGTHS = {
+    "factors": Length(4, 500, 1500, 5, extend=True),
+    "search": Length(4, 250, 500, 5),
+    "trial": Length(1, 100, 200, 2),
+    "dag": Length(4, 200, 1000, 2, extend=True),
+}
+_PAPER_LENGTHS = {
+    "factors": Length(3, 4000, 2000, 10),
+    "search": Length(3, 4000, 2000, 10),
+    "dag": Length(1, 2000, 1000, 10),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The options that the fits share. None stands for the preset's or the default's choice."""
+
+    noise: str | None = None
+    preset: str | None = None
+    chains: int | None = None
+    warmup: int | None = None
+    sweeps: int | None = None
+    factors: int | None = None
+    candidates: int = 10
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("noise", self.noise, NOISES)
+        check_choice("preset", self.preset, PRESETS)
+        least = {"chains": 1, "warmup": 0, "sweeps": _MIN_SWEEPS, "factors": 1, "candidates": 1}
+        for name, bound in least.items():
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int | np.integer) or value < bound):
+                raise ValueError(
+                    f"{name} must be a whole number of at least {bound}, not {value!r}"
+                )
+
+    @property
+    def paper(self) -> bool:
+        return self.preset == "paper"
+
+    @property
+    def noise_name(self) -> str:
+        return self.noise or ("laplace" if self.paper else "adaptive")
+
+    def length(self, stage: str) -> Length:
+        """Return the length of the "factors", "search", "trial" or "dag" chains."""
+        length = (_PAPER_LENGTHS if self.paper else _DEFAULT_LENGTHS)[stage]
+        if stage == "trial":
+            return length
+        given = {name: getattr(self, name) for name in ("chains", "warmup", "sweeps")}
+        given = {name: int(value) for name, value in given.items() if value is not None}
+        return dataclasses.replace(length, **given, extend=length.extend and "sweeps" not in given)
+
+    def label(self, text: str) -> str | None:
+        """Return a progress bar's label, or None for no bar."""
+        return text if self.progress else None
+
+    def factor_sweep(self, least_variance: float) -> kernels.FactorModel:
+        if self.paper:
+            return kernels.FactorGibbs(self.factors, self._family(shared=True))
+        floor = min(1e-3, 0.02 * least_variance)
+        return kernels.BlockedFactorGibbs(self.factors, self._family(), level_floor=floor)
+
+    def permutation_search(self) -> kernels.PermutationMH:
+        return kernels.PermutationMH(1, always_both=True) if self.paper else kernels.PermutationMH()
+
+    def dag_sweep(self) -> kernels.DagGibbs:
+        if self.paper:
+            prior = kernels.SpikeSlab(4.0, 10.0, 0.9, 100.0, 0.01)
+            return kernels.DagGibbs(self._family(), prior, collapsed=False, relative=False)
+        return kernels.DagGibbs(self._family())
+
+    def settings(self, stage: str) -> dict[str, Any]:
+        """Return what a result records of its plan."""
+        length = self.length(stage)
+        lengths = {"chains": length.chains, "warmup": length.warmup, "sweeps": length.sweeps}
+        return {"preset": self.preset, "noise": self.noise_name, **lengths}
+
+    def check_size(self, table: Table, advice: str) -> None:
+        """Refuse a job that is past the limits; `advice` is the way round too many factors."""
+        rows, size = table.values.shape
+        factors = self.factors or size
+        if size > MAX_VARIABLES:
+            raise DataError(f"The table has {size} columns, and the limit is {MAX_VARIABLES}.")
+        if factors > MAX_FACTORS:
+            raise DataError(
+                f"This fit needs {factors} factors, and the limit is {MAX_FACTORS}: {advice}."
+            )
+        if rows * max(size, factors) > MAX_CELLS:
+            raise DataError(
+                f"The table has {rows:,} rows of {size} columns, and the limit is {MAX_CELLS:,}"
+                f" cells: fit a sample of {MAX_CELLS // max(size, factors):,} rows or fewer."
+            )
+
+    def _family(self, shared: bool = False) -> kernels.NoiseFamily:
+        if self.noise_name == "laplace":
+            return kernels.Laplace(shared=shared)
+        return kernels.Adaptive() if self.noise_name == "adaptive" else kernels.StudentT()
+
+
+def check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
+    """Raise unless `value` is None or one of the choices."""
+    if value is not None and value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")

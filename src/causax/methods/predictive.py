@@ -1,0 +1,105 @@
+"""Each row's log density under draws of either model.
+
+Both come as two copies. For the factor model they are independent estimates, so that their noise
+can be told from the posterior's spread.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.special import logsumexp
+
+from causax import kernels
+from causax.kernels.density import FactorDraw, prior_log_weights, sequential_log_weights
+from causax.methods.plan import Plan
+from causax.methods.problem import Problem, batch_data, batch_keys
+from causax.sampling import take
+from causax.sampling.compiling import compiled
+from causax.sampling.threads import in_threads
+
+LogDensities = Float[np.ndarray, "copy draw row"]
+
+_DRAWS = 100
+_DRAWS_AT_ONCE = 10
+_SEQUENTIAL_PARTICLES = 32
+_PRIOR_PARTICLES = 500
+# The estimators hold a matrix for each row, so long tables go through in blocks of rows.
+_BLOCK_CELLS = 2**22
+
+
+def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
+    """Return the exact log density of each of the problem's rows under evenly spaced draws."""
+    return _evaluate(compiled(_dag_rows), plan.dag_sweep(), problem, draws["state"])
+
+
+def factor_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
+    """Estimate the log density of each of the problem's rows under evenly spaced draws."""
+    family = plan.factor_sweep(problem.least_variance).family
+    if plan.paper and isinstance(family, kernels.Laplace):
+        estimator = compiled(_factor_rows, prior_log_weights, _PRIOR_PARTICLES)
+    else:
+        estimator = compiled(_factor_rows, sequential_log_weights, _SEQUENTIAL_PARTICLES)
+    return _evaluate(estimator, family, problem, draws["draw"])
+
+
+def leave_one_out(log_densities: LogDensities) -> Float[np.ndarray, " row"]:
+    """Estimate each row's log density had it been left out of the fit, by WAIC.
+
+    The penalty is the variance of the row's log density over the posterior. Taking it as the
+    covariance of the two copies keeps an estimator's own noise out of it.
+    """
+    first, second = log_densities - log_densities.mean(axis=1, keepdims=True)
+    penalty = (first * second).sum(axis=0) / (len(first) - 1)
+    return logsumexp(log_densities, axis=(0, 1), b=0.5 / len(first)) - penalty
+
+
+def _evaluate(
+    function: Callable[..., Array], model: Any, problem: Problem, draws: Any
+) -> LogDensities:
+    chains, length = jax.tree.leaves(draws)[0].shape[:2]
+    spaced = np.linspace(0, chains * length - 1, _DRAWS).astype(int)
+    groups = [take(draws, np.divmod(own, length)) for own in spaced.reshape(-1, _DRAWS_AT_ONCE)]
+    data, key = take(batch_data([problem.table]), 0), batch_keys([problem], "density")
+    size, rows = data.values.shape
+    while size**2 * rows > _BLOCK_CELLS and rows % 2 == 0:
+        rows //= 2
+    firsts = range(0, len(problem.table.values), rows)
+
+    def evaluate(job: tuple[int, tuple[Any, int]]) -> np.ndarray:
+        number, (group, first) = job
+        block = take(data, np.s_[:, first : first + rows])
+        return np.asarray(function(model, key, np.uint32(number), group, block))
+
+    parts = in_threads(evaluate, list(enumerate((g, first) for g in groups for first in firsts)))
+    grid = [parts[at : at + len(firsts)] for at in range(0, len(parts), len(firsts))]
+    return np.block(grid)[..., : len(problem.table.values)].astype(float)
+
+
+def _dag_rows(
+    kernel: kernels.DagGibbs, keys: PRNGKeyArray, number: Array, states: Any, data: kernels.Data
+) -> Float[Array, "copy draw row"]:
+    return jax.lax.map(lambda state: kernel.log_density(state, data), states)[None].repeat(
+        2, axis=0
+    )
+
+
+def _factor_rows(
+    estimator: Callable[..., Array],
+    particles: int,
+    family: kernels.NoiseFamily,
+    keys: PRNGKeyArray,
+    number: Array,
+    draws: FactorDraw,
+    data: kernels.Data,
+) -> Float[Array, "copy draw row"]:
+    def halves(job: tuple[PRNGKeyArray, FactorDraw]) -> Float[Array, "copy row"]:
+        log_weights = estimator(job[0], family, job[1], data.values, particles)
+        log_weights = log_weights.reshape(2, particles // 2, -1)
+        return jax.nn.logsumexp(log_weights, axis=1) - math.log(particles // 2)
+
+    keys = jax.random.split(jax.random.fold_in(keys[0], number), len(draws.weights))
+    return jax.lax.map(halves, (keys, draws)).swapaxes(0, 1)

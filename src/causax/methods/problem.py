@@ -1,0 +1,114 @@
+"""A checked table, made ready for the samplers."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from causax.kernels import Data
+from causax.results import ConvergenceWarning, Diagnostics
+from causax.tables import DataWarning, Table
+
+# Below this variance in some direction, float32 cannot resolve the noise.
+_NEARLY_SINGULAR = 1e-3
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """One data set and its seed."""
+
+    table: Table
+    seed: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seed, int | np.integer) or self.seed < 0:
+            raise ValueError(f"seed must be a whole number of at least 0, not {self.seed!r}")
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the modelled columns."""
+        return [self.table.names[column] for column in self.table.used]
+
+    @functools.cached_property
+    def least_variance(self) -> float:
+        """The variance of the thinnest direction, or 1 if there are too few rows to tell."""
+        values = self.table.values
+        if len(values) < 2 * values.shape[1]:
+            return 1.0
+        return max(float(np.linalg.eigvalsh(values.T @ values / len(values))[0]), 1e-14)
+
+    @property
+    def double(self) -> bool:
+        """Whether the samplers need float64."""
+        return self.least_variance < _NEARLY_SINGULAR
+
+    def entropy(self, stage: str) -> np.random.SeedSequence:
+        """Return the source of one stage's random numbers."""
+        return np.random.SeedSequence(int(self.seed), spawn_key=tuple(stage.encode()))
+
+    def widen(self, array: np.ndarray, axes: int) -> np.ndarray:
+        """Give the last `axes` axes a place for every input column, with zero if set aside."""
+        size = len(self.table.names)
+        wide = np.zeros(array.shape[: array.ndim - axes] + (size,) * axes, array.dtype)
+        wide[..., *np.ix_(*[self.table.used] * axes)] = array
+        return wide
+
+    def lengthen(self, array: Float[np.ndarray, "row ..."]) -> Float[np.ndarray, "input_row ..."]:
+        """Give the first axis a place for every input row, with NaN if left out."""
+        long = np.full((self.table.n_input_rows, *array.shape[1:]), np.nan)
+        long[self.table.rows] = array
+        return long
+
+    def labels(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields that every result has."""
+        table = self.table
+        settings = settings | {"seed": int(self.seed), "precision": 64 if self.double else 32}
+        return dict(
+            names=table.names, settings=settings, set_aside=table.set_aside, notes=table.notes
+        )
+
+
+def padded_length(rows: int) -> int:
+    """Round up to 9 or 12 times a power of two, so that similar tables share compiled code.
+
+    Round numbers of rows, such as 500 and 1000, lie well inside their ranges.
+    """
+    unit = 16
+    while 12 * unit < rows:
+        unit *= 2
+    return 9 * unit if rows <= 9 * unit else 12 * unit
+
+
+def batch_data(tables: Sequence[Table]) -> Data:
+    """Stack tables of one width, padded to one length."""
+    length = padded_length(max(len(table.values) for table in tables))
+    dtype = np.float64 if jax.enable_x64.value else np.float32
+    values = np.zeros((len(tables), tables[0].values.shape[1], length), dtype)
+    mask = np.zeros((len(tables), 1, length), bool)
+    for index, table in enumerate(tables):
+        values[index, :, : len(table.values)] = table.values.T
+        mask[index, :, : len(table.values)] = True
+    return Data(values, mask)  # type: ignore[arg-type]
+
+
+def batch_keys(problems: Sequence[Problem], stage: str) -> PRNGKeyArray:
+    """Return each problem's key for one stage."""
+    words = np.stack([problem.entropy(stage).generate_state(2) for problem in problems])
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def warn_of_notes(table: Table) -> None:
+    """Tell the caller of a `fit_*` what was done to the table."""
+    for note in table.notes:
+        warnings.warn(note, DataWarning, stacklevel=3)
+
+
+def warn_of_problems(model: str, diagnostics: Diagnostics) -> None:
+    """Tell the caller of a `fit_*` what went wrong with the chains."""
+    for problem in diagnostics.problems:
+        warnings.warn(f"{model}: {problem}", ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,8 @@
+"""What the fits return: NumPy arrays with names."""
+
+from causax.results.comparison import Comparison
+from causax.results.dag import DagResult
+from causax.results.diagnostics import ConvergenceWarning, Diagnostics
+from causax.results.factors import FactorResult
+
+__all__ = ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "FactorResult"]

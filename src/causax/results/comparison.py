@@ -1,0 +1,59 @@
+"""The verdict between a DAG and a factor model."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float
+
+from causax.results.base import Result
+from causax.results.dag import DagResult
+from causax.results.diagnostics import Diagnostics
+from causax.results.factors import FactorResult
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Result):
+    """What `compare_models` returns.
+
+    Attributes
+    ----------
+    preferred
+        "dag" or "factor".
+    log_ratio
+        The DAG's log predictive density less the factor model's, summed over the rows scored.
+    standard_error
+        The standard error of `log_ratio`, from its spread over those rows.
+    dag_log_density, factor_log_density
+        Each input row's log predictive density in the data's units; NaN if it was not scored.
+    """
+
+    preferred: str
+    log_ratio: float
+    standard_error: float
+    dag_log_density: Float[np.ndarray, " row"]
+    factor_log_density: Float[np.ndarray, " row"]
+    dag: DagResult
+    factors: FactorResult
+
+    @property
+    def decisive(self) -> bool:
+        """Whether either model wins by more than two standard errors."""
+        return abs(self.log_ratio) > 2 * self.standard_error
+
+    @property
+    def diagnostics(self) -> dict[str, Diagnostics]:
+        """The diagnostics of both fits."""
+        return {"dag": self.dag.diagnostics, "factors": self.factors.diagnostics}
+
+    def __repr__(self) -> str:
+        meaning = {
+            ("dag", True): "the DAG. It predicts the data better than the factor model.",
+            ("dag", False): "the DAG, but not decisively. The factor model predicts about as well.",
+            ("factor", True): "the factor model. Hidden causes, cycles, measurement error or\n"
+            "nonlinearity may be at work, so read the DAG's edges with caution.",
+            ("factor", False): "the factor model, but not decisively.",
+        }[self.preferred, self.decisive]
+        return (
+            f"Preferred: {meaning}\nLog predictive density, DAG less factor model:"
+            f" {self.log_ratio:+.1f} (standard error {self.standard_error:.1f})."
+        )

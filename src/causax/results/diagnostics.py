@@ -1,0 +1,79 @@
+"""How far a fit's chains can be trusted."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+R_HAT_LIMIT = 1.1
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit's chains disagree, or one of them failed."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics:
+    """Convergence of the chains behind a result.
+
+    Attributes
+    ----------
+    table
+        The rank-normalised `r_hat` and bulk `ess` of each identified `quantity`. Both are NaN for
+        a quantity that is the same in every draw.
+    acceptance
+        The acceptance rate of each Metropolis-Hastings move. Gibbs steps always accept.
+    disagreement
+        The largest difference between two chains in the probability of any edge or loading.
+    chains
+        The number of chains that were pooled.
+    sweeps
+        The sweeps that each ran after its warm-up.
+    excluded
+        The chains that were left out, each with the reason.
+    stray_chain
+        A chain that was pooled, although the others agree with each other and not with it.
+    """
+
+    table: pd.DataFrame
+    acceptance: dict[str, float]
+    disagreement: float
+    chains: int
+    sweeps: int
+    excluded: dict[int, str]
+    stray_chain: int | None
+
+    @property
+    def max_r_hat(self) -> float:
+        """The worst R-hat."""
+        return float(self.table["r_hat"].max())
+
+    @property
+    def min_ess(self) -> float:
+        """The smallest effective sample size."""
+        return float(self.table["ess"].min())
+
+    @property
+    def converged(self) -> bool:
+        """Whether no chain failed and every R-hat is under 1.1."""
+        return not self.problems
+
+    @property
+    def problems(self) -> list[str]:
+        """One sentence for each thing that went wrong."""
+        found = [f"Chain {chain} was left out: {why}." for chain, why in self.excluded.items()]
+        if self.max_r_hat >= R_HAT_LIMIT:
+            worst = self.table["quantity"].iloc[int(np.nanargmax(self.table["r_hat"]))]
+            who = "The chains disagree"
+            if self.stray_chain is not None:
+                who = f"Chain {self.stray_chain} is stuck apart from the others"
+            found.append(
+                f"{who} (R-hat {self.max_r_hat:.2f} for {worst}), so the probabilities are rough."
+                " More sweeps may help."
+            )
+        return found
+
+    def __repr__(self) -> str:
+        chains = f"{self.chains} chain{'s' * (self.chains > 1)} of {self.sweeps} sweeps"
+        line = f"{chains}; largest R-hat {self.max_r_hat:.2f}, smallest ESS {self.min_ess:.0f}."
+        return "\n".join([line, *self.problems])

@@ -1,0 +1,79 @@
+"""The posterior of a sparse factor model."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from causax.results.base import Result, weight_table
+from causax.results.diagnostics import Diagnostics
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class FactorResult(Result):
+    """What `fit_factors` returns, in the data's units, for factors of unit variance.
+
+    Factors are aligned across draws and chains, sorted by the variance that they explain, and
+    signed so that each one's strongest loading is positive.
+
+    Attributes
+    ----------
+    loadings
+        The posterior mean of each loading, zeros included.
+    inclusion_probability
+        The posterior probability that each loading is not zero.
+    noise_variance
+        The posterior mean of each variable's Gaussian noise variance.
+    covariance
+        The posterior mean of the covariance that the model implies.
+    scores
+        Each input row's factors, by regression; NaN for a row that was left out.
+    loading_draws, noise_variance_draws
+        Thinned draws.
+    """
+
+    loadings: Float[np.ndarray, "factor variable"]
+    inclusion_probability: Float[np.ndarray, "factor variable"]
+    noise_variance: Float[np.ndarray, " variable"]
+    covariance: Float[np.ndarray, "variable variable"]
+    scores: Float[np.ndarray, "row factor"]
+    loading_draws: Float[np.ndarray, "chain draw factor variable"]
+    noise_variance_draws: Float[np.ndarray, "chain draw variable"]
+    diagnostics: Diagnostics
+
+    @property
+    def factor_names(self) -> tuple[str, ...]:
+        """The names that the tables give the factors."""
+        return tuple(f"f{index}" for index in range(len(self.loadings)))
+
+    @property
+    def active(self) -> Bool[np.ndarray, " factor"]:
+        """The factors that have a loading which is more likely than not."""
+        return (self.inclusion_probability > 0.5).any(axis=1)
+
+    def table(self, min_probability: float = 0.05, level: float = 0.9) -> pd.DataFrame:
+        """List the loadings by factor; `loading`, `lower` and `upper` are given that it is there."""
+        given = self.loadings / np.maximum(self.inclusion_probability, np.finfo(float).tiny)
+        parts = self.inclusion_probability, given, self.loading_draws
+        table = weight_table(*parts, (self.factor_names, self.names), min_probability, level)
+        table = table.rename(
+            columns={"source": "factor", "target": "variable", "weight": "loading"}
+        )
+        order = np.argsort(
+            [self.factor_names.index(name) for name in table["factor"]], kind="stable"
+        )
+        return table.iloc[order].reset_index(drop=True)
+
+    def __repr__(self) -> str:
+        title = f"Factor model on {len(self.names)} variables: {self.active.sum()} of"
+        title += f" {len(self.loadings)} factors in use"
+        likely = self.table(0.5)
+        terms = likely["variable"] + likely["loading"].map(" {:+.3g}".format).astype(object)
+        rows = terms.groupby(likely["factor"], sort=False).agg(_first_terms)
+        lines = [f"{factor:>4}  {text}" for factor, text in rows.items()]
+        return "\n".join([title, *lines, repr(self.diagnostics)])
+
+
+def _first_terms(terms: pd.Series, most: int = 8) -> str:
+    return ", ".join(terms.head(most)) + f" and {len(terms) - most} more" * (len(terms) > most)
