@@ -11,18 +11,21 @@ import numpy as np
 import pytest
 
 from causax import kernels as k
-from causax.kernels import blocked, dag, factor, mixture
+from causax.kernels import blocked, dag, factor, mixture, own_factors
 
 CHAINS, SWEEPS, VARIABLES, FACTORS, ROWS = 12_000, 12, 3, 2, 5
 # Each test compares up to 20 means, so a right sampler passes this with probability 0.999.
 LIMIT = 4.0
 
 PRIOR = k.SpikeSlab(slab_shape=4.0, slab_rate=3.0, inclusion=0.8, strength=1.5, mean=0.6)
-NOISE_PRIOR = {"noise_shape": 4.0, "noise_rate": 1.0}
+SETTINGS = {
+    k.FactorGibbs: {"noise_shape": 4.0, "noise_rate": 1.0},
+    k.BlockedFactorGibbs: {"noise_shape": 4.0, "level_shape": 1.0, "level_floor": 2.0},
+}
 FAMILIES = {
     "laplace": k.Laplace(),
     "student_t": k.StudentT(4.0, 2.0, degrees=4),
-    "adaptive": k.Adaptive(rates=(0.5, 1.0, 3.0), shape=3.0, shrinkage=0.5),
+    "adaptive": k.Adaptive(components=3, shape=3.0, rate=1.5, shrinkage=0.5),
 }
 PADDED = np.arange(ROWS)[None] < ROWS - 1
 HOLED = PADDED & ~np.eye(VARIABLES, ROWS, dtype=bool)
@@ -43,9 +46,10 @@ def draw_parameters(rng, family, sources):
     if not isinstance(family, k.Adaptive):
         size = 1 if getattr(family, "shared", False) else sources
         return rng.gamma(family.shape, 1 / family.rate, (CHAINS, size))
-    rates = np.array(family.rates)[:, None]
-    weight = rng.dirichlet([family.concentration] * len(rates), (CHAINS, sources)).swapaxes(1, 2)
-    precision = rng.gamma(family.shape, 1 / rates, weight.shape)
+    weight = rng.dirichlet([family.concentration] * family.components, (CHAINS, sources)).swapaxes(
+        1, 2
+    )
+    precision = rng.gamma(family.shape, 1 / family.rate, weight.shape)
     return k.Mixture(weight, rng.normal(0, (family.shrinkage * precision) ** -0.5), precision)
 
 
@@ -97,17 +101,21 @@ def z_scores(kernel, state, draw_values, statistics, mask):
     return scores
 
 
-def factor_scores(sweep, family, mask=PADDED):
-    rng = np.random.default_rng(0)
-    psi = NOISE_PRIOR["noise_rate"] / rng.gamma(
-        NOISE_PRIOR["noise_shape"], size=(CHAINS, VARIABLES)
+def factor_scores(sweep, family, mask=PADDED, **options):
+    rng, kernel = (
+        np.random.default_rng(0),
+        sweep(FACTORS, family, PRIOR, **SETTINGS[sweep], **options),
     )
-    unit = psi[:, None] if sweep is k.FactorGibbs else 1.0
-    loadings = draw_sparse(rng, np.ones((FACTORS, VARIABLES), bool), unit)
+    tied = sweep is k.FactorGibbs
+    if tied:
+        rate = np.full(CHAINS, kernel.noise_rate)
+    else:
+        rate = kernel.level_floor / rng.gamma(VARIABLES * kernel.level_shape, size=CHAINS)
+    psi = rate[:, None] / rng.gamma(kernel.noise_shape, size=(CHAINS, VARIABLES))
+    loadings = draw_sparse(rng, np.ones((FACTORS, VARIABLES), bool), psi[:, None] if tied else 1.0)
     shapes = draw_parameters(rng, family, FACTORS)
-    state = k.FactorState(
-        loadings, draw_sources(rng, family, shapes, FACTORS) * PADDED, psi, shapes
-    )
+    factors = draw_sources(rng, family, shapes, FACTORS) * PADDED
+    state = k.FactorState(loadings, factors, psi, shapes, rate)
 
     def draw_values(state):
         mean = state.loadings.weights.swapaxes(1, 2) @ state.factors
@@ -123,23 +131,24 @@ def factor_scores(sweep, family, mask=PADDED):
             "signal": np.log1p(np.abs(state.loadings.weights.swapaxes(1, 2) @ factors)),
             "noise": np.log(state.noise_variance),
             "noise spread": np.log(3 * state.noise_variance) ** 2,
+            "own factors": state.loadings.included.sum(axis=-1) == 1,
+            **({} if tied else {"noise rate": np.log(state.noise_rate)}),
         }
 
-    return z_scores(
-        sweep(FACTORS, family, PRIOR, **NOISE_PRIOR), state, draw_values, statistics, mask
-    )
+    return z_scores(kernel, state, draw_values, statistics, mask)
 
 
-def dag_scores(collapsed, family, mask=PADDED):
+def dag_scores(default, family, mask=PADDED):
     rng = np.random.default_rng(0)
-    rank, scale = np.array([1, 2, 0]), np.array([0.5, 1.0, 2.0])
+    rank, spread = np.array([1, 2, 0]), np.tile([0.5, 1.0, 2.0], (CHAINS, 1))
+    scale = np.abs(rng.normal(0, spread)) if default else spread
     edges = draw_sparse(rng, rank[:, None] < rank)
-    fixed = (np.tile(part, (CHAINS, 1)) for part in (rank, scale))
-    state = k.DagState(edges, draw_parameters(rng, family, VARIABLES), *fixed)
+    noise = draw_parameters(rng, family, VARIABLES)
+    state = k.DagState(edges, noise, scale, np.tile(rank, (CHAINS, 1)), spread)
 
     def draw_values(state):
         # A masked cell is set from outside, and still acts on its children.
-        errors = scale[:, None] * draw_sources(rng, family, state.noise, VARIABLES)
+        errors = state.scale[..., None] * draw_sources(rng, family, state.noise, VARIABLES)
         values = np.zeros_like(errors)
         for i in np.argsort(rank):
             own = np.einsum("cj,cjn->cn", state.edges.weights[..., i], values) + errors[:, i]
@@ -147,11 +156,14 @@ def dag_scores(collapsed, family, mask=PADDED):
         return values
 
     def statistics(state):
-        return sparse_statistics(state.edges._replace(weights=state.edges.weights[:, ::-2])) | (
-            family_statistics(state.noise)
-        )
+        return {
+            **sparse_statistics(state.edges._replace(weights=state.edges.weights[:, ::-2])),
+            **family_statistics(state.noise),
+            **({"error scale": np.log(state.scale)} if default else {}),
+        }
 
-    return z_scores(k.DagGibbs(family, PRIOR, collapsed), state, draw_values, statistics, mask)
+    kernel = k.DagGibbs(family, PRIOR, collapsed=default, scaled=default)
+    return z_scores(kernel, state, draw_values, statistics, mask)
 
 
 SWEEP_SCORES = {
@@ -186,11 +198,16 @@ def test_masked_cells_keep_the_joint_distribution(sweep, family):
     assert worst(scores) < LIMIT, scores
 
 
+def test_loadings_outside_the_window_keep_the_joint_distribution():
+    scores = factor_scores(k.BlockedFactorGibbs, FAMILIES["laplace"], window=1)
+    assert worst(scores) < LIMIT, scores
+
+
 def forget_the_tied_slab(right):
     return lambda key, model, state, data, tied: right(key, model, state, data)
 
 
-def accept_every_stretch(right):
+def accept_everything(right):
     return lambda coin, log_ratio, *states: right(coin, 0 * log_ratio, *states)
 
 
@@ -208,7 +225,8 @@ def count_masked_cells(right):
     ("sweep", "family", "module", "name", "plant"),
     [
         ("published factor", "laplace", factor, "draw_noise_variance", forget_the_tied_slab),
-        ("blocked factor", "laplace", blocked, "metropolis", accept_every_stretch),
+        ("blocked factor", "laplace", blocked, "metropolis", accept_everything),
+        ("blocked factor", "adaptive", own_factors, "metropolis", accept_everything),
         ("collapsed dag", "adaptive", dag, "edge_regressions", forget_the_cell_means),
         ("published dag", "adaptive", mixture, "draw_mixture", count_masked_cells),
     ],

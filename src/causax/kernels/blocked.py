@@ -137,6 +137,6 @@ def stretch_noise(
         factors = factors - change * direction * own[None]
         return (factors, errors, psi.at[i].multiply((1 + change) ** 2)), accepted
 
-    start = state.factors, residuals(state, data), state.noise_variance
+    start: tuple[Array, ...] = state.factors, residuals(state, data), state.noise_variance
     (factors, _, psi), accepted = jax.lax.scan(stretch, start, jnp.arange(size))
     return state._replace(factors=factors, noise_variance=psi), accepted.astype(float).mean()

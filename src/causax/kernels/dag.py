@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from causax.kernels import draws
 from causax.kernels.base import Data
-from causax.kernels.linalg import matmul, weighted_grams
+from causax.kernels.linalg import matmul, ridge, weighted_grams
 from causax.kernels.mixture import Adaptive
 from causax.kernels.noise import Cells, NoiseFamily
 from causax.kernels.spike_slab import (
@@ -28,12 +29,13 @@ from causax.kernels.spike_slab import (
 
 
 class DagState(NamedTuple):
-    """`rank` is each variable's place in the ordering. The sweep changes neither it nor `scale`."""
+    """`rank` is each variable's place in the ordering. It and `spread` stay as they start."""
 
     edges: SparseMatrix
     noise: Any
-    rank: Int[Array, " variable"]
     scale: Float[Array, " variable"]
+    rank: Int[Array, " variable"]
+    spread: Float[Array, " variable"]
 
     @property
     def free(self) -> Bool[Array, "source target"]:
@@ -49,15 +51,20 @@ class DagGibbs(eqx.Module):
     collapsed
         Draw each edge with its target's other weights integrated out, which mixes better when
         parents are correlated. The published sweep holds them fixed.
-    relative
-        Measure each variable's noise against its least-squares residual, so that the noise prior
-        suits nearly deterministic relations too. In the published model `scale` is 1.
+    scaled
+        Learn each variable's `scale`, under a half-normal prior as wide as its least-squares
+        residuals (`spread`). One noise prior then suits nearly deterministic relations too. In the
+        published model `scale` is 1.
     """
 
     noise: NoiseFamily = eqx.field(default_factory=Adaptive)
     prior: SpikeSlab = eqx.field(default_factory=SpikeSlab)
     collapsed: bool = eqx.field(default=True, static=True)
-    relative: bool = eqx.field(default=True, static=True)
+    scaled: bool = eqx.field(default=True, static=True)
+
+    def __check_init__(self) -> None:
+        if self.scaled and getattr(self.noise, "shared", False):
+            raise ValueError("scaled=True needs a noise family with parameters for each variable")
 
     def init(
         self, key: PRNGKeyArray, data: Data, rank: Int[Array, " variable"] | None = None
@@ -66,11 +73,13 @@ class DagGibbs(eqx.Module):
         rank = jnp.arange(len(data.values)) if rank is None else rank
         weights, spread = least_squares(data, rank)
         edges = self.prior.init(weights, rank[:, None] < rank[None])
-        state = DagState(edges, None, rank, spread if self.relative else jnp.ones_like(spread))
+        state = DagState(
+            edges, None, spread if self.scaled else jnp.ones_like(spread), rank, spread
+        )
         return state._replace(noise=self.noise.init(dag_errors(state, data), data.mask))
 
     def step(self, key: PRNGKeyArray, state: DagState, data: Data) -> tuple[DagState, None]:
-        noise_key, edge_key, prior_key = jax.random.split(key, 3)
+        noise_key, edge_key, prior_key, scale_key = jax.random.split(key, 4)
         noise, cells = self.noise.step(noise_key, state.noise, dag_errors(state, data), data.mask)
         problem = edge_regressions(self.prior, state, cells, data)
         if self.collapsed:
@@ -79,7 +88,8 @@ class DagGibbs(eqx.Module):
             weights, included = draw_weights(edge_key, problem, state.edges.weights)
         edges = state.edges._replace(weights=weights, included=included)
         edges = draw_hyperparameters(prior_key, self.prior, edges, state.free)
-        return state._replace(edges=edges, noise=noise), None
+        state = state._replace(edges=edges, noise=noise)
+        return draw_error_scales(scale_key, self.noise, state) if self.scaled else state, None
 
     def log_density(self, state: DagState, data: Data) -> Float[Array, " row"]:
         """Return each row's exact log density."""
@@ -104,6 +114,13 @@ def edge_regressions(prior: SpikeSlab, state: DagState, cells: Cells, data: Data
     return Regressions(grams, linear, state.edges.slab_variance, log_odds)
 
 
+def draw_error_scales(key: PRNGKeyArray, family: NoiseFamily, state: DagState) -> DagState:
+    """Multiply each scale by c and shrink its noise by c, which keeps the likelihood."""
+    shape, rate = family.shrink_prior(state.noise)
+    by = jnp.sqrt(draws.gamma(key, shape + 0.5, rate + (state.scale / state.spread) ** 2 / 2))
+    return state._replace(noise=family.shrink(state.noise, by), scale=state.scale * by)
+
+
 def least_squares(
     data: Data, rank: Int[Array, " variable"]
 ) -> tuple[Float[Array, "source target"], Float[Array, " variable"]]:
@@ -111,9 +128,7 @@ def least_squares(
     size, count = len(rank), data.rows.sum()
     ordered = data.values[jnp.argsort(rank)]
     gram = weighted_grams(ordered, data.rows / count)[..., 0]
-    # The ridge fades quickly as rows outnumber variables, down to the level of rounding.
-    ridge = jnp.exp(-2.0 * count / size) + size * jnp.finfo(gram.dtype).eps
-    root = jnp.linalg.cholesky(gram + ridge * jnp.eye(size))
+    root = jnp.linalg.cholesky(gram + ridge(size, count) * jnp.eye(size))
     spread = jnp.diagonal(root)
     unmixing = spread[:, None] * solve_triangular(root, jnp.eye(size), lower=True)
     return -unmixing.T[rank][:, rank] + jnp.eye(size), spread[rank]

@@ -56,18 +56,21 @@ class FactorModel(eqx.Module):
         if self.factors is not None and self.factors < 1:
             raise ValueError(f"factors must be at least 1, not {self.factors}")
 
-    def init(self, key: PRNGKeyArray, data: Data) -> FactorState:
-        """Start from independent components: chains that start at random stick in poor modes."""
+    def init(self, key: PRNGKeyArray, data: Data, noise_share: Scalar = 0.05) -> FactorState:
+        """Start from independent components: chains that start at random stick in poor modes.
+
+        The noise starts with `noise_share` of the most variance that it could have.
+        """
         size = len(data.values)
         count = self.factors or size
-        weights, factors, least = independent_components(key, data, min(count, size))
-        unexplained = jnp.maximum(1 - (weights**2).sum(axis=0), 0)
+        weights, factors, unique = independent_components(key, data, min(count, size))
+        unexplained = 1 - (weights**2).sum(axis=0)
         spare = ((0, count - len(weights)), (0, 0))
         weights, factors = jnp.pad(weights, spare), jnp.pad(factors, spare)
-        noise_variance = unexplained + jnp.minimum(least / 4, 0.05)
+        noise_variance = jnp.maximum(unexplained, noise_share * unique)
         shapes = self.family.init(factors, data.rows)
         loadings = self.prior.init(weights, weights != 0)
-        rate = self.noise_shape * noise_variance.min()
+        rate = self.noise_shape / (1 / noise_variance).mean()
         return FactorState(loadings, factors, noise_variance, shapes, rate)
 
     def covariance(self, state: FactorState) -> Float[Array, "variable variable"]:
@@ -92,8 +95,12 @@ class FactorGibbs(FactorModel):
     noise_shape: Scalar = 2.0
     noise_rate: Scalar = 0.05
 
-    def init(self, key: PRNGKeyArray, data: Data) -> FactorState:
-        return super().init(key, data)._replace(noise_rate=jnp.asarray(self.noise_rate, float))
+    def init(self, key: PRNGKeyArray, data: Data, noise_share: Scalar = 0.05) -> FactorState:
+        return (
+            super()
+            .init(key, data, noise_share)
+            ._replace(noise_rate=jnp.asarray(self.noise_rate, float))
+        )
 
     def step(self, key: PRNGKeyArray, state: FactorState, data: Data) -> tuple[FactorState, None]:
         keys = jax.random.split(key, 7)
@@ -116,7 +123,7 @@ def residuals(state: FactorState, data: Data) -> Float[Array, "variable row"]:
 
 
 def impute(key: PRNGKeyArray, state: FactorState, data: Data) -> Data:
-    """Draw the masked cells of rows that are not padding. The other conditionals need whole rows."""
+    """Draw the masked cells outside the padding. The other conditionals need whole rows."""
     if len(data.mask) == 1:
         return data
     noise = jnp.sqrt(state.noise_variance)[:, None] * draws.normal(key, data.values.shape)

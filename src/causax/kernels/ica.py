@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Data
-from causax.kernels.linalg import matmul, weighted_grams
+from causax.kernels.linalg import matmul, ridge, weighted_grams
 
 _STEPS = 80
 
@@ -28,16 +28,17 @@ def negentropy(values: Float[Array, "source row"], share: Float[Array, "1 row"])
 
 def independent_components(
     key: PRNGKeyArray, data: Data, count: int
-) -> tuple[Float[Array, "factor variable"], Float[Array, "factor row"], Float[Array, ""]]:
+) -> tuple[Float[Array, "factor variable"], Float[Array, "factor row"], Float[Array, " variable"]]:
     """Return loadings and unit-variance factors, from a random rotation of the leading components.
 
-    Also returns the smallest variance of any direction that they span.
+    Also returns the variance of each variable that the others leave unexplained.
     """
     rows = data.rows / data.rows.sum()
     values = jnp.where(data.mask, data.values, 0)
     variances, axes = jnp.linalg.eigh(weighted_grams(values, rows)[..., 0])
-    variances = jnp.maximum(variances[-count:], 10 * jnp.finfo(values.dtype).eps)
-    axes, spread = axes[:, -count:].T, jnp.sqrt(variances)[:, None]
+    variances = jnp.maximum(variances, 0) + ridge(len(values), data.rows.sum())
+    unique = 1 / matmul(axes**2, 1 / variances)
+    axes, spread = axes[:, -count:].T, jnp.sqrt(variances[-count:])[:, None]
     white = matmul(axes / spread, values)
 
     def loss(unmixing: Float[Array, "factor factor"]) -> Float[Array, ""]:
@@ -66,7 +67,7 @@ def independent_components(
     noise = draws.normal(key, (count, count))
     start = jnp.linalg.eigh(noise + noise.T)[1]
     unmixing = _unit_rows(jax.lax.fori_loop(0, _STEPS, descend, (start, optimiser.init(start)))[0])
-    return jnp.linalg.solve(unmixing.T, axes * spread), matmul(unmixing, white), variances[0]
+    return jnp.linalg.solve(unmixing.T, axes * spread), matmul(unmixing, white), unique
 
 
 def _unit_rows(matrix: Float[Array, "factor factor"]) -> Float[Array, "factor factor"]:

@@ -18,6 +18,7 @@ def weighted_grams(
     values: Float[Array, "p row"], weights: Float[Array, "batch row"]
 ) -> Float[Array, "p p batch"]:
     """Return `values @ diag(w) @ values.T` for each vector w of weights."""
+    values = jnp.asarray(values)
     size, rows = values.shape
     if len(weights) == 1:
         return matmul(values * weights, values.T)[..., None]
@@ -63,3 +64,11 @@ def add_diagonal(
 ) -> Float[Array, "p p batch"]:
     """Add to the diagonal of each matrix."""
     return matrices + jnp.eye(len(diagonal))[..., None] * diagonal[None]
+
+
+def ridge(variables: int, rows: Int[Array, ""]) -> Float[Array, ""]:
+    """Return what to add to a correlation matrix's diagonal so that a start can invert it.
+
+    It fades quickly as rows outnumber variables, down to the level of rounding.
+    """
+    return jnp.exp(-2.0 * rows / variables) + variables * jnp.finfo(jnp.result_type(float)).eps

@@ -3,9 +3,10 @@
 import functools
 import math
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
@@ -15,20 +16,22 @@ from causax.kernels.noise import Cells, Mask, Mixture, NoiseFamily, PerSource, V
 class Adaptive(NoiseFamily):
     """Learns each source's shape: heavy or light tails, skew, or several modes.
 
-    There is one component for each of `rates`, so that narrow and wide ones are both at hand:
-
-        weights ~ Dirichlet(concentration),    precision_k ~ Gamma(shape, rates[k]),
-        mean_k ~ N(0, 1 / (shrinkage precision_k))
+    weights ~ Dirichlet(concentration),    precision_k ~ Gamma(shape, rate),
+    mean_k ~ N(0, 1 / (shrinkage precision_k))
     """
 
-    rates: tuple[Scalar, ...] = (0.15, 0.5, 1.5, 4.0)
-    shape: Scalar = 3.0
-    shrinkage: Scalar = 0.2
+    components: int = eqx.field(default=5, static=True)
+    shape: Scalar = 1.5
+    rate: Scalar = 0.4
+    shrinkage: Scalar = 0.1
     concentration: Scalar = 1.0
 
     def init(self, values: Values, mask: Mask) -> Mixture:
-        ones = jnp.ones((len(self.rates), len(values)), values.dtype)
-        return Mixture(ones / len(ones), 0 * ones, ones * self.shape / self._rates())
+        # Narrow components across the range and a wide one, so that any shape is near at hand.
+        mean = jnp.append(jnp.linspace(-1.8, 1.8, self.components + 1)[1:-1], 0)[:, None]
+        precision = jnp.full_like(mean, 5).at[-1].set(0.5)
+        ones = jnp.ones((self.components, len(values)), values.dtype)
+        return Mixture(ones / self.components, ones * mean, ones * precision)
 
     def step(
         self, key: PRNGKeyArray, parameters: Mixture, values: Values, mask: Mask
@@ -57,10 +60,7 @@ class Adaptive(NoiseFamily):
         return Mixture(weight, mean / by[None], precision * by[None] ** 2)
 
     def shrink_prior(self, parameters: Mixture) -> tuple[Scalar, PerSource]:
-        return len(self.rates) * self.shape, (self._rates() * parameters.precision).sum(axis=0)
-
-    def _rates(self) -> Float[Array, "component 1"]:
-        return jnp.asarray(self.rates)[:, None]
+        return self.components * self.shape, self.rate * parameters.precision.sum(axis=0)
 
 
 def draw_components(
@@ -76,7 +76,7 @@ def draw_mixture(
 ) -> Mixture:
     """Draw each source's mixture given its cells' components, which are -1 where masked."""
     gamma_key, mean_key = jax.random.split(key)
-    member = component[None] == jnp.arange(len(prior.rates))[:, None, None]
+    member = component[None] == jnp.arange(prior.components)[:, None, None]
     count, total, squares = (
         jnp.where(member, values[None] ** power, 0).sum(axis=-1) for power in range(3)
     )
@@ -85,7 +85,7 @@ def draw_mixture(
     weight, precision = draws.gammas(
         gamma_key, prior.concentration + count, prior.shape + count / 2
     )
-    precision = precision / (prior._rates() + jnp.maximum(squares - total * centre, 0) / 2)
+    precision = precision / (prior.rate + jnp.maximum(squares - total * centre, 0) / 2)
     mean = centre + draws.normal(mean_key, centre.shape) * jax.lax.rsqrt(strength * precision)
     return Mixture(weight / weight.sum(axis=0, keepdims=True), mean, precision)
 

@@ -5,7 +5,7 @@ the factor model with every other loading set to zero. The ranks of the variable
 causal ordering. The search reads a factor chain and never feeds back into it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -113,9 +113,10 @@ class OrderingSearch(eqx.Module):
     sweep: Kernel
     search: PermutationMH = eqx.field(default_factory=PermutationMH)
 
-    def init(self, key: PRNGKeyArray, data: Data) -> SearchState:
+    def init(self, key: PRNGKeyArray, data: Data, *start: Any) -> SearchState:
+        """Start both; `start` goes to the sweep's `init`."""
         sweep_key, search_key = jax.random.split(key)
-        model = self.sweep.init(sweep_key, data)
+        model = self.sweep.init(sweep_key, data, *start)
         return SearchState(model, self.search.init(search_key, MaskedLikelihood.of(model, data)))
 
     def step(

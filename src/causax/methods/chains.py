@@ -1,21 +1,24 @@
 """Running a fit's chains until they agree, and judging them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from causax.methods.plan import Length
 from causax.methods.problem import Problem, batch_data, batch_keys
 from causax.results.diagnostics import R_HAT_LIMIT, Diagnostics
 from causax.sampling import Samples, Schedule, effective_sample_size, r_hat, sample_many, take
 
-# Chains run on, doubling their length, while an R-hat is above this,
-_EXTEND_ABOVE = 1.05
-# up to this many times, and while sweeps times cells stay below this.
+# Chains disagree while an R-hat is above this.
+_DISAGREE_ABOVE = 1.05
+# A chain whose log posterior is this far below the best one's is in a mode of no weight.
+_LAGGING_BY = 12.0
+_MAX_RESTARTS = 2
+# Chains that still disagree double their length, while sweeps times cells stay within bounds.
 _MAX_DOUBLINGS = 3
 _MAX_WORK = 1e8
 
@@ -28,6 +31,7 @@ class Quantities(NamedTuple):
 
 
 Monitor = Callable[[Problem, Any], Quantities]
+Rating = Callable[[Problem, Any], float]
 
 
 class Run(NamedTuple):
@@ -39,18 +43,28 @@ class Run(NamedTuple):
     r_hat: Float[np.ndarray, " quantity"]
     excluded: dict[int, str]
     sweeps: int
+    restarts: int = 0
+
+    @property
+    def disagrees(self) -> bool:
+        return bool((self.r_hat > _DISAGREE_ABOVE).any())
 
 
 def run_chains(
     kernel: Any,
     problems: Sequence[Problem],
     length: Length,
-    monitor: Monitor,
     stage: str,
+    monitor: Monitor,
+    rate: Rating | None = None,
     starts: Any = None,
     **options: Any,
 ) -> list[Run]:
-    """Run each problem's chains. Only those that disagree run on, so neighbours change nothing."""
+    """Run each problem's chains, and give more work to those that disagree.
+
+    `rate` estimates the log posterior of one chain's draws. A chain that it finds far behind moves
+    to the state of a good one, and the run so far becomes warm-up. After that chains just run on.
+    """
     schedule, data = length.schedule, batch_data([problem.table for problem in problems])
     keys, sweeps = batch_keys(problems, stage), schedule.draws * schedule.thin
     batch = sample_many(
@@ -58,19 +72,52 @@ def run_chains(
     )
     samples = [take(batch, index) for index in range(len(problems))]
     runs = [judge(*pair, monitor, sweeps) for pair in zip(problems, samples, strict=True)]
-    for doubling in range(_MAX_DOUBLINGS * length.extend):
+    restarts = [0] * len(problems)
+
+    def resume(states: dict[int, Any], schedule: Schedule, name: str) -> dict[int, Samples]:
+        if not states:
+            return {}
+        keys = batch_keys([problems[index] for index in states], f"{stage} {name}")
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *states.values())
+        own = take(data, list(states))
+        batch = sample_many(kernel, keys, own, schedule, states=stacked, **options)
+        return {index: take(batch, place) for place, index in enumerate(states)}
+
+    going: Iterable[int] = range(len(problems))
+    for attempt in range(_MAX_RESTARTS):
+        states = {}
+        for index in going:
+            if not (rate and runs[index].disagrees):
+                continue
+            donors = _donors(problems[index], samples[index], rate)
+            if moved := np.count_nonzero(donors != np.arange(length.chains)):
+                states[index] = take(samples[index].state, donors)
+                restarts[index] += int(moved)
+        for index, new in resume(states, schedule, f"restart {attempt}").items():
+            samples[index], runs[index] = new, judge(problems[index], new, monitor, sweeps)
+        going = states
+
+    for doubling in range(_MAX_DOUBLINGS if length.extend else 0):
         sweeps *= 2
-        going = [index for index, run in enumerate(runs) if (run.r_hat > _EXTEND_ABOVE).any()]
-        if not going or sweeps * data.values[0].size > _MAX_WORK:
+        if sweeps * data.values[0].size > _MAX_WORK:
             break
-        keys = batch_keys([problems[index] for index in going], f"{stage} {doubling}")
-        states = jax.tree.map(lambda *x: np.stack(x), *(samples[index].state for index in going))
+        states = {index: samples[index].state for index, run in enumerate(runs) if run.disagrees}
         more = Schedule(0, schedule.draws * 2**doubling, schedule.thin)
-        batch = sample_many(kernel, keys, take(data, going), more, states=states, **options)
-        for place, index in enumerate(going):
-            samples[index] = _join(samples[index], take(batch, place), 2**doubling)
+        for index, new in resume(states, more, f"doubling {doubling}").items():
+            samples[index] = _join(samples[index], new, 2**doubling)
             runs[index] = judge(problems[index], samples[index], monitor, sweeps)
-    return runs
+    return [run._replace(restarts=count) for run, count in zip(runs, restarts, strict=True)]
+
+
+def _donors(problem: Problem, samples: Samples, rate: Rating) -> Int[np.ndarray, " chain"]:
+    """Return the chain that each should go on from: itself, unless it lags."""
+    late = take(samples.draws, np.s_[:, jax.tree.leaves(samples.draws)[0].shape[1] // 2 :])
+    chains = np.flatnonzero(samples.finite)
+    ratings = np.array([rate(problem, take(late, [chain])) for chain in chains])
+    lagging = ratings < ratings.max() - _LAGGING_BY
+    donors = np.arange(len(samples.finite))
+    donors[chains[lagging]] = np.resize(chains[~lagging], lagging.sum())
+    return donors
 
 
 def _join(old: Samples, new: Samples, stride: int) -> Samples:
@@ -113,7 +160,7 @@ def diagnose(
     disagreement = float(np.ptp(inclusion, axis=0).max())
     stray = _stray_chain(run)
     return Diagnostics(
-        table, acceptance, disagreement, len(values), run.sweeps, run.excluded, stray
+        table, acceptance, disagreement, len(values), run.sweeps, run.restarts, run.excluded, stray
     )
 
 
@@ -126,6 +173,6 @@ def _stray_chain(run: Run) -> int | None:
     strays = [
         number
         for place, number in enumerate(numbers)
-        if not (r_hat(np.delete(values, place, axis=0)) > _EXTEND_ABOVE).any()
+        if not (r_hat(np.delete(values, place, axis=0)) > _DISAGREE_ABOVE).any()
     ]
     return strays[0] if len(strays) == 1 else None

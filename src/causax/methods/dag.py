@@ -117,7 +117,7 @@ def run_dags(
         length = plan.length("dag")
         best: Int[np.ndarray, "problem 1 variable"] = np.stack([own.state.rank for own in chosen])
         starts = best.repeat(length.chains, axis=1)
-        runs = run_chains(kernel, problems, length, _monitor, "dag", starts, **options)
+        runs = run_chains(kernel, problems, length, "dag", _monitor, starts=starts, **options)
     return [DagRun(*parts) for parts in zip(runs, found, scores, searches, strict=True)]
 
 
@@ -129,11 +129,8 @@ def _candidates(plan: Plan, problem: Problem, search: Run) -> Candidates:
 
 
 def _fit(plan: Plan, problem: Problem, draws: dict[str, Any]) -> float:
-    """Return the mean log likelihood, by default less BIC's price for each edge."""
-    # A posterior mean is already half a nat below the maximum for each edge.
-    price = 0 if plan.paper else (np.log(len(problem.table.values)) - 1) / 2
-    edges = np.count_nonzero(draws["state"].edges.weights, axis=(2, 3))
-    return float(np.mean(draws["log likelihood"] - price * edges))
+    fit = draws["log likelihood"].mean(dtype=float)
+    return fit if plan.paper else problem.penalised(fit, draws["state"].edges.weights)
 
 
 def _observe(

@@ -1,5 +1,6 @@
 """`fit_factors`: the sparse factor model."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from causax import kernels
 from causax.kernels.density import FactorDraw
 from causax.methods.chains import Quantities, Run, diagnose, run_chains
 from causax.methods.plan import Plan
+from causax.methods.predictive import factor_log_densities
 from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
 from causax.results import FactorResult
 from causax.tables import check_table
@@ -20,6 +22,7 @@ from causax.tables import check_table
 # A wide table's covariances are monitored only between near neighbours, up to about this many.
 _MONITORED_PAIRS = 1500
 _SCORING_DRAWS = 100
+_RATING_DRAWS = 30
 
 
 def fit_factors(
@@ -72,8 +75,24 @@ def run_factors(
     kernel: Any = plan.factor_sweep(min(problem.least_variance for problem in problems))
     if search:
         kernel = kernels.OrderingSearch(kernel, plan.permutation_search())
-    options = {"observe": _observe, "tally": _tally, "progress": plan.label("Factor model")}
-    return run_chains(kernel, problems, plan.length(stage), _monitor, stage, **options)
+    options: dict[str, Any] = {
+        "observe": _observe,
+        "tally": _tally,
+        "progress": plan.label("Factor model"),
+    }
+    length, rate = plan.length(stage), None
+    if not plan.paper:
+        # Chains rarely cross between explaining the data with noise and without, so both start.
+        shares = np.resize(np.array([0.03, 0.8], np.float32), length.chains)
+        options["starts"] = np.tile(shares, (len(problems), 1))
+        # Orderings from a poor mode lose to the others later, so a search need not restart.
+        rate = functools.partial(_rate, plan) if stage == "factors" else None
+    return run_chains(kernel, problems, length, stage, _monitor, rate, **options)
+
+
+def _rate(plan: Plan, problem: Problem, draws: dict[str, Any]) -> float:
+    fits = factor_log_densities(plan, problem, draws, _RATING_DRAWS).mean(axis=(0, 1))
+    return problem.penalised(fits.sum(), draws["draw"].weights)
 
 
 def _observe(kernel: Any, state: Any, info: Any, data: kernels.Data) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From a user's options to kernels and schedules: the defaults, the published preset, the limits."""
+"""From a user's options to kernels and schedules: defaults, the published preset, limits."""
 
 import dataclasses
 from typing import Any
@@ -107,7 +107,7 @@ class Plan:
     def dag_sweep(self) -> kernels.DagGibbs:
         if self.paper:
             prior = kernels.SpikeSlab(4.0, 10.0, 0.9, 100.0, 0.01)
-            return kernels.DagGibbs(self._family(), prior, collapsed=False, relative=False)
+            return kernels.DagGibbs(self._family(), prior, collapsed=False, scaled=False)
         return kernels.DagGibbs(self._family())
 
     def settings(self, stage: str) -> dict[str, Any]:

@@ -33,17 +33,19 @@ _BLOCK_CELLS = 2**22
 
 def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
     """Return the exact log density of each of the problem's rows under evenly spaced draws."""
-    return _evaluate(compiled(_dag_rows), plan.dag_sweep(), problem, draws["state"])
+    return _evaluate(compiled(_dag_rows), plan.dag_sweep(), problem, draws["state"], _DRAWS)
 
 
-def factor_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
+def factor_log_densities(
+    plan: Plan, problem: Problem, draws: dict[str, Any], count: int = _DRAWS
+) -> LogDensities:
     """Estimate the log density of each of the problem's rows under evenly spaced draws."""
     family = plan.factor_sweep(problem.least_variance).family
     if plan.paper and isinstance(family, kernels.Laplace):
         estimator = compiled(_factor_rows, prior_log_weights, _PRIOR_PARTICLES)
     else:
         estimator = compiled(_factor_rows, sequential_log_weights, _SEQUENTIAL_PARTICLES)
-    return _evaluate(estimator, family, problem, draws["draw"])
+    return _evaluate(estimator, family, problem, draws["draw"], count)
 
 
 def leave_one_out(log_densities: LogDensities) -> Float[np.ndarray, " row"]:
@@ -58,10 +60,10 @@ def leave_one_out(log_densities: LogDensities) -> Float[np.ndarray, " row"]:
 
 
 def _evaluate(
-    function: Callable[..., Array], model: Any, problem: Problem, draws: Any
+    function: Callable[..., Array], model: Any, problem: Problem, draws: Any, count: int
 ) -> LogDensities:
     chains, length = jax.tree.leaves(draws)[0].shape[:2]
-    spaced = np.linspace(0, chains * length - 1, _DRAWS).astype(int)
+    spaced = np.linspace(0, chains * length - 1, count).astype(int)
     groups = [take(draws, np.divmod(own, length)) for own in spaced.reshape(-1, _DRAWS_AT_ONCE)]
     data, key = take(batch_data([problem.table]), 0), batch_keys([problem], "density")
     size, rows = data.values.shape

@@ -47,6 +47,12 @@ class Problem:
         """Whether the samplers need float64."""
         return self.least_variance < _NEARLY_SINGULAR
 
+    def penalised(self, mean_log_likelihood: float, weights: Float[np.ndarray, "... p q"]) -> float:
+        """Estimate a log posterior from draws, by charging BIC's price for each weight."""
+        # A posterior mean is already half a nat below the maximum for each weight.
+        price = (np.log(len(self.table.values)) - 1) / 2
+        return float(mean_log_likelihood - price * np.count_nonzero(weights, axis=(-2, -1)).mean())
+
     def entropy(self, stage: str) -> np.random.SeedSequence:
         """Return the source of one stage's random numbers."""
         return np.random.SeedSequence(int(self.seed), spawn_key=tuple(stage.encode()))
@@ -55,7 +61,8 @@ class Problem:
         """Give the last `axes` axes a place for every input column, with zero if set aside."""
         size = len(self.table.names)
         wide = np.zeros(array.shape[: array.ndim - axes] + (size,) * axes, array.dtype)
-        wide[..., *np.ix_(*[self.table.used] * axes)] = array
+        place: Any = ..., *np.ix_(*[self.table.used] * axes)
+        wide[place] = array
         return wide
 
     def lengthen(self, array: Float[np.ndarray, "row ..."]) -> Float[np.ndarray, "input_row ..."]:
@@ -99,7 +106,7 @@ def batch_data(tables: Sequence[Table]) -> Data:
 def batch_keys(problems: Sequence[Problem], stage: str) -> PRNGKeyArray:
     """Return each problem's key for one stage."""
     words = np.stack([problem.entropy(stage).generate_state(2) for problem in problems])
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
 
 
 def warn_of_notes(table: Table) -> None:

@@ -29,6 +29,8 @@ class Diagnostics:
         The number of chains that were pooled.
     sweeps
         The sweeps that each ran after its warm-up.
+    restarts
+        How many times a chain in a far worse mode was moved to a better one, during warm-up.
     excluded
         The chains that were left out, each with the reason.
     stray_chain
@@ -40,6 +42,7 @@ class Diagnostics:
     disagreement: float
     chains: int
     sweeps: int
+    restarts: int
     excluded: dict[int, str]
     stray_chain: int | None
 

@@ -50,10 +50,10 @@ class FactorResult(Result):
     @property
     def active(self) -> Bool[np.ndarray, " factor"]:
         """The factors that have a loading which is more likely than not."""
-        return (self.inclusion_probability > 0.5).any(axis=1)
+        return self.inclusion_probability.max(axis=1) > 0.5
 
     def table(self, min_probability: float = 0.05, level: float = 0.9) -> pd.DataFrame:
-        """List the loadings by factor; `loading`, `lower` and `upper` are given that it is there."""
+        """List the loadings by factor, each with its size and interval given that it is there."""
         given = self.loadings / np.maximum(self.inclusion_probability, np.finfo(float).tiny)
         parts = self.inclusion_probability, given, self.loading_draws
         table = weight_table(*parts, (self.factor_names, self.names), min_probability, level)

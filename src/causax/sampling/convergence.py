@@ -1,4 +1,4 @@
-"""Rank-normalised R-hat and effective sample size (Vehtari et al. 2021), many quantities at once."""
+"""Rank-normalised R-hat and effective sample size (Vehtari et al. 2021), vectorised."""
 
 import numpy as np
 import pandas as pd

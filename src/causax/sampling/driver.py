@@ -128,8 +128,7 @@ def sample_many(
     skipped = math.ceil(schedule.warmup / schedule.thin)
     cells = max((math.prod(x.shape[1:]) for x in jax.tree.leaves(data)), default=1)
     chunk = _chunk_size(math.gcd(skipped, schedule.draws), cells * schedule.thin)
-    # A CPU core is quickest on one chain at a time, and a GPU on all of them at once.
-    width = (1, 1) if jax.default_backend() == "cpu" else (len(keys), chains)
+    width = _group_shape(len(keys), chains)
     groups = [
         (slice(first, first + width[0]), slice(chain, chain + width[1]))
         for first in range(0, len(keys), width[0])
@@ -141,7 +140,7 @@ def sample_many(
 
     def run(group: tuple[slice, slice]) -> tuple[Any, Any, Any]:
         own_data = jax.device_put(take(data, group[0]))
-        own_keys = jax.random.wrap_key_data(key_words[group[0]], impl=key_kind)
+        own_keys = jax.random.wrap_key_data(jax.device_put(key_words[group[0]]), impl=key_kind)
         batch = own_keys, np.arange(chains, dtype=np.uint32)[group[1]], own_data
         if states is None:
             state = compiled(_start)(kernel, *batch, take(starts, group))
@@ -183,6 +182,11 @@ def take(tree: Any, index: Any) -> Any:
 
 def _join(trees: list[Any], axis: int) -> Any:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
+
+
+def _group_shape(datasets: int, chains: int) -> tuple[int, int]:
+    """A CPU core is quickest on one chain at a time, and a GPU on all of them at once."""
+    return (1, 1) if jax.default_backend() == "cpu" else (datasets, chains)
 
 
 def _chunk_size(draws: int, work_per_draw: int) -> int:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
+_DELAY = 1.0
+
 
 @contextlib.contextmanager
 def progress_bar(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
@@ -15,7 +17,7 @@ def progress_bar(label: str | None, total: int) -> Iterator[Callable[[int], None
         total=total,
         desc=label,
         disable=None if label else True,
-        delay=1,
+        delay=_DELAY,
         leave=False,
         bar_format="{desc} {percentage:3.0f}% |{bar}| {elapsed}<{remaining}",
     ) as bar:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -23,7 +23,12 @@ def in_threads(
 
     pool = ThreadPoolExecutor(cores)
     try:
-        return list(pool.map(work_like_caller, jobs))
+        futures = [pool.submit(work_like_caller, job) for job in jobs]
+        # A wait with no time limit cannot always be interrupted.
+        while (progress := wait(futures, 0.2, FIRST_EXCEPTION)).not_done:
+            for future in progress.done:
+                future.result()
+        return [future.result() for future in futures]
     finally:
         if stop:
             stop.set()

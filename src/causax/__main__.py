@@ -1,0 +1,5 @@
+"""`python -m causax`."""
+
+from causax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,34 @@
+"""The entry point: every failure that a user can cause ends in one line."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from causax.cli.arguments import parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = parser().parse_args(argv)
+    try:
+        from causax.cli import commands
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = _show_warning
+            print(commands.run(arguments))
+    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+        print(f"causax: error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("causax: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    print(f"causax: warning: {message}", file=sys.stderr)
