@@ -24,7 +24,7 @@ from causax.kernels.factor import (
     impute,
     residuals,
 )
-from causax.kernels.linalg import matmul
+from causax.kernels.linalg import matmul, stored, turns
 from causax.kernels.mixture import Adaptive
 from causax.kernels.noise import Cells, NoiseFamily
 from causax.kernels.own_factors import trade_noise_for_factors
@@ -124,19 +124,20 @@ def stretch_noise(
 
     def stretch(carry: tuple[Array, ...], i: Int[Array, ""]) -> tuple[tuple[Array, ...], Array]:
         factors, errors, psi = carry
-        own, direction, spill = errors[i], directions[i][:, None], spills[i]
-        slope = (direction * cells.precision * (factors - cells.mean)).sum(axis=0)
-        slope = slope - matmul(spill / psi, errors)
-        precision = (((spill**2 / psi).sum() + stiffness[i]) * own**2).sum()
-        change = (slope * own).sum() / precision + gauss[i] * jax.lax.rsqrt(precision)
+        own, direction, spill = stored((errors[i], directions[i], spills[i]))
+        slope = matmul(direction, matmul(cells.precision * (factors - cells.mean), own))
+        overlap = matmul(errors, own)
+        slope = slope - matmul(spill / psi, overlap)
+        precision = matmul(spill / psi, spill) * overlap[i] + matmul(stiffness[i], own**2)
+        change = slope / precision + gauss[i] * jax.lax.rsqrt(precision)
         ratio = (1 + change) ** 2
         log_ratio = -(model.noise_shape + 0.5) * jnp.log(ratio)
         log_ratio = log_ratio - state.noise_rate / psi[i] * (1 / ratio - 1)
         change, accepted = metropolis(coin[i], log_ratio, change, 0)
         errors = errors + change * spill.at[i].set(1)[:, None] * own[None]
-        factors = factors - change * direction * own[None]
+        factors = factors - change * direction[:, None] * own[None]
         return (factors, errors, psi.at[i].multiply((1 + change) ** 2)), accepted
 
     start: tuple[Array, ...] = state.factors, residuals(state, data), state.noise_variance
-    (factors, _, psi), accepted = jax.lax.scan(stretch, start, jnp.arange(size))
+    (factors, _, psi), accepted = jax.lax.scan(stretch, start, turns(size))
     return state._replace(factors=factors, noise_variance=psi), accepted.astype(float).mean()

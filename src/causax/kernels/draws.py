@@ -16,6 +16,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
+from causax.kernels.linalg import stored
+
 Shape = tuple[int, ...]
 
 # Seven rounds of Philox-4x32 pass the BigCrush battery (Salmon et al. 2011, table 2).
@@ -85,17 +87,25 @@ def chi_square(key: PRNGKeyArray, degrees: int, shape: Shape) -> Float[Array, ".
 def gammas(key: PRNGKeyArray, *shapes: Float[Array, "..."]) -> list[Float[Array, "..."]]:
     """Draw from Gamma(shape, 1) for each array of shapes, by Marsaglia and Tsang's method."""
     shape, unflatten = ravel_pytree(list(shapes))
-    gauss, coin, shrink = normal_and_uniforms(key, (_GAMMA_ATTEMPTS, shape.size))
     # Below 1, a draw is one of shape + 1 times a uniform to the power 1 / shape.
-    centre = (jnp.where(shape < 1, shape + 1, shape) - 1 / 3)[None]
-    step = gauss * jax.lax.rsqrt(9 * centre)
-    # With v = (1 + step)^3 this is 1 - v + log v, arranged to keep its digits at large shapes.
-    excess = 3 * (jnp.log1p(step) - step) - step**2 * (3 + step)
-    accepted = jnp.log(coin) < gauss**2 / 2 + centre * excess
-    attempts = jnp.where(accepted, centre * (1 + step) ** 3, 0)
-    draw = jnp.take_along_axis(attempts, jnp.argmax(attempts > 0, axis=0)[None], axis=0)[0]
-    draw = jnp.where(draw > 0, draw, shape)
-    return unflatten(draw * jnp.where(shape < 1, shrink[0] ** (1 / shape), 1))
+    centre = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
+    # Padding to whole vectors lets XLA vectorise the attempts.
+    centre = stored(jnp.pad(centre, (0, -shape.size % 16), constant_values=1))[None]
+    gauss, coin, _ = normal_and_uniforms(key, (_GAMMA_ATTEMPTS, centre.size))
+    step = gauss * stored(1 / jnp.sqrt(9 * centre))
+    # The test needs log(1 + step) less its first three terms; at large shapes, from the next ones.
+    tail = jnp.where(
+        jnp.abs(step) < 0.05,
+        step**4 * (step * (1 / 5 - step / 6) - 1 / 4),
+        jnp.log(1 + step) - step * (1 - step * (1 / 2 - step / 3)),
+    )
+    attempts = stored(jnp.where(jnp.log(coin) < 3 * centre * tail, centre * (1 + step) ** 3, 0))
+    draw = shape
+    for attempt in attempts[:, : shape.size]:
+        draw = jnp.where(attempt > 0, attempt, draw)
+    # This is the one word of the key's stream that the attempts left unused.
+    shrink = jnp.exp(jnp.log(uniforms(key, shape.shape)[3]) / shape)
+    return unflatten(stored(draw * jnp.where(shape < 1, shrink, 1)))
 
 
 def gamma(key: PRNGKeyArray, shape: ArrayLike, rate: Float[Array, "..."]) -> Float[Array, "..."]:

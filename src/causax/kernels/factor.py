@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.base import Data, Scalar
 from causax.kernels.ica import independent_components
-from causax.kernels.linalg import matmul, weighted_grams
+from causax.kernels.linalg import matmul, stored, turns, weighted_grams
 from causax.kernels.noise import Cells, Laplace, NoiseFamily
 from causax.kernels.spike_slab import (
     Regressions,
@@ -140,27 +140,37 @@ def draw_factors(
 ) -> FactorState:
     """Draw every row's factors along one direction after another, by default the axes.
 
-    Any directions that do not depend on the factors give an exact Gibbs step.
+    Any basis that does not depend on the factors gives an exact Gibbs step.
     """
-    weights = state.loadings.weights
-    directions = jnp.eye(len(weights)) if directions is None else directions
-    reach = matmul(directions, weights)
+    weights, count = state.loadings.weights, len(state.factors)
+
+    def along(array: Float[Array, "factor ..."], power: int = 1) -> Float[Array, "direction ..."]:
+        return array if directions is None else matmul(directions**power, array)
+
+    reach = along(weights)
     pull = reach / state.noise_variance[None]
-    coupling = matmul(pull, weights.T)
-    precision = (pull * reach).sum(axis=1)[:, None] + matmul(directions**2, cells.precision)
-    linear = matmul(pull, data.values)
-    if cells.mean.size > 1:
-        linear = linear + matmul(directions, cells.precision * cells.mean)
-    linear = linear + draws.normal(key, linear.shape) * jnp.sqrt(precision)
-    step_size = jnp.where(data.mask, 1 / precision, 0)
+    coupling = matmul(pull, reach.T)
+    precision = jnp.diagonal(coupling)[:, None] + along(cells.precision, 2)
+    slope = matmul(pull, residuals(state, data)) + along(
+        cells.precision * (cells.mean - state.factors)
+    )
+    slope = stored(slope + draws.normal(key, slope.shape) * jnp.sqrt(precision))
+    step_size = stored(jnp.where(data.mask, 1 / precision, 0))
 
-    def draw(factors: Float[Array, "factor row"], j: Int[Array, ""]) -> tuple[Array, None]:
-        direction = directions[j][:, None]
-        held = ((coupling[j][:, None] + direction * cells.precision) * factors).sum(axis=0)
-        return factors + direction * ((linear[j] - held) * step_size[j])[None], None
+    def draw(slope: Float[Array, "direction row"], j: Int[Array, ""]) -> tuple[Array, None]:
+        # The step along direction j changes the slopes along the later ones.
+        later = (turns(count) > j)[:, None]
+        curvature = jnp.where(later, coupling[j][:, None], 0)
+        if directions is not None:
+            curvature += matmul(
+                jnp.where(later, directions * directions[j][None], 0), cells.precision
+            )
+        curvature, step = stored((curvature, slope[j] * step_size[j]))
+        return slope - curvature * step[None], None
 
-    factors, _ = jax.lax.scan(draw, state.factors, jnp.arange(len(directions)))
-    return state._replace(factors=factors)
+    steps = jax.lax.scan(draw, slope, turns(count - 1))[0] * step_size
+    change = steps if directions is None else matmul(directions.T, steps)
+    return state._replace(factors=state.factors + change)
 
 
 def draw_tied_loadings(

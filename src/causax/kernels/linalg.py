@@ -1,17 +1,34 @@
-"""Small dense linear algebra, written so that it vectorises over a trailing batch axis."""
+"""Small dense linear algebra, in the forms that XLA compiles well. Batch axes come last."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 # Products of pairs of variables are formed in blocks of this many cells, to bound memory.
 _BLOCK_CELLS = 2**20
 
 
+def stored(arrays: Any) -> Any:
+    """Compute arrays once. XLA would otherwise repeat their random draws for each reader."""
+    return jax.lax.optimization_barrier(arrays)
+
+
+def turns(count: int) -> UInt32[Array, " count"]:
+    """Return a loop's indices. Unsigned ones spare XLA a test for negatives at every use."""
+    return jnp.arange(count, dtype=jnp.uint32)
+
+
 def matmul(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
     """Multiply at full precision: a GPU's default, TF32, is too coarse for Gram matrices."""
-    return jnp.matmul(left, right, precision="highest")
+    # On CPUs, XLA's products are several times slower with a vector or a transposed left side.
+    if right.ndim == 1:
+        return (left * jnp.broadcast_to(right, left.shape)).sum(axis=-1)
+    if left.ndim == 1:
+        return (left[:, None] * right).sum(axis=0)
+    return jnp.matmul(stored(left), right, precision="highest")
 
 
 def weighted_grams(
@@ -24,7 +41,7 @@ def weighted_grams(
         return matmul(values * weights, values.T)[..., None]
     first, second = np.triu_indices(size)
     packed = jax.lax.map(
-        lambda pair: matmul(weights, values[pair[0]] * values[pair[1]]),
+        lambda pair: jnp.matmul(weights, values[pair[0]] * values[pair[1]], precision="highest"),
         (first, second),
         batch_size=min(len(first), max(size, _BLOCK_CELLS // rows)),
     )
@@ -45,7 +62,7 @@ def eliminate(
     later `active` ones integrated out and the other later ones at zero. `floor` is a known lower
     bound on each diagonal entry, which rounding must not cross.
     """
-    index = jnp.arange(len(linear))
+    index = turns(len(linear))
 
     def remove(system: Float[Array, "p p+1 batch"], j: Int[Array, ""]) -> tuple[Array, None]:
         pivot = system[j]

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.base import Data
 from causax.kernels.factor import FactorState
-from causax.kernels.linalg import matmul
+from causax.kernels.linalg import matmul, turns
 from causax.kernels.noise import Cells
 from causax.kernels.spike_slab import Regressions, SpikeSlab, draw_weights, draw_weights_collapsed
 
@@ -52,8 +52,8 @@ def draw_sheared_loadings(
         factors = factors + jnp.where(other, shear, 0)[:, None] * factor[None]
         return (weights.at[j].set(row), factors), included
 
-    turns = jnp.arange(count), jax.random.split(key, count)
-    (weights, factors), included = jax.lax.scan(draw, (matrix.weights, state.factors), turns)
+    each = turns(count), jax.random.split(key, count)
+    (weights, factors), included = jax.lax.scan(draw, (matrix.weights, state.factors), each)
     return state._replace(
         loadings=matrix._replace(weights=weights, included=included), factors=factors
     )

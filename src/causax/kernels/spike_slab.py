@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.linalg import add_diagonal, eliminate
+from causax.kernels.linalg import add_diagonal, eliminate, stored, turns
 
 
 class SparseMatrix(NamedTuple):
@@ -110,21 +110,25 @@ def _draw_in_turn(
 ) -> tuple[Float[Array, "predictor response"], Bool[Array, "predictor response"]]:
     """Draw predictor by predictor, from a problem whose precision already holds the slab's."""
     gauss, coin, _ = draws.normal_and_uniforms(key, weights.shape)
-    own = jnp.eye(len(weights), dtype=bool)[..., None]
     precision = jnp.maximum(jnp.diagonal(problem.precision).T, 1 / problem.slab_variance)
     # Everything that does not depend on the other weights stays outside the loop.
     threshold = jnp.log(coin / (1 - coin)) - problem.log_odds
     threshold = precision * (2 * threshold + jnp.log(problem.slab_variance * precision))
-    spread = gauss * jax.lax.rsqrt(precision)
-    coupling = jnp.where(own, 0, problem.precision)
+    threshold, spread, precision = stored((threshold, gauss * jax.lax.rsqrt(precision), precision))
+    earlier = jnp.tri(len(weights), k=-1, dtype=bool)[..., None]
+    # `linear` starts from the later predictors' old weights, and takes in the new ones as they come.
+    later = jnp.where(earlier.swapaxes(0, 1), problem.precision, 0)
+    linear = problem.linear - (later * weights[None]).sum(axis=1)
+    effects = jnp.where(earlier, problem.precision, 0).swapaxes(0, 1)
 
-    def draw(weights: Float[Array, "predictor response"], j: Int[Array, ""]) -> tuple[Array, Array]:
-        linear = problem.linear[j] - (coupling[j] * weights).sum(axis=0)
-        included = linear**2 > threshold[j]
-        weight = jnp.where(included, linear / precision[j] + spread[j], 0)
-        return weights.at[j].set(weight), included
+    def weight(linear: Float[Array, "predictor response"], j: Int[Array, ""] | slice) -> Array:
+        return jnp.where(linear[j] ** 2 > threshold[j], linear[j] / precision[j] + spread[j], 0)
 
-    return jax.lax.scan(draw, weights, jnp.arange(len(weights)))
+    def draw(linear: Float[Array, "predictor response"], j: Int[Array, ""]) -> tuple[Array, None]:
+        return linear - effects[j] * weight(linear, j)[None], None
+
+    weights = weight(jax.lax.scan(draw, linear, turns(len(weights) - 1))[0], slice(None))
+    return weights, weights != 0
 
 
 def draw_hyperparameters(

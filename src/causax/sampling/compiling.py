@@ -6,11 +6,17 @@ from typing import Any
 
 import jax
 
+CPU_OPTIONS = {
+    # XLA stops at 256-bit vectors unless told; the wider ones make random draws twice as quick.
+    "xla_cpu_prefer_vector_width": 512,
+    # JAX 0.10 drops optimisation barriers before it fuses, and then repeats the work behind them.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
+
 
 @functools.lru_cache(maxsize=256)
 def compiled(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
     """Return `function` jitted, with its first arguments fixed."""
-    # XLA stops at 256-bit vectors unless told; the wider ones make random draws twice as quick.
-    options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+    options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
     bound = functools.update_wrapper(functools.partial(function, *static), function, updated=())
     return jax.jit(bound, compiler_options=options)

@@ -1,0 +1,95 @@
+"""Accuracy and convergence with default settings, on seeds that the defaults were not tuned on."""
+
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import main, timed
+
+import causax as cx
+from causax import metrics, simulate
+
+FIRST_SEED = 1000
+
+
+def seeds(count, quick):
+    return range(FIRST_SEED, FIRST_SEED + (1 if quick else count))
+
+
+def convergence(quick):
+    """The share of `fit_factors` at d=10, N=500 with every R-hat under 1.1."""
+    generators = {
+        "LiNGAM generator": simulate.lingam,
+        "sparse DAG, mixed noise": functools.partial(simulate.sparse_dag, noise="mixed"),
+        "10 factors, no noise": simulate.factor_model,
+        "3 Laplace factors, noise": functools.partial(
+            simulate.factor_model, factors=3, noise="laplace"
+        ),
+    }
+    for name, generate in generators.items():
+        tables = [generate(10, 500, seed=seed).data for seed in seeds(20, quick)]
+        fits = [timed(functools.partial(cx.fit_factors, table)) for table in tables]
+        worst = np.array([fit.diagnostics.max_r_hat for _, fit in fits])
+        yield {
+            "data": name,
+            "fits": len(fits),
+            "converged": np.mean(worst < 1.1),
+            "median worst R-hat": np.median(worst),
+            "median s": np.median([seconds for seconds, _ in fits]),
+        }
+
+
+def directions(quick):
+    """`fit_dag(method="factor")` on sparse DAGs at d=10, N=500, by the shape of the noise."""
+    for shape in ("uniform", "exponential", "laplace", "mixed"):
+        truths = [simulate.sparse_dag(10, 500, noise=shape, seed=seed) for seed in seeds(10, quick)]
+        for noise in ("adaptive", "laplace"):
+            fits = [cx.fit_dag(truth.data, method="factor", noise=noise) for truth in truths]
+            scores = pd.DataFrame(map(metrics.score, fits, truths)).mean()
+            kept = scores[["shd", "true_positive_rate", "reversed_edges"]]
+            yield {"true noise": shape, "fitted noise": noise, "fits": len(fits), **kept}
+
+
+def comparison(quick):
+    """The share of right verdicts of `compare_models` at d=5."""
+    for rows in (500, 1000):
+        for truth, generate in (("dag", simulate.lingam), ("factor", simulate.factor_model)):
+            for noise in ("heavy", "laplace", "mixed"):
+                tables = [
+                    generate(5, rows, noise=noise, seed=seed).data for seed in seeds(40, quick)
+                ]
+                right = [cx.compare_models(table).preferred == truth for table in tables]
+                yield {
+                    "rows": rows,
+                    "truth": truth,
+                    "noise": noise,
+                    "fits": len(right),
+                    "right": np.mean(right),
+                }
+
+
+def sachs(quick):
+    """Links of the main job on the observational rows, against the consensus network."""
+    folder = Path(os.environ["CAUSAX_DATA"], "sachs")
+    data = cx.read_table(folder / "observational.csv")
+    truth = pd.read_csv(folder / "consensus.edges.csv")
+    truth = pd.crosstab(truth["source"], truth["target"]).reindex(data.columns, fill_value=0)
+    truth = truth.reindex(columns=data.columns, fill_value=0).to_numpy(bool)
+    for seed in range(1 if quick else 5):
+        verdict = cx.compare_models(data, seed=seed)
+        found, linked = verdict.dag.adjacency, truth | truth.T
+        yield {
+            "seed": seed,
+            "true links": (found & linked).sum(),
+            "in the right direction": (found & truth).sum(),
+            "false links": (found & ~linked).sum(),
+            "preferred": verdict.preferred,
+            "log ratio": verdict.log_ratio,
+            "standard error": verdict.standard_error,
+        }
+
+
+if __name__ == "__main__":
+    main(__doc__, convergence, directions, comparison, sachs)
