@@ -97,6 +97,14 @@ class DagGibbs(eqx.Module):
         return jnp.where(data.mask, cells - jnp.log(state.scale)[:, None], 0).sum(axis=0)
 
 
+def non_gaussianity(family: NoiseFamily, state: DagState, data: Data) -> Float[Array, " variable"]:
+    """Return the log likelihood that each variable's noise wins over the best Gaussian."""
+    errors, count = dag_errors(state, data), data.mask.sum(axis=1)
+    fit = jnp.where(data.mask, family.log_density(state.noise, errors), 0).sum(axis=1)
+    variance = jnp.where(data.mask, errors**2, 0).sum(axis=1) / count
+    return fit + count / 2 * (jnp.log(2 * jnp.pi * variance) + 1)
+
+
 def dag_errors(state: DagState, data: Data) -> Float[Array, "variable row"]:
     """Return what the edges leave unexplained, in units of `state.scale`."""
     unmixing = (jnp.eye(len(state.scale)) - state.edges.weights.T) / state.scale[:, None]

@@ -18,9 +18,9 @@ _DISAGREE_ABOVE = 1.05
 # A chain whose log posterior is this far below the best one's is in a mode of no weight.
 _LAGGING_BY = 12.0
 _MAX_RESTARTS = 2
-# Chains that still disagree double their length, while sweeps times cells stay within bounds.
+# Chains that still disagree double their length, while sweeps times a sweep's work is bounded.
 _MAX_DOUBLINGS = 3
-_MAX_WORK = 1e8
+_MAX_WORK = 1.5e8
 
 
 class Quantities(NamedTuple):
@@ -58,12 +58,14 @@ def run_chains(
     monitor: Monitor,
     rate: Rating | None = None,
     starts: Any = None,
+    width: int | None = None,
     **options: Any,
 ) -> list[Run]:
     """Run each problem's chains, and give more work to those that disagree.
 
     `rate` estimates the log posterior of one chain's draws. A chain that it finds far behind moves
     to the state of a good one, and the run so far becomes warm-up. After that chains just run on.
+    `width` is the number of factors, if that differs from the number of variables.
     """
     schedule, data = length.schedule, batch_data([problem.table for problem in problems])
     keys, sweeps = batch_keys(problems, stage), schedule.draws * schedule.thin
@@ -73,6 +75,8 @@ def run_chains(
     samples = [take(batch, index) for index in range(len(problems))]
     runs = [judge(*pair, monitor, sweeps) for pair in zip(problems, samples, strict=True)]
     restarts = [0] * len(problems)
+    # A sweep visits each cell, and eliminates one small matrix for each factor or variable.
+    work = data.values[0].size + (width or data.values.shape[1]) ** 4 / 2
 
     def resume(states: dict[int, Any], schedule: Schedule, name: str) -> dict[int, Samples]:
         if not states:
@@ -99,7 +103,7 @@ def run_chains(
 
     for doubling in range(_MAX_DOUBLINGS if length.extend else 0):
         sweeps *= 2
-        if sweeps * data.values[0].size > _MAX_WORK:
+        if sweeps * work > _MAX_WORK:
             break
         states = {index: samples[index].state for index, run in enumerate(runs) if run.disagrees}
         more = Schedule(0, schedule.draws * 2**doubling, schedule.thin)

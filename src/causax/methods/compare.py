@@ -14,10 +14,9 @@ from causax.methods.plan import Plan
 from causax.methods.predictive import dag_log_densities, factor_log_densities, leave_one_out
 from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
 from causax.results import Comparison
-from causax.tables import DataError, Table, check_table
+from causax.tables import Table, check_table
 
 _HELD_OUT = 0.2
-_MIN_ROWS = 10
 
 
 def compare_models(
@@ -42,9 +41,6 @@ def compare_models(
     plan = Plan(noise, preset, chains, warmup, sweeps, candidates=candidates, progress=progress)
     problem = Problem(check_table(data), seed)
     plan.check_size(problem.table, TOO_WIDE)
-    if len(problem.table.values) < _MIN_ROWS:
-        rows = len(problem.table.values)
-        raise DataError(f"The table has {rows} usable rows; a comparison needs {_MIN_ROWS}.")
     warn_of_notes(problem.table)
     train, test = _hold_out(problem) if plan.paper else (problem, problem)
 

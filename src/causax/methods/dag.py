@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from causax import kernels
+from causax.kernels.dag import non_gaussianity
 from causax.methods.candidates import Candidates, best_found, most_visited
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
 from causax.methods.factors import acceptance_rates, run_factors, unit_loadings
@@ -19,7 +20,7 @@ from causax.sampling import sample_many, take
 from causax.tables import check_table
 
 METHODS = ("factor",)
-TOO_WIDE = "a DAG takes one for each column, so keep fewer columns"
+TOO_WIDE = "keep fewer columns (a DAG takes one factor for each)"
 # An edge's weight is monitored if the edge is in this share of the draws.
 _MONITORED_ABOVE = 0.05
 
@@ -140,6 +141,7 @@ def _observe(
     return {
         "state": state._replace(edges=edges),
         "log likelihood": kernel.log_density(state, data).sum(),
+        "non-gaussianity": non_gaussianity(kernel.noise, state, data),
     }
 
 

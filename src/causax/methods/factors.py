@@ -87,7 +87,9 @@ def run_factors(
         options["starts"] = np.tile(shares, (len(problems), 1))
         # Orderings from a poor mode lose to the others later, so a search need not restart.
         rate = functools.partial(_rate, plan) if stage == "factors" else None
-    return run_chains(kernel, problems, length, stage, _monitor, rate, **options)
+    return run_chains(
+        kernel, problems, length, stage, _monitor, rate, width=plan.factors, **options
+    )
 
 
 def _rate(plan: Plan, problem: Problem, draws: dict[str, Any]) -> float:

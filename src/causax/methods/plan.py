@@ -16,6 +16,8 @@ MAX_FACTORS = 100
 MAX_VARIABLES = 2000
 # Each running chain holds some forty arrays of this many cells.
 MAX_CELLS = 20_000_000
+# With fewer rows than this for each factor, chance patterns pass for structure.
+_ROWS_PER_FACTOR = 5
 _MIN_SWEEPS = 8
 
 
@@ -125,6 +127,11 @@ class Plan:
         if factors > MAX_FACTORS:
             raise DataError(
                 f"This fit needs {factors} factors, and the limit is {MAX_FACTORS}: {advice}."
+            )
+        if rows < _ROWS_PER_FACTOR * factors:
+            raise DataError(
+                f"The table has {rows} usable rows of {size} columns. This fit needs {factors}"
+                f" factors, and {_ROWS_PER_FACTOR} rows for each: add rows, or {advice}."
             )
         if rows * max(size, factors) > MAX_CELLS:
             raise DataError(

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from scipy.special import logsumexp
 
 from causax import kernels
@@ -23,6 +23,8 @@ from causax.sampling.threads import in_threads
 
 LogDensities = Float[np.ndarray, "copy draw row"]
 
+# Noise counts as Gaussian unless its shape wins this many nats, on average over the draws.
+_GAUSSIAN_BELOW = 1.0
 _DRAWS = 100
 _DRAWS_AT_ONCE = 10
 _SEQUENTIAL_PARTICLES = 32
@@ -33,7 +35,24 @@ _BLOCK_CELLS = 2**22
 
 def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
     """Return the exact log density of each of the problem's rows under evenly spaced draws."""
-    return _evaluate(compiled(_dag_rows), plan.dag_sweep(), problem, draws["state"], _DRAWS)
+    kernel, states = plan.dag_sweep(), draws["state"]
+    if isinstance(kernel.noise, kernels.Adaptive):
+        gaussian = draws["non-gaussianity"].mean(axis=(0, 1)) < _GAUSSIAN_BELOW
+        states = states._replace(noise=_flatten_shapes(states.noise, gaussian))
+    return _evaluate(compiled(_dag_rows), kernel, problem, states, _DRAWS)
+
+
+def _flatten_shapes(mixtures: Any, which: Bool[np.ndarray, " variable"]) -> kernels.Mixture:
+    """Replace some variables' mixtures by Gaussians of the same mean and variance.
+
+    Learning a shape that is not there costs about a nat. The factor model can avoid that with its
+    Gaussian noise, so the DAG must be allowed to as well.
+    """
+    weight, mean, precision = mixtures
+    centre = (weight * mean).sum(axis=-2, keepdims=True)
+    variance = (weight * ((mean - centre) ** 2 + 1 / precision)).sum(axis=-2, keepdims=True)
+    flat: Any = np.where(which, centre, mean), np.where(which, 1 / variance, precision)
+    return kernels.Mixture(weight, *flat)
 
 
 def factor_log_densities(

@@ -14,9 +14,18 @@ CPU_OPTIONS = {
 }
 
 
-@functools.lru_cache(maxsize=256)
+def on_cpu() -> bool:
+    """Whether this thread's computations run on a CPU."""
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
+
+
 def compiled(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
     """Return `function` jitted, with its first arguments fixed."""
-    options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    return _compiled(on_cpu(), function, *static)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(cpu: bool, function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
     bound = functools.update_wrapper(functools.partial(function, *static), function, updated=())
-    return jax.jit(bound, compiler_options=options)
+    return jax.jit(bound, compiler_options=CPU_OPTIONS if cpu else None)

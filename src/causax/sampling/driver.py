@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from causax.kernels.base import Kernel
-from causax.sampling.compiling import compiled
+from causax.sampling.compiling import compiled, on_cpu
 from causax.sampling.progress import progress_bar
 from causax.sampling.threads import in_threads
 
@@ -186,7 +186,7 @@ def _join(trees: list[Any], axis: int) -> Any:
 
 def _group_shape(datasets: int, chains: int) -> tuple[int, int]:
     """A CPU core is quickest on one chain at a time, and a GPU on all of them at once."""
-    return (1, 1) if jax.default_backend() == "cpu" else (datasets, chains)
+    return (1, 1) if on_cpu() else (datasets, chains)
 
 
 def _chunk_size(draws: int, work_per_draw: int) -> int:
