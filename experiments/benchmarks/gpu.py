@@ -15,11 +15,12 @@ def agreement(quick):
     """`compare_models` on the default device and on the CPU; they differ by Monte Carlo error."""
     table = cx.simulate.sparse_dag(6, 500, seed=1).data
     for preset in (None,) if quick else (None, "paper"):
-        seconds, here = timed(lambda: cx.compare_models(table, preset=preset))  # noqa: B023
+        with jax.default_device(jax.devices()[0]):
+            seconds, here = timed(lambda: cx.compare_models(table, preset=preset))  # noqa: B023
         with jax.default_device(jax.devices("cpu")[0]):
             cpu_seconds, cpu = timed(lambda: cx.compare_models(table, preset=preset))  # noqa: B023
         yield {
-            "preset": preset,
+            "preset": preset or "default",
             "device": jax.devices()[0].device_kind,
             "first call s": seconds,
             "on the CPU s": cpu_seconds,

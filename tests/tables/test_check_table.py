@@ -1,6 +1,3 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,10 +135,8 @@ def test_honest_heavy_tails_are_untouched(draw):
     assert check_table(draw(np.random.default_rng(0), (1000, 100))).notes == ()
 
 
-def test_sachs_is_untouched():
-    if "CAUSAX_DATA" not in os.environ:
-        pytest.skip("set CAUSAX_DATA to the folder that holds the Sachs data")
-    table = check_table(read_table(Path(os.environ["CAUSAX_DATA"], "sachs", "observational.csv")))
+def test_sachs_is_untouched(sachs):
+    table = check_table(read_table(sachs / "observational.csv"))
     assert table.notes == ()
     assert table.values.max() > 25
 

@@ -50,7 +50,7 @@ class BlockedFactorGibbs(FactorModel):
 
     factors: int | None = eqx.field(default=None, static=True)
     family: NoiseFamily = eqx.field(default_factory=Adaptive)
-    prior: SpikeSlab = eqx.field(default_factory=lambda: SpikeSlab(0.75, 0.04, 0.9, 1.2, 0.2))
+    prior: SpikeSlab = eqx.field(default_factory=lambda: SpikeSlab(0.75, 0.04))
     noise_shape: Scalar = 3.0
     level_shape: Scalar = 0.5
     level_floor: Scalar = 1e-3

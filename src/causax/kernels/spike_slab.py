@@ -45,8 +45,8 @@ class SpikeSlab(eqx.Module):
     slab_shape: Scalar = 2.0
     slab_rate: Scalar = 1.0
     inclusion: Scalar = 0.9
-    strength: Scalar = 2.0
-    mean: Scalar = 0.5
+    strength: Scalar = 1.2
+    mean: Scalar = 0.2
 
     def init(
         self,
@@ -116,7 +116,7 @@ def _draw_in_turn(
     threshold = precision * (2 * threshold + jnp.log(problem.slab_variance * precision))
     threshold, spread, precision = stored((threshold, gauss * jax.lax.rsqrt(precision), precision))
     earlier = jnp.tri(len(weights), k=-1, dtype=bool)[..., None]
-    # `linear` starts from the later predictors' old weights, and takes in the new ones as they come.
+    # `linear` starts from the later predictors' old weights, and takes in new ones as they come.
     later = jnp.where(earlier.swapaxes(0, 1), problem.precision, 0)
     linear = problem.linear - (later * weights[None]).sum(axis=1)
     effects = jnp.where(earlier, problem.precision, 0).swapaxes(0, 1)

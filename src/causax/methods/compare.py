@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
@@ -47,7 +46,7 @@ def compare_models(
     def held_out_score(place: int, draws: Any) -> float:
         return _joint(dag_log_densities(plan, test, draws))
 
-    with jax.enable_x64(train.double):
+    with train.computing():
         (factor_run,) = run_factors(plan, [train], search=True)
         (dag_run,) = run_dags(plan, [train], [factor_run], held_out_score if plan.paper else None)
         dag = dag_log_densities(plan, test, dag_run.run.draws)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
@@ -68,7 +67,7 @@ def fit_dag(
     problem = Problem(check_table(data), seed)
     plan.check_size(problem.table, TOO_WIDE)
     warn_of_notes(problem.table)
-    with jax.enable_x64(problem.double):
+    with problem.computing():
         (run,) = run_dags(plan, [problem], run_factors(plan, [problem], "search", search=True))
     result = finish_dag(plan, problem, run)
     warn_of_problems("DAG", result.diagnostics)

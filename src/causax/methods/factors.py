@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
@@ -61,7 +60,7 @@ def fit_factors(
     problem = Problem(check_table(data), seed)
     plan.check_size(problem.table, "ask for fewer factors")
     warn_of_notes(problem.table)
-    with jax.enable_x64(problem.double):
+    with problem.computing():
         (run,) = run_factors(plan, [problem])
     result = finish_factors(plan, problem, run)
     warn_of_problems("Factor model", result.diagnostics)

@@ -1,9 +1,10 @@
 """A checked table, made ready for the samplers."""
 
+import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ from causax.tables import DataWarning, Table
 
 # Below this variance in some direction, float32 cannot resolve the noise.
 _NEARLY_SINGULAR = 1e-3
+# On a smaller table a GPU mostly waits between launches, and the CPU is several times quicker.
+_GPU_CELLS = 150_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,6 +49,16 @@ class Problem:
     def double(self) -> bool:
         """Whether the samplers need float64."""
         return self.least_variance < _NEARLY_SINGULAR
+
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
+        """Set the precision and, unless the caller has chosen one, the device."""
+        device = jax.default_device.value
+        if device is None and self.table.values.size < _GPU_CELLS:
+            with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out.
+                device = jax.devices("cpu")[0]
+        with jax.enable_x64(self.double), jax.default_device(device):
+            yield
 
     def penalised(self, mean_log_likelihood: float, weights: Float[np.ndarray, "... p q"]) -> float:
         """Estimate a log posterior from draws, by charging BIC's price for each weight."""

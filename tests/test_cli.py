@@ -1,0 +1,105 @@
+import json
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from causax.cli import commands, main
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """Work in an empty folder that holds the example, and leave JAX's settings alone."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(commands, "_cache_compiled_code", lambda: None)
+    assert main(["simulate", "-d", "4", "--degree", "2", "--out", "example"]) == 0
+    return tmp_path
+
+
+def pairs(table):
+    return set(zip(table["source"], table["target"], strict=True))
+
+
+def likely_edges(path):
+    return pairs(pd.read_csv(path).query("probability > 0.5"))
+
+
+@pytest.mark.smoke
+def test_analyze_finds_the_example_and_a_similar_table_compiles_nothing(folder):
+    def causax(line):
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": "cache"}
+        words = [sys.executable, "-m", "causax", *line.split()]
+        return subprocess.run(words, env=environment, capture_output=True, text=True, check=True)
+
+    assert "Preferred: the DAG" in causax("analyze example/data.csv --out out").stdout
+    assert likely_edges("out/edges.csv") == pairs(pd.read_csv("example/truth.csv"))
+    summary = json.loads((folder / "out/summary.json").read_text())
+    assert summary["preferred"] == "dag"
+    assert summary["files"] == sorted(path.name for path in (folder / "out").iterdir())
+
+    compiled = set((folder / "cache").iterdir())
+    causax("simulate -d 4 -n 530 --seed 1 --out example")
+    causax("analyze example/data.csv --out out")
+    assert len(compiled) > 3
+    assert set((folder / "cache").iterdir()) == compiled
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [("dag", "edges.csv"), ("factors", "loadings.csv"), ("compare", "edges.csv")],
+)
+def test_names_stay_text(folder, command, file, capsys):
+    data = pd.read_csv("example/data.csv").set_axis(["=1+1", 'a"b', "压力", "@x"], axis=1)
+    data.assign(site=1).to_csv("odd.csv", index=False)
+    assert main([command, "odd.csv", "--out", "out"]) == 0
+    cells = set(pd.read_csv(folder / "out" / file).iloc[:, :2].to_numpy().ravel())
+    assert cells >= {"'=1+1", 'a"b', "压力", "'@x"}
+    assert "causax: warning:" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("dag nothing.csv --out out", "nothing.csv"),
+        ("dag example/data.csv --out out --noise normal", "noise must be"),
+        ("factors example/data.csv --out out --factors 0", "factors must be"),
+        ("dag example/data.csv --out example/data.csv/out", "not a folder"),
+        ("simulate lingam --degree 2 --out out", "--degree applies only"),
+        ("simulate -n 0 --out out", ""),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(folder, capsys, line, message):
+    assert main(line.split()) == 1
+    (error,) = capsys.readouterr().err.splitlines()
+    assert error.startswith("causax: error: ")
+    assert message in error
+    assert not (folder / "out").exists()
+
+
+def test_a_usage_error_is_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["dag", "example/data.csv"])
+    (error,) = capsys.readouterr().err.splitlines()
+    assert "--out" in error
+
+
+def test_a_users_file_is_never_replaced(folder, capsys):
+    (folder / "data.csv").write_text("mine")
+    assert main(["simulate", "--out", "."]) == 1
+    assert "would be overwritten" in capsys.readouterr().err
+    assert (folder / "data.csv").read_text() == "mine"
+
+
+def test_help_does_not_load_jax():
+    check = "import sys, causax.cli; causax.cli.main; assert 'jax' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_sachs(sachs):
+    assert main(["analyze", str(sachs / "observational.csv"), "--out", "out"]) == 0
+    found = set(map(frozenset, likely_edges("out/edges.csv")))
+    truth = set(map(frozenset, pairs(pd.read_csv(sachs / "consensus.edges.csv"))))
+    assert len(found & truth) >= 7
+    assert len(found - truth) <= 6
