@@ -54,7 +54,9 @@ def compare_models(
 
     dag_rows, factor_rows = map(_held_out if plan.paper else leave_one_out, (dag, factor))
     difference = dag_rows - factor_rows
-    error = float(difference.std(ddof=1) * np.sqrt(len(difference)))
+    # Where the models nearly coincide the rows hardly differ, yet fitting each variable still adds
+    # about a nat of noise to their sum.
+    error = float(np.sqrt(difference.var(ddof=1) * len(difference) + len(problem.names)))
     log_ratio = _joint(dag) - _joint(factor) if plan.paper else float(difference.sum())
     log_scale = np.log(train.table.scale).sum()
     settings = {"candidates": int(candidates), "held_out": _HELD_OUT if plan.paper else 0.0}

@@ -43,15 +43,14 @@ def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> Lo
 
 
 def _flatten_shapes(mixtures: Any, which: Bool[np.ndarray, " variable"]) -> kernels.Mixture:
-    """Replace some variables' mixtures by Gaussians of the same mean and variance.
+    """Replace some variables' mixtures by centred Gaussians of the same mean square.
 
     Learning a shape that is not there costs about a nat. The factor model can avoid that with its
     Gaussian noise, so the DAG must be allowed to as well.
     """
     weight, mean, precision = mixtures
-    centre = (weight * mean).sum(axis=-2, keepdims=True)
-    variance = (weight * ((mean - centre) ** 2 + 1 / precision)).sum(axis=-2, keepdims=True)
-    flat: Any = np.where(which, centre, mean), np.where(which, 1 / variance, precision)
+    variance = (weight * (mean**2 + 1 / precision)).sum(axis=-2, keepdims=True)
+    flat: Any = np.where(which, 0, mean), np.where(which, 1 / variance, precision)
     return kernels.Mixture(weight, *flat)
 
 
