@@ -37,7 +37,7 @@ def test_analyze_finds_the_example_and_a_similar_table_compiles_nothing(folder):
     assert likely_edges("out/edges.csv") == pairs(pd.read_csv("example/truth.csv"))
     summary = json.loads((folder / "out/summary.json").read_text())
     assert summary["preferred"] == "dag"
-    assert summary["files"] == sorted(path.name for path in (folder / "out").iterdir())
+    assert {*summary["files"], "summary.json"} == {path.name for path in (folder / "out").iterdir()}
 
     compiled = set((folder / "cache").iterdir())
     causax("simulate -d 4 -n 530 --seed 1 --out example")
@@ -67,7 +67,10 @@ def test_names_stay_text(folder, command, file, capsys):
         ("factors example/data.csv --out out --factors 0", "factors must be"),
         ("dag example/data.csv --out example/data.csv/out", "not a folder"),
         ("simulate lingam --degree 2 --out out", "--degree applies only"),
-        ("simulate -n 0 --out out", ""),
+        ("simulate --seed -1 --out out", "--seed"),
+        ("dag example/data.csv --out out --encoding utf8-sig", "not a text encoding"),
+        ("dag example/data.csv --out out --drop x9", "no such column"),
+        ("dag example/data.csv --out out --drop x0 --drop x1 --drop x2", "1 column"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(folder, capsys, line, message):
@@ -85,11 +88,12 @@ def test_a_usage_error_is_one_line(capsys):
     assert "--out" in error
 
 
-def test_a_users_file_is_never_replaced(folder, capsys):
-    (folder / "data.csv").write_text("mine")
-    assert main(["simulate", "--out", "."]) == 1
+@pytest.mark.parametrize("out", [".", "example"])
+def test_a_file_that_the_user_made_or_changed_is_never_replaced(folder, capsys, out):
+    (folder / out / "data.csv").write_text("mine")
+    assert main(["simulate", "--out", out]) == 1
     assert "would be overwritten" in capsys.readouterr().err
-    assert (folder / "data.csv").read_text() == "mine"
+    assert (folder / out / "data.csv").read_text() == "mine"
 
 
 def test_help_does_not_load_jax():

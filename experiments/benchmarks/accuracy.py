@@ -41,15 +41,28 @@ def convergence(quick):
         }
 
 
+def direct_lingam(table):
+    import andrey
+
+    return andrey.direct_lingam(table.to_numpy()).weighted_adjacency
+
+
 def directions(quick):
-    """`fit_dag(method="factor")` on sparse DAGs at d=10, N=500, by the shape of the noise."""
-    for shape in ("uniform", "exponential", "laplace", "mixed"):
+    """`fit_dag(method="factor")` and a peer on DAGs of mean degree 3 at d=10, N=500."""
+    methods = {
+        "adaptive": functools.partial(cx.fit_dag, method="factor"),
+        "laplace": functools.partial(cx.fit_dag, method="factor", noise="laplace"),
+        "DirectLiNGAM": direct_lingam,
+    }
+    for shape in ("uniform", "exponential", "laplace", "mixed", "gaussian"):
         truths = [simulate.sparse_dag(10, 500, noise=shape, seed=seed) for seed in seeds(10, quick)]
-        for noise in ("adaptive", "laplace"):
-            fits = [cx.fit_dag(truth.data, method="factor", noise=noise) for truth in truths]
+        for name, fit in methods.items():
+            seconds, fits = zip(
+                *(timed(functools.partial(fit, t.data)) for t in truths), strict=True
+            )
             scores = pd.DataFrame(map(metrics.score, fits, truths)).mean()
             kept = scores[["shd", "true_positive_rate", "reversed_edges"]]
-            yield {"true noise": shape, "fitted noise": noise, "fits": len(fits), **kept}
+            yield {"true noise": shape, "method": name, **kept, "median s": np.median(seconds)}
 
 
 def comparison(quick):

@@ -32,6 +32,7 @@ def main(description, *parts):
     parser.add_argument("--quick", action="store_true", help="a small run, to check the script")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cx.ConvergenceWarning)
+    warnings.simplefilter("ignore", cx.DataWarning)
     for name in arguments.parts or parts:
         table = pd.DataFrame(parts[name](arguments.quick))
         print(f"\n{name}: {parts[name].__doc__}")

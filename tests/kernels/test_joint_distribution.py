@@ -87,15 +87,21 @@ def family_statistics(parameters):
     }
 
 
-def z_scores(kernel, state, draw_values, statistics, mask):
-    """Return the paired z-score of the change in each statistic's mean."""
+def z_scores(kernel, state, draw_values, statistics, errors, mask):
+    """Return the paired z-score of the change in each statistic's mean.
+
+    A sweep that ignored the data would keep the prior too, so the last sweep must also leave the
+    errors on its own data as large as it found them.
+    """
     step = jax.jit(jax.vmap(lambda key, state, x: kernel.step(key, state, k.Data(x, mask))[0]))
     before = statistics(state)
     for sweep in range(SWEEPS):
+        values, previous = draw_values(state), state
         keys = jax.random.split(jax.random.key(sweep), CHAINS)
-        state = jax.device_get(step(keys, state, draw_values(state)))
+        state = jax.device_get(step(keys, state, values))
+    before["fit"], fit = (mask * np.log1p(errors(own, values) ** 2) for own in (previous, state))
     scores = {}
-    for name, after in statistics(state).items():
+    for name, after in (statistics(state) | {"fit": fit}).items():
         change = (after.astype(float) - before[name]).reshape(CHAINS, -1).mean(axis=1)
         scores[name] = change.mean() / change.std() * np.sqrt(CHAINS)
     return scores
@@ -135,7 +141,11 @@ def factor_scores(sweep, family, mask=PADDED, **options):
             **({} if tied else {"noise rate": np.log(state.noise_rate)}),
         }
 
-    return z_scores(kernel, state, draw_values, statistics, mask)
+    def errors(state, values):
+        signal = state.loadings.weights.swapaxes(1, 2) @ state.factors
+        return (values - signal) / np.sqrt(state.noise_variance)[..., None]
+
+    return z_scores(kernel, state, draw_values, statistics, errors, mask)
 
 
 def dag_scores(default, family, mask=PADDED):
@@ -148,10 +158,10 @@ def dag_scores(default, family, mask=PADDED):
 
     def draw_values(state):
         # A masked cell is set from outside, and still acts on its children.
-        errors = state.scale[..., None] * draw_sources(rng, family, state.noise, VARIABLES)
-        values = np.zeros_like(errors)
+        noise = state.scale[..., None] * draw_sources(rng, family, state.noise, VARIABLES)
+        values = np.zeros_like(noise)
         for i in np.argsort(rank):
-            own = np.einsum("cj,cjn->cn", state.edges.weights[..., i], values) + errors[:, i]
+            own = np.einsum("cj,cjn->cn", state.edges.weights[..., i], values) + noise[:, i]
             values[:, i] = np.where(np.broadcast_to(mask, values.shape[1:])[i], own, 1.5)
         return values
 
@@ -162,8 +172,11 @@ def dag_scores(default, family, mask=PADDED):
             **({"error scale": np.log(state.scale)} if default else {}),
         }
 
+    def errors(state, values):
+        return values - state.edges.weights.swapaxes(1, 2) @ values
+
     kernel = k.DagGibbs(family, PRIOR, collapsed=default, scaled=default)
-    return z_scores(kernel, state, draw_values, statistics, mask)
+    return z_scores(kernel, state, draw_values, statistics, errors, mask)
 
 
 SWEEP_SCORES = {
@@ -189,7 +202,8 @@ def test_sweep_keeps_the_joint_distribution(sweep, family):
     ("sweep", "family"),
     [
         ("published factor", k.Laplace(shared=True)),
-        ("blocked factor", FAMILIES["student_t"]),
+        ("blocked factor", FAMILIES["adaptive"]),
+        ("published dag", FAMILIES["student_t"]),
         ("collapsed dag", FAMILIES["adaptive"]),
     ],
 )
@@ -217,6 +231,14 @@ def forget_the_cell_means(right):
     )
 
 
+def negate_every_edge(right):
+    def wrong(*arguments):
+        problem = right(*arguments)
+        return problem._replace(linear=-problem.linear)
+
+    return wrong
+
+
 def count_masked_cells(right):
     return lambda key, prior, component, values: right(key, prior, abs(component), values)
 
@@ -228,6 +250,7 @@ def count_masked_cells(right):
         ("blocked factor", "laplace", blocked, "metropolis", accept_everything),
         ("blocked factor", "adaptive", own_factors, "metropolis", accept_everything),
         ("collapsed dag", "adaptive", dag, "edge_regressions", forget_the_cell_means),
+        ("collapsed dag", "laplace", dag, "edge_regressions", negate_every_edge),
         ("published dag", "adaptive", mixture, "draw_mixture", count_masked_cells),
     ],
 )

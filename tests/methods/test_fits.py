@@ -30,7 +30,9 @@ def test_directions_are_right_whatever_the_noise(noise):
 
 def test_laplace_noise_alone_reverses_edges_on_uniform_data():
     truth = weather("uniform")
-    assert metrics.reversed_edges(cx.fit_dag(truth.data, method="factor", noise="laplace"), truth)
+    with pytest.warns(cx.DataWarning, match="no better than a Gaussian"):
+        dag = cx.fit_dag(truth.data, method="factor", noise="laplace")
+    assert metrics.reversed_edges(dag, truth)
 
 
 @pytest.mark.smoke
@@ -53,6 +55,15 @@ def test_weights_come_in_the_datas_units_and_every_column_keeps_its_place():
     assert dag.to_xarray()["weights"].sel(source="wet", target="slip").dims == ("chain", "draw")
     assert dag.orderings["score"].is_monotonic_decreasing
     assert 0 < dag.diagnostics.acceptance["permutation"] < 1
+
+
+def test_directions_that_gaussian_noise_cannot_tell_are_named():
+    with pytest.warns(cx.DataWarning, match="direction of .* is uncertain"):
+        dag = cx.fit_dag(weather("gaussian").data, method="factor")
+    assert set(map(frozenset, dag.gaussian_edges)) >= {
+        frozenset({"rain", "wet"}),
+        frozenset({"wet", "slip"}),
+    }
 
 
 def test_the_seed_decides_the_result():

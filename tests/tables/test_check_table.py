@@ -190,3 +190,10 @@ def test_unusable_data_is_refused_in_one_line(weather, spoil, message):
     with pytest.raises(DataError, match=message) as caught:
         check_table(spoil(weather))
     assert "\n" not in str(caught.value)
+
+
+def test_numeric_identifiers_are_set_aside_but_ranks_and_counts_are_not():
+    rng = np.random.default_rng(0)
+    columns = {name: rng.permutation(100) for name in ("patient_id", "userID", "rank", "acid")}
+    columns |= {"line": np.sort(rng.choice(120, 100, replace=False)), "ID": rng.normal(size=100)}
+    assert set(check_table(columns).set_aside) == {"patient_id", "userID", "line"}

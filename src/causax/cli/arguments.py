@@ -52,6 +52,7 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     add("--chains", type=int, metavar="N", help="the number of chains (default: 4)")
     add("--warmup", type=int, metavar="N", help="the sweeps that each chain discards")
     add("--sweeps", type=int, metavar="N", help="the sweeps that each uses (default: as needed)")
+    add("--drop", action="append", metavar="COLUMN", help="leave a column out; may be repeated")
     add("--encoding", default="utf-8-sig", help="the text encoding of TABLE (default: UTF-8)")
 
 

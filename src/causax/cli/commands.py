@@ -1,6 +1,7 @@
 """What each command does. Each returns the text to print."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -19,15 +20,25 @@ def run(arguments: argparse.Namespace) -> str:
     return _simulate(**options) if command == "simulate" else _fit(command, **options)
 
 
-def _fit(command: str, table: Any, out: Any, encoding: str, **options: Any) -> str:
+def _fit(
+    command: str, table: Any, out: Any, encoding: str, drop: Sequence[str] = (), **options: Any
+) -> str:
     files = {"dag": _DAG_FILES, "factors": _FACTOR_FILES}.get(command, _DAG_FILES + _FACTOR_FILES)
     frame = causax.read_table(table, encoding=encoding)
+    if unknown := [name for name in drop if name not in frame]:
+        raise ValueError(f"--drop {unknown[0]!r}: the table has no such column")
+    frame = frame.drop(columns=list(drop))
     folder = Folder(out, (*files, "diagnostics.csv"), spare=table)
     _cache_compiled_code()
     fit = {"dag": causax.fit_dag, "factors": causax.fit_factors}.get(command, causax.compare_models)
     result: Any = fit(frame, **options)  # type: ignore[operator]
 
-    summary = {"command": command, "table": table.name, "rows": len(frame), "names": result.names}
+    summary = {
+        "command": command,
+        "table": table.name,
+        "input_rows": len(frame),
+        "names": result.names,
+    }
     summary |= {"settings": result.settings, "set_aside": result.set_aside, "notes": result.notes}
     fits = {command: result}
     if isinstance(result, causax.Comparison):
@@ -48,18 +59,28 @@ def _fit(command: str, table: Any, out: Any, encoding: str, **options: Any) -> s
 
 def _describe_dag(dag: Any) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     orderings = dag.orderings.assign(ordering=dag.orderings["ordering"].map(" < ".join))
-    summary = {"edges": dag.edges(0.5).to_dict("records"), "ordering": dag.orderings["ordering"][0]}
+    summary = {
+        "edges": dag.edges(0.5).to_dict("records"),
+        "ordering": dag.orderings["ordering"][0],
+        "cautions": dag.cautions,
+    }
     return summary, dict(zip(_DAG_FILES, (dag.edges(), orderings), strict=True))
 
 
 def _describe_factors(factors: Any) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     noise = pd.DataFrame({"variable": factors.names, "noise_variance": factors.noise_variance})
+    noise = noise[~noise["variable"].isin(list(factors.set_aside))]
     scores = pd.DataFrame(factors.scores, columns=factors.factor_names).loc[:, factors.active]
     summary = {
         "in_use": int(factors.active.sum()),
         "loadings": factors.table(0.5).to_dict("records"),
     }
-    tables = factors.table(), noise, scores.reset_index(names="row")
+    loadings = factors.table()
+    tables = (
+        loadings[loadings["factor"].isin(scores.columns)],
+        noise,
+        scores.reset_index(names="row"),
+    )
     return summary, dict(zip(_FACTOR_FILES, tables, strict=True))
 
 
@@ -72,6 +93,8 @@ def _simulate(model: str, out: Any, variables: int, rows: int, **options: Any) -
     for option, owner in (("degree", "sparse"), ("factors", "factor")):
         if option in options and model != owner:
             raise ValueError(f"--{option} applies only to `causax simulate {owner}`")
+    if options["seed"] < 0:
+        raise ValueError("--seed must be 0 or more")
     simulate = causax.simulate
     generators = {
         "sparse": simulate.sparse_dag,

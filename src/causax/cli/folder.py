@@ -1,7 +1,9 @@
-"""The output folder. It replaces only files that causax wrote there."""
+"""The output folder. It replaces only files that are as causax wrote them."""
 
+import hashlib
 import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -28,35 +30,50 @@ class Folder:
         self.ours = _written_before(path / _SUMMARY)
         for name in self.files:
             target = path / name
-            if target.exists() and (name not in self.ours or (spare and target.samefile(spare))):
+            if target.exists() and (not self._is_ours(name) or (spare and target.samefile(spare))):
                 raise ValueError(f"{target} would be overwritten; move it, or choose another --out")
 
+    def _is_ours(self, name: str) -> bool:
+        """Whether a file is as causax left it."""
+        if name == _SUMMARY:
+            return bool(self.ours)
+        return self.ours.get(name, {}).get("sha256") == _digest((self.path / name).read_bytes())
+
     def write(self, summary: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
-        """Write the summary and the tables, each whole or not at all."""
+        """Write the tables and the summary, which says what each file in the folder came from."""
         self.path.mkdir(parents=True, exist_ok=True)
-        summary = {
-            "causax": causax.__version__,
-            **summary,
-            "files": sorted({*self.ours, *self.files}),
+        contents = {
+            name: _encode(_inert(table).to_csv(index=False)) for name, table in tables.items()
         }
-        # The summary goes first, since it lists the files that a later run may replace.
-        texts = {_SUMMARY: json.dumps(summary, indent=2, ensure_ascii=False) + "\n"}
-        texts |= {name: _inert(table).to_csv(index=False) for name, table in tables.items()}
-        for name, text in texts.items():
-            draft = self.path / f".{name}.{os.getpid()}"
-            draft.write_bytes(text.encode(errors="backslashreplace"))
-            draft.replace(self.path / name)
+        origin = {key: summary[key] for key in ("command", "table") if key in summary}
+        files = {name: origin | {"sha256": _digest(content)} for name, content in contents.items()}
+        summary = {"causax": causax.__version__, **summary, "files": self.ours | files}
+        contents[_SUMMARY] = _encode(json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+        # All drafts come first, so that a full disk leaves the earlier results as they were.
+        with tempfile.TemporaryDirectory(dir=self.path, prefix=".draft") as drafts:
+            for name, content in contents.items():
+                Path(drafts, name).write_bytes(content)
+            for name in contents:
+                Path(drafts, name).replace(self.path / name)
 
     def __str__(self) -> str:
         return f"{', '.join(self.files)} in {self.path}"
 
 
-def _written_before(summary: Path) -> list[str]:
+def _written_before(summary: Path) -> dict[str, dict[str, str]]:
     try:
         content = json.loads(summary.read_bytes())
-        return list(content["files"]) if "causax" in content else []
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
+        return {name: dict(entry) for name, entry in content["files"].items() if content["causax"]}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _inert(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 """The entry point: every failure that a user can cause ends in one line."""
 
 import io
+import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = parser().parse_args(argv)
+    previous = signal.signal(signal.SIGINT, _stop)
     try:
         from causax.cli import commands
 
@@ -24,10 +27,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print(f"causax: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        print("causax: interrupted", file=sys.stderr)
-        return 130
+    finally:
+        signal.signal(signal.SIGINT, previous)
     return 0
+
+
+def _stop(number: int, frame: Any) -> None:
+    """Leave at once: JAX's callbacks can swallow a KeyboardInterrupt, and compiling delays it."""
+    os.write(2, b"\ncausax: interrupted\n")
+    os._exit(130)
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

@@ -72,9 +72,8 @@ class BlockedFactorGibbs(FactorModel):
         state, levelled = draw_noise_rate(keys[7], self, state)
         free = jnp.ones_like(state.loadings.included)
         loadings = draw_hyperparameters(keys[8], self.prior, state.loadings, free)
-        return draw_scales(keys[9], self.family, state._replace(loadings=loadings)), BlockedInfo(
-            stretched, levelled
-        )
+        state = draw_scales(keys[9], self.family, state._replace(loadings=loadings))
+        return state, BlockedInfo(stretched, levelled)
 
 
 def draw_noise_rate(

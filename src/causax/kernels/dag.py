@@ -73,9 +73,12 @@ class DagGibbs(eqx.Module):
         rank = jnp.arange(len(data.values)) if rank is None else rank
         weights, spread = least_squares(data, rank)
         edges = self.prior.init(weights, rank[:, None] < rank[None])
-        state = DagState(
-            edges, None, spread if self.scaled else jnp.ones_like(spread), rank, spread
-        )
+        if self.collapsed:
+            # The first sweep tests each edge against a random half of the rest, so chains differ.
+            half = draws.uniform(key, weights.shape) < 0.5
+            edges = edges._replace(included=edges.included & half)
+        scale = spread if self.scaled else jnp.ones_like(spread)
+        state = DagState(edges, None, scale, rank, spread)
         return state._replace(noise=self.noise.init(dag_errors(state, data), data.mask))
 
     def step(self, key: PRNGKeyArray, state: DagState, data: Data) -> tuple[DagState, None]:
@@ -97,12 +100,20 @@ class DagGibbs(eqx.Module):
         return jnp.where(data.mask, cells - jnp.log(state.scale)[:, None], 0).sum(axis=0)
 
 
-def non_gaussianity(family: NoiseFamily, state: DagState, data: Data) -> Float[Array, " variable"]:
-    """Return the log likelihood that each variable's noise wins over the best Gaussian."""
+class GaussianFit(NamedTuple):
+    """Each variable's best Gaussian noise, and the log likelihood that its family gains."""
+
+    rows: Int[Array, "#variable"]
+    variance: Float[Array, " variable"]
+    gain: Float[Array, " variable"]
+
+
+def gaussian_fit(family: NoiseFamily, state: DagState, data: Data) -> GaussianFit:
+    """Measure how far from Gaussian the errors are."""
     errors, count = dag_errors(state, data), data.mask.sum(axis=1)
     fit = jnp.where(data.mask, family.log_density(state.noise, errors), 0).sum(axis=1)
     variance = jnp.where(data.mask, errors**2, 0).sum(axis=1) / count
-    return fit + count / 2 * (jnp.log(2 * jnp.pi * variance) + 1)
+    return GaussianFit(count, variance, fit + count / 2 * (jnp.log(2 * jnp.pi * variance) + 1))
 
 
 def dag_errors(state: DagState, data: Data) -> Float[Array, "variable row"]:

@@ -32,7 +32,7 @@ def sequential_log_weights(
 ) -> Float[Array, "particle row"]:
     """Propose the factors one at a time, each from its family's cover times the likelihood.
 
-    The factors still to come are integrated out under a Gaussian stand-in. The weights are exactly
+    The factors still to come are integrated out under a Gaussian stand-in. The weights are nearly
     constant for factors that the row pins down and for factors that have no loadings.
     """
     weights, psi, shapes = draw

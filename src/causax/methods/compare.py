@@ -40,7 +40,7 @@ def compare_models(
     plan = Plan(noise, preset, chains, warmup, sweeps, candidates=candidates, progress=progress)
     problem = Problem(check_table(data), seed)
     plan.check_size(problem.table, TOO_WIDE)
-    warn_of_notes(problem.table)
+    warn_of_notes(problem.table.notes)
     train, test = _hold_out(problem) if plan.paper else (problem, problem)
 
     def held_out_score(place: int, draws: Any) -> float:
@@ -72,6 +72,7 @@ def compare_models(
     )
     warn_of_problems("DAG", result.dag.diagnostics)
     warn_of_problems("Factor model", result.factors.diagnostics)
+    warn_of_notes(result.dag.cautions)
     return result
 
 

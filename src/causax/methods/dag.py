@@ -8,11 +8,12 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from causax import kernels
-from causax.kernels.dag import non_gaussianity
+from causax.kernels.dag import gaussian_fit
 from causax.methods.candidates import Candidates, best_found, most_visited
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
 from causax.methods.factors import acceptance_rates, run_factors, unit_loadings
 from causax.methods.plan import Plan, check_choice
+from causax.methods.predictive import looks_gaussian
 from causax.methods.problem import Problem, batch_data, batch_keys, warn_of_notes, warn_of_problems
 from causax.results import DagResult
 from causax.sampling import sample_many, take
@@ -66,11 +67,12 @@ def fit_dag(
     plan = Plan(noise, preset, chains, warmup, sweeps, candidates=candidates, progress=progress)
     problem = Problem(check_table(data), seed)
     plan.check_size(problem.table, TOO_WIDE)
-    warn_of_notes(problem.table)
+    warn_of_notes(problem.table.notes)
     with problem.computing():
         (run,) = run_dags(plan, [problem], run_factors(plan, [problem], "search", search=True))
     result = finish_dag(plan, problem, run)
     warn_of_problems("DAG", result.diagnostics)
+    warn_of_notes(result.cautions)
     return result
 
 
@@ -140,12 +142,12 @@ def _observe(
     return {
         "state": state._replace(edges=edges),
         "log likelihood": kernel.log_density(state, data).sum(),
-        "non-gaussianity": non_gaussianity(kernel.noise, state, data),
+        "gaussian": gaussian_fit(kernel.noise, state, data),
     }
 
 
 def _tally(kernel: Any, state: kernels.DagState, info: None, data: kernels.Data) -> dict[str, Any]:
-    return {"included": state.edges.included, "weights": state.edges.weights}
+    return {"included": state.edges.included}
 
 
 def _monitor(problem: Problem, draws: dict[str, Any]) -> Quantities:
@@ -162,7 +164,8 @@ def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
     run, (orderings, usage), scores, search = fitted
     names, scale = problem.names, problem.table.scale
     units, probability = scale / scale[:, None], run.means["included"].mean(axis=0)
-    weights = run.means["weights"].mean(axis=0) / np.where(probability > 0, probability, 1)
+    draws = run.draws["state"].edges.weights * units
+    weights = draws.sum(axis=(0, 1)) / np.maximum(np.count_nonzero(draws, axis=(0, 1)), 1)
     table = pd.DataFrame(
         {
             "ordering": [tuple(names[variable] for variable in own) for own in orderings],
@@ -170,12 +173,16 @@ def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
             "score": scores - scores.max(),
         }
     )
+    gaussian = looks_gaussian(run.draws)
+    blind = (probability > 0.5) & gaussian & gaussian[:, None]
+    acceptance = {"permutation": acceptance_rates(search)["permutation"]}
     settings = {"method": "factor", "candidates": int(plan.candidates), **plan.settings("dag")}
     return DagResult(
         **problem.labels(settings),
         edge_probability=problem.widen(probability, 2),
-        weights=problem.widen(weights * units, 2),
-        weight_draws=problem.widen(run.draws["state"].edges.weights * units, 2),
+        weights=problem.widen(weights, 2),
+        weight_draws=problem.widen(draws, 2),
         orderings=table.sort_values("score", ascending=False, kind="stable", ignore_index=True),
-        diagnostics=diagnose(run, run.means["included"], acceptance_rates(search)),
+        gaussian_edges=tuple((names[i], names[j]) for i, j in np.argwhere(blind)),
+        diagnostics=diagnose(run, run.means["included"], acceptance),
     )

@@ -59,7 +59,7 @@ def fit_factors(
     plan = Plan(noise, preset, chains, warmup, sweeps, factors, progress=progress)
     problem = Problem(check_table(data), seed)
     plan.check_size(problem.table, "ask for fewer factors")
-    warn_of_notes(problem.table)
+    warn_of_notes(problem.table.notes)
     with problem.computing():
         (run,) = run_factors(plan, [problem])
     result = finish_factors(plan, problem, run)

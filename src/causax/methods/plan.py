@@ -71,7 +71,9 @@ class Plan:
         least = {"chains": 1, "warmup": 0, "sweeps": _MIN_SWEEPS, "factors": 1, "candidates": 1}
         for name, bound in least.items():
             value = getattr(self, name)
-            if value is not None and (not isinstance(value, int | np.integer) or value < bound):
+            if value is None and name != "candidates":
+                continue
+            if not isinstance(value, int | np.integer) or value < bound:
                 raise ValueError(
                     f"{name} must be a whole number of at least {bound}, not {value!r}"
                 )

@@ -24,7 +24,7 @@ from causax.sampling.threads import in_threads
 LogDensities = Float[np.ndarray, "copy draw row"]
 
 # Noise counts as Gaussian unless its shape wins this many nats, on average over the draws.
-_GAUSSIAN_BELOW = 1.0
+_GAUSSIAN_BELOW = 2.0
 _DRAWS = 100
 _DRAWS_AT_ONCE = 10
 _SEQUENTIAL_PARTICLES = 32
@@ -37,20 +37,26 @@ def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> Lo
     """Return the exact log density of each of the problem's rows under evenly spaced draws."""
     kernel, states = plan.dag_sweep(), draws["state"]
     if isinstance(kernel.noise, kernels.Adaptive):
-        gaussian = draws["non-gaussianity"].mean(axis=(0, 1)) < _GAUSSIAN_BELOW
-        states = states._replace(noise=_flatten_shapes(states.noise, gaussian))
+        rng = np.random.default_rng(problem.entropy("gaussian"))
+        states = states._replace(noise=_flatten_shapes(rng, draws))
     return _evaluate(compiled(_dag_rows), kernel, problem, states, _DRAWS)
 
 
-def _flatten_shapes(mixtures: Any, which: Bool[np.ndarray, " variable"]) -> kernels.Mixture:
-    """Replace some variables' mixtures by centred Gaussians of the same mean square.
+def looks_gaussian(draws: dict[str, Any]) -> Bool[np.ndarray, " variable"]:
+    """Mark the variables of a DAG whose noise family fits hardly better than a Gaussian."""
+    return draws["gaussian"].gain.mean(axis=(0, 1)) < _GAUSSIAN_BELOW
+
+
+def _flatten_shapes(rng: np.random.Generator, draws: dict[str, Any]) -> kernels.Mixture:
+    """Replace the mixtures that gain nothing by draws from the posterior of a Gaussian's variance.
 
     Learning a shape that is not there costs about a nat. The factor model can avoid that with its
     Gaussian noise, so the DAG must be allowed to as well.
     """
-    weight, mean, precision = mixtures
-    variance = (weight * (mean**2 + 1 / precision)).sum(axis=-2, keepdims=True)
-    flat: Any = np.where(which, 0, mean), np.where(which, 1 / variance, precision)
+    (weight, mean, precision), fits = draws["state"].noise, draws["gaussian"]
+    which = looks_gaussian(draws)
+    drawn = rng.chisquare(fits.rows, fits.variance.shape) / (fits.rows * fits.variance)
+    flat: Any = np.where(which, 0, mean), np.where(which, drawn[:, :, None], precision)
     return kernels.Mixture(weight, *flat)
 
 

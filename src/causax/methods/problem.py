@@ -122,9 +122,9 @@ def batch_keys(problems: Sequence[Problem], stage: str) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
 
 
-def warn_of_notes(table: Table) -> None:
-    """Tell the caller of a `fit_*` what was done to the table."""
-    for note in table.notes:
+def warn_of_notes(notes: Sequence[str]) -> None:
+    """Tell the caller of a `fit_*` what was done to the table, or what it cannot show."""
+    for note in notes:
         warnings.warn(note, DataWarning, stacklevel=3)
 
 

@@ -20,7 +20,7 @@ class Comparison(Result):
     preferred
         "dag" or "factor".
     log_ratio
-        The DAG's log predictive density less the factor model's, summed over the rows scored.
+        The DAG's log predictive density less the factor model's, over the rows that were scored.
     standard_error
         The standard error of `log_ratio`, from its spread over those rows and a nat a variable.
     dag_log_density, factor_log_density
@@ -53,7 +53,9 @@ class Comparison(Result):
             "nonlinearity may be at work, so read the DAG's edges with caution.",
             ("factor", False): "the factor model, but not decisively.",
         }[self.preferred, self.decisive]
+        settled = all(own.converged for own in self.diagnostics.values())
         return (
             f"Preferred: {meaning}\nLog predictive density, DAG less factor model:"
             f" {self.log_ratio:+.1f} (standard error {self.standard_error:.1f})."
+            + ("" if settled else "\nSome chains have not converged, so these figures are rough.")
         )

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from causax.results.base import Result, format_table, weight_table
 from causax.results.diagnostics import Diagnostics
+from causax.tables.messages import count, listing
 
 if TYPE_CHECKING:
     import networkx
@@ -29,14 +30,27 @@ class DagResult(Result):
         Thinned draws of the weights, with zero for an absent edge.
     orderings
         The candidates, best first: `ordering` (names, causes first), `usage` (its share of the
-        permutation search's visits) and `score` (its log likelihood, less the best one's).
+        permutation search's visits) and `score` (what it was chosen by, in nats below the best).
+    gaussian_edges
+        The likely edges with no usable departure from Gaussian noise at either end.
     """
 
     edge_probability: Float[np.ndarray, "source target"]
     weights: Float[np.ndarray, "source target"]
     weight_draws: Float[np.ndarray, "chain draw source target"]
     orderings: pd.DataFrame
+    gaussian_edges: tuple[tuple[str, str], ...]
     diagnostics: Diagnostics
+
+    @property
+    def cautions(self) -> list[str]:
+        """A sentence on the directions that the probabilities overstate, if there are any."""
+        edges = listing(f"{source} -> {target}" for source, target in self.gaussian_edges)
+        text = (
+            f"The direction of {edges} is uncertain, whatever its probability: at both ends the"
+            " noise family fits no better than a Gaussian, which cannot tell cause from effect."
+        )
+        return [text] if edges else []
 
     @property
     def link_probability(self) -> Float[np.ndarray, "variable variable"]:
@@ -77,6 +91,8 @@ class DagResult(Result):
         return xarray.Dataset({"weights": (tuple(axes), self.weight_draws)}, axes)
 
     def __repr__(self) -> str:
-        count = self.adjacency.sum()
-        title = f"DAG on {len(self.names)} variables: {count} likely edge{'s' * (int(count) != 1)}"
-        return "\n".join([title, format_table(self.edges(0.5)), repr(self.diagnostics)])
+        variables = count(len(self.names) - len(self.set_aside), "variable")
+        title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely edge')}"
+        return "\n".join(
+            [title, format_table(self.edges(0.5)), *self.cautions, repr(self.diagnostics)]
+        )

@@ -5,7 +5,11 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from causax.tables.messages import count
+
 R_HAT_LIMIT = 1.1
+# With fewer effective draws than this, R-hat itself cannot be trusted.
+_LEAST_ESS = 20
 
 
 class ConvergenceWarning(UserWarning):
@@ -30,7 +34,7 @@ class Diagnostics:
     sweeps
         The sweeps that each ran after its warm-up.
     restarts
-        How many times a chain in a far worse mode was moved to a better one, during warm-up.
+        The number of chains that were moved from a far worse mode to a better one, in warm-up.
     excluded
         The chains that were left out, each with the reason.
     stray_chain
@@ -58,7 +62,7 @@ class Diagnostics:
 
     @property
     def converged(self) -> bool:
-        """Whether no chain failed and every R-hat is under 1.1."""
+        """Whether no chain failed, every R-hat is under 1.1, and every ESS is 20 or more."""
         return not self.problems
 
     @property
@@ -74,9 +78,11 @@ class Diagnostics:
                 f"{who} (R-hat {self.max_r_hat:.2f} for {worst}), so the probabilities are rough."
                 " More sweeps may help."
             )
+        elif self.min_ess < _LEAST_ESS:
+            found.append(f"There are only {self.min_ess:.0f} effective draws. Use more sweeps.")
         return found
 
     def __repr__(self) -> str:
-        chains = f"{self.chains} chain{'s' * (self.chains > 1)} of {self.sweeps} sweeps"
+        chains = f"{count(self.chains, 'chain')} of {self.sweeps} sweeps"
         line = f"{chains}; largest R-hat {self.max_r_hat:.2f}, smallest ESS {self.min_ess:.0f}."
         return "\n".join([line, *self.problems])

@@ -66,10 +66,11 @@ class FactorResult(Result):
         return table.iloc[order].reset_index(drop=True)
 
     def __repr__(self) -> str:
-        title = f"Factor model on {len(self.names)} variables: {self.active.sum()} of"
-        title += f" {len(self.loadings)} factors in use"
+        title = f"Factor model on {len(self.names) - len(self.set_aside)} variables:"
+        title += f" {self.active.sum()} of {len(self.loadings)} factors in use"
         likely = self.table(0.5)
-        terms = likely["variable"] + likely["loading"].map(" {:+.3g}".format).astype(object)
+        names = likely["variable"].map(lambda name: " ".join(name.split())).astype(object)
+        terms = names + likely["loading"].map(" {:+.3g}".format).astype(object)
         rows = terms.groupby(likely["factor"], sort=False).agg(_first_terms)
         lines = [f"{factor:>4}  {text}" for factor, text in rows.items()]
         return "\n".join([title, *lines, repr(self.diagnostics)])

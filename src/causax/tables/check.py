@@ -84,6 +84,8 @@ def check_table(data: Any) -> Table:
     draft.set_aside(not_numeric)
     _refuse_infinities(draft)
     draft.set_aside_where(screens.counters(draft.matrix), "it counts the rows")
+    labels = map(draft.name, range(len(draft.used)))
+    draft.set_aside_where(screens.identifiers(draft.matrix, labels), "it is named as an ID")
     # Before rows are dropped, so that a useless column's gaps cost none.
     draft.set_aside_where(screens.constants(draft.matrix), "it is constant")
     _blank_typos(draft)

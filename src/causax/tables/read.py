@@ -63,7 +63,7 @@ def read_table(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> 
     except UnicodeError as error:
         raise DataError(
             f"Cannot read {str(path)!r}: it is not text in {encoding.removesuffix('-sig')}; "
-            "save it as CSV UTF-8, Parquet or xlsx."
+            "save it as CSV UTF-8, Parquet or xlsx, or name its encoding (--encoding)."
         ) from error
     except DataError as error:
         raise DataError(f"Cannot read {str(path)!r}: {error}") from error.__cause__
@@ -72,6 +72,12 @@ def read_table(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> 
         raise DataError(
             f"Cannot read {str(path)!r}: {cause}; check the path, and that the file is a whole "
             "CSV, TSV, Parquet or xlsx table."
+        ) from error
+    except LookupError as error:
+        if encoding not in str(error):
+            raise
+        raise DataError(
+            f"{encoding!r} is not a text encoding; try 'utf-16' or 'cp1252'."
         ) from error
 
 

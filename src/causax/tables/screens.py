@@ -4,7 +4,8 @@ Each takes one contiguous row per column. A cheap pass over the whole matrix pic
 columns that deserve a closer look, so a clean table costs little.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from jaxtyping import Bool, Float, Int
 from scipy.linalg import solve_triangular
 
 _MAX_LEVELS = 10
+_MIN_GAPPED_ROWS = 30
+_ID_NAME = re.compile(r"((^|[\W_])(id|Id|ID)|[a-z](Id|ID))$")
 _MISSING_CODES = [10.0**digits - 1 for digits in range(2, 10)]
 _MIN_JUMP = 10.0
 _MAX_TYPOS = 3
@@ -28,9 +31,21 @@ def constants(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " col
 
 
 def counters(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
-    """Mark the columns that go up by exactly one from each row to the next."""
-    found = matrix[:, -1] - matrix[:, 0] == matrix.shape[1] - 1
-    found[found] = (np.diff(matrix[found]) == 1).all(axis=1)
+    """Mark the columns that count up from row to row, even if filtering has left gaps."""
+    rows, span = matrix.shape[1], matrix[:, -1] - matrix[:, 0]
+    # In a short table, a sorted measurement could look like a count with gaps.
+    found = (span >= rows - 1) & (span <= (rows - 1) * (2 if rows >= _MIN_GAPPED_ROWS else 1))
+    steps = np.diff(matrix[found])
+    found[found] = ((steps >= 1) & (steps % 1 == 0)).all(axis=1)
+    return found
+
+
+def identifiers(
+    matrix: Float[np.ndarray, "column row"], names: Iterable[str]
+) -> Bool[np.ndarray, " column"]:
+    """Mark the columns of whole numbers whose names end in the word ID."""
+    found = np.array([bool(_ID_NAME.search(name)) for name in names], bool)
+    found[found] = ~(matrix[found] % 1 > 0).any(axis=1)
     return found
 
 
