@@ -23,6 +23,15 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
+def ignore_warnings():
+    warnings.simplefilter("ignore", cx.ConvergenceWarning)
+    warnings.simplefilter("ignore", cx.DataWarning)
+
+
+def nothing(kernel, state, info, data):
+    """An observer that keeps no draws."""
+
+
 def main(description, *parts):
     """Run the parts that the command line names. Each takes `quick` and yields rows."""
     parts = {part.__name__: part for part in parts}
@@ -31,8 +40,7 @@ def main(description, *parts):
     parser.add_argument("--out", type=Path, help="a folder for one CSV table a part")
     parser.add_argument("--quick", action="store_true", help="a small run, to check the script")
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", cx.ConvergenceWarning)
-    warnings.simplefilter("ignore", cx.DataWarning)
+    ignore_warnings()
     for name in arguments.parts or parts:
         table = pd.DataFrame(parts[name](arguments.quick))
         print(f"\n{name}: {parts[name].__doc__}")

@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from common import best_time, main, timed
+from common import best_time, main, nothing, timed
 
 import causax as cx
 from causax import kernels
@@ -31,10 +31,6 @@ def agreement(quick):
             "log ratio": here.log_ratio,
             "on the CPU": cpu.log_ratio,
         }
-
-
-def nothing(kernel, state, info, data):
-    return None
 
 
 def throughput(quick):

@@ -5,13 +5,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
 import numpy as np
-from common import best_time, main, timed
+from common import best_time, ignore_warnings, main, nothing, timed
 
 import causax as cx
 from causax import kernels
@@ -30,7 +29,7 @@ def on_cores(count, work, *arguments):
 
 
 def quietly(work, *arguments):
-    warnings.simplefilter("ignore", cx.ConvergenceWarning)
+    ignore_warnings()
     return work(*arguments)
 
 
@@ -79,10 +78,6 @@ def time_sweeps(rows):
         seconds = best_time(lambda: sample(kernel, key, data, schedule, states=states, **options))  # noqa: B023
         row[type(kernel).__name__] = seconds / sweeps / rows * 1e9
     return row
-
-
-def nothing(kernel, state, info, data):
-    return None
 
 
 def rows(quick):
