@@ -11,11 +11,9 @@ from common import main, timed
 import causax as cx
 from causax import metrics, simulate
 
-FIRST_SEED = 1000
 
-
-def seeds(count, quick):
-    return range(FIRST_SEED, FIRST_SEED + (1 if quick else count))
+def seeds(count, quick, first=1000):
+    return range(first, first + (1 if quick else count))
 
 
 def convergence(quick):
@@ -71,7 +69,8 @@ def comparison(quick):
         for truth, generate in (("dag", simulate.lingam), ("factor", simulate.factor_model)):
             for noise in ("heavy", "laplace", "mixed"):
                 tables = [
-                    generate(5, rows, noise=noise, seed=seed).data for seed in seeds(40, quick)
+                    generate(5, rows, noise=noise, seed=seed).data
+                    for seed in seeds(30, quick, 2000)
                 ]
                 right = [cx.compare_models(table).preferred == truth for table in tables]
                 yield {

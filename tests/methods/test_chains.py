@@ -28,7 +28,7 @@ class Modes(eqx.Module):
 
 def diagnostics(starts, rate=None):
     problem = Problem(check_table(np.random.default_rng(0).normal(size=(20, 2))), 0)
-    length, starts = Length(4, 0, 500, 1, extend=True), np.float32([starts])
+    length, starts = Length(4, 0, 500, 1, budget=1e8), np.float32([starts])
 
     def monitor(problem, draws):
         return Quantities(["x"], draws[..., 2:])

@@ -9,6 +9,7 @@ from scipy import stats
 
 import causax as cx
 from causax import metrics, simulate
+from causax.methods import compare
 
 pytestmark = pytest.mark.filterwarnings("ignore::causax.ConvergenceWarning")
 
@@ -159,3 +160,10 @@ def test_chains_that_are_too_short_are_reported():
 def test_bad_requests_are_refused(fit, shape, options, message):
     with pytest.raises(ValueError, match=message):
         fit(np.random.default_rng(0).normal(size=shape), **options)
+
+
+def test_a_slight_gain_in_every_row_of_a_long_table_is_not_decisive():
+    rng = np.random.default_rng(0)
+    slight, real = (rng.normal(-gain, 0.1, 50_000) for gain in (0.005, 0.03))
+    assert -slight.sum() < 2 * compare._standard_error(slight, 5)
+    assert -real.sum() > 2 * compare._standard_error(real, 5)

@@ -18,9 +18,8 @@ _DISAGREE_ABOVE = 1.05
 # A chain whose log posterior is this far below the best one's is in a mode of no weight.
 _LAGGING_BY = 12.0
 _MAX_RESTARTS = 2
-# Chains that still disagree double their length, while sweeps times a sweep's work is bounded.
+# Chains that still disagree double their length, within their budget of work.
 _MAX_DOUBLINGS = 3
-_MAX_WORK = 1.5e8
 
 
 class Quantities(NamedTuple):
@@ -101,9 +100,9 @@ def run_chains(
             samples[index], runs[index] = new, judge(problems[index], new, monitor, sweeps)
         going = states
 
-    for doubling in range(_MAX_DOUBLINGS if length.extend else 0):
+    for doubling in range(_MAX_DOUBLINGS if length.budget else 0):
         sweeps *= 2
-        if sweeps * work > _MAX_WORK:
+        if sweeps * work > length.budget:
             break
         states = {index: samples[index].state for index, run in enumerate(runs) if run.disagrees}
         more = Schedule(0, schedule.draws * 2**doubling, schedule.thin)
@@ -115,9 +114,8 @@ def run_chains(
 
 def _donors(problem: Problem, samples: Samples, rate: Rating) -> Int[np.ndarray, " chain"]:
     """Return the chain that each should go on from: itself, unless it lags."""
-    late = take(samples.draws, np.s_[:, jax.tree.leaves(samples.draws)[0].shape[1] // 2 :])
     chains = np.flatnonzero(samples.finite)
-    ratings = np.array([rate(problem, take(late, [chain])) for chain in chains])
+    ratings = np.array([rate(problem, take(samples.draws, [chain])) for chain in chains])
     lagging = ratings < ratings.max() - _LAGGING_BY
     donors = np.arange(len(samples.finite))
     donors[chains[lagging]] = np.resize(chains[~lagging], lagging.sum())

@@ -16,6 +16,8 @@ from causax.results import Comparison
 from causax.tables import Table, check_table
 
 _HELD_OUT = 0.2
+# Two fits of one noise shape can differ by about this many nats a row, however many rows there are.
+_SHAPE_ERROR = 0.0025
 
 
 def compare_models(
@@ -54,9 +56,7 @@ def compare_models(
 
     dag_rows, factor_rows = map(_held_out if plan.paper else leave_one_out, (dag, factor))
     difference = dag_rows - factor_rows
-    # Where the models nearly coincide the rows hardly differ, yet fitting each variable still adds
-    # about a nat of noise to their sum.
-    error = float(np.sqrt(difference.var(ddof=1) * len(difference) + len(problem.names)))
+    error = _standard_error(difference, len(problem.names))
     log_ratio = _joint(dag) - _joint(factor) if plan.paper else float(difference.sum())
     log_scale = np.log(train.table.scale).sum()
     settings = {"candidates": int(candidates), "held_out": _HELD_OUT if plan.paper else 0.0}
@@ -74,6 +74,17 @@ def compare_models(
     warn_of_problems("Factor model", result.factors.diagnostics)
     warn_of_notes(result.dag.cautions)
     return result
+
+
+def _standard_error(difference: Float[np.ndarray, " row"], variables: int) -> float:
+    """Return the error of the rows' sum: their own spread, and what fitting each variable adds.
+
+    Where the models nearly coincide the rows hardly differ, yet each variable's parameters add a
+    nat of noise, and its noise shape an error that grows with the rows.
+    """
+    rows = len(difference)
+    fitting = variables * (1 + (_SHAPE_ERROR * rows) ** 2)
+    return float(np.sqrt(difference.var(ddof=1) * rows + fitting))
 
 
 def _hold_out(problem: Problem) -> tuple[Problem, Problem]:

@@ -14,7 +14,7 @@ PRESETS = ("paper",)
 
 MAX_FACTORS = 100
 MAX_VARIABLES = 2000
-# Each running chain holds some forty arrays of this many cells.
+# At this many cells each running chain needs about 1.5 GB.
 MAX_CELLS = 20_000_000
 # With fewer rows than this for each factor, chance patterns pass for structure.
 _ROWS_PER_FACTOR = 5
@@ -23,13 +23,13 @@ _MIN_SWEEPS = 8
 
 @dataclasses.dataclass(frozen=True)
 class Length:
-    """How long chains run. With `extend`, they run on while they disagree."""
+    """How long chains run. Those that disagree run on, up to a `budget` of sweeps times cells."""
 
     chains: int
     warmup: int
     sweeps: int
     thin: int
-    extend: bool = False
+    budget: float = 0
 
     @property
     def schedule(self) -> Schedule:
@@ -40,10 +40,10 @@ class Length:
 
 
 _DEFAULT_LENGTHS = {
-    "factors": Length(4, 500, 1500, 5, extend=True),
+    "factors": Length(4, 500, 1500, 5, budget=1.5e8),
     "search": Length(4, 250, 500, 5),
     "trial": Length(1, 100, 200, 2),
-    "dag": Length(4, 200, 1000, 2, extend=True),
+    "dag": Length(4, 200, 1000, 2, budget=9e8),
 }
 _PAPER_LENGTHS = {
     "factors": Length(3, 4000, 2000, 10),
@@ -93,7 +93,7 @@ class Plan:
             return length
         given = {name: getattr(self, name) for name in ("chains", "warmup", "sweeps")}
         given = {name: int(value) for name, value in given.items() if value is not None}
-        return dataclasses.replace(length, **given, extend=length.extend and "sweeps" not in given)
+        return dataclasses.replace(length, **given, budget=length.budget * ("sweeps" not in given))
 
     def label(self, text: str) -> str | None:
         """Return a progress bar's label, or None for no bar."""

@@ -34,7 +34,7 @@ _BLOCK_CELLS = 2**22
 
 
 def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
-    """Return the exact log density of each of the problem's rows under evenly spaced draws."""
+    """Return the exact log density of each of the problem's rows under a sample of draws."""
     kernel, states = plan.dag_sweep(), draws["state"]
     if isinstance(kernel.noise, kernels.Adaptive):
         rng = np.random.default_rng(problem.entropy("gaussian"))
@@ -63,7 +63,7 @@ def _flatten_shapes(rng: np.random.Generator, draws: dict[str, Any]) -> kernels.
 def factor_log_densities(
     plan: Plan, problem: Problem, draws: dict[str, Any], count: int = _DRAWS
 ) -> LogDensities:
-    """Estimate the log density of each of the problem's rows under evenly spaced draws."""
+    """Estimate the log density of each of the problem's rows under a sample of draws."""
     family = plan.factor_sweep(problem.least_variance).family
     if plan.paper and isinstance(family, kernels.Laplace):
         estimator = compiled(_factor_rows, prior_log_weights, _PRIOR_PARTICLES)
@@ -87,7 +87,9 @@ def _evaluate(
     function: Callable[..., Array], model: Any, problem: Problem, draws: Any, count: int
 ) -> LogDensities:
     chains, length = jax.tree.leaves(draws)[0].shape[:2]
-    spaced = np.linspace(0, chains * length - 1, count).astype(int)
+    # On long tables the noise shapes go on improving after the warm-up, so take the later draws.
+    late = np.arange(chains * length).reshape(chains, length)[:, length // 2 :].ravel()
+    spaced = late[np.linspace(0, len(late) - 1, count).astype(int)]
     groups = [take(draws, np.divmod(own, length)) for own in spaced.reshape(-1, _DRAWS_AT_ONCE)]
     data, key = take(batch_data([problem.table]), 0), batch_keys([problem], "density")
     size, rows = data.values.shape

@@ -22,7 +22,7 @@ class Comparison(Result):
     log_ratio
         The DAG's log predictive density less the factor model's, over the rows that were scored.
     standard_error
-        The standard error of `log_ratio`, from its spread over those rows and a nat a variable.
+        The standard error of `log_ratio`, from its spread over those rows and from fitting.
     dag_log_density, factor_log_density
         Each input row's log predictive density in the data's units; NaN if it was not scored.
     """
