@@ -67,7 +67,7 @@ def run_chains(
     `width` is the number of factors, if that differs from the number of variables.
     """
     schedule, data = length.schedule, batch_data([problem.table for problem in problems])
-    keys, sweeps = batch_keys(problems, stage), schedule.draws * schedule.thin
+    keys, sweeps = batch_keys(problems, stage), schedule.sweeps
     batch = sample_many(
         kernel, keys, data, schedule, chains=length.chains, starts=starts, **options
     )

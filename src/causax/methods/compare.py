@@ -10,7 +10,12 @@ from scipy.special import logsumexp
 from causax.methods.dag import TOO_WIDE, finish_dag, run_dags
 from causax.methods.factors import finish_factors, run_factors
 from causax.methods.plan import Plan
-from causax.methods.predictive import dag_log_densities, factor_log_densities, leave_one_out
+from causax.methods.predictive import (
+    dag_log_densities,
+    factor_log_densities,
+    leave_one_out,
+    posterior_mean,
+)
 from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
 from causax.results import Comparison
 from causax.tables import Table, check_table
@@ -54,7 +59,7 @@ def compare_models(
         dag = dag_log_densities(plan, test, dag_run.run.draws)
         factor = factor_log_densities(plan, test, factor_run.draws)
 
-    dag_rows, factor_rows = map(_held_out if plan.paper else leave_one_out, (dag, factor))
+    dag_rows, factor_rows = map(posterior_mean if plan.paper else leave_one_out, (dag, factor))
     difference = dag_rows - factor_rows
     error = _standard_error(difference, len(problem.names))
     log_ratio = _joint(dag) - _joint(factor) if plan.paper else float(difference.sum())
@@ -103,11 +108,6 @@ def _hold_out(problem: Problem) -> tuple[Problem, Problem]:
         )
 
     return Problem(part(train), problem.seed), Problem(part(test), problem.seed)
-
-
-def _held_out(log_densities: Float[np.ndarray, "copy draw row"]) -> Float[np.ndarray, " row"]:
-    """Return each row's log density, averaged over the posterior."""
-    return logsumexp(log_densities, axis=(0, 1), b=1 / np.prod(log_densities.shape[:2]))
 
 
 def _joint(log_densities: Float[np.ndarray, "copy draw row"]) -> float:

@@ -113,7 +113,7 @@ def run_dags(
         chosen.append(tried[np.argmax(values)])
 
     if plan.paper:
-        sweeps = length.schedule.draws * length.schedule.thin
+        sweeps = length.schedule.sweeps
         runs = [judge(*pair, _monitor, sweeps) for pair in zip(problems, chosen, strict=True)]
     else:
         length = plan.length("dag")

@@ -3,9 +3,8 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
 from causax import kernels
+from causax.checks import check_whole
 from causax.sampling import Schedule
 from causax.tables import DataError, Table
 
@@ -71,12 +70,8 @@ class Plan:
         least = {"chains": 1, "warmup": 0, "sweeps": _MIN_SWEEPS, "factors": 1, "candidates": 1}
         for name, bound in least.items():
             value = getattr(self, name)
-            if value is None and name != "candidates":
-                continue
-            if not isinstance(value, int | np.integer) or value < bound:
-                raise ValueError(
-                    f"{name} must be a whole number of at least {bound}, not {value!r}"
-                )
+            if value is not None or name == "candidates":
+                check_whole(name, value, bound)
 
     @property
     def paper(self) -> bool:

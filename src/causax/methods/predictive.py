@@ -72,6 +72,11 @@ def factor_log_densities(
     return _evaluate(estimator, family, problem, draws["draw"], count)
 
 
+def posterior_mean(log_densities: LogDensities) -> Float[np.ndarray, " row"]:
+    """Return the log of each row's density, averaged over the posterior."""
+    return logsumexp(log_densities, axis=(0, 1), b=1 / np.prod(log_densities.shape[:2]))
+
+
 def leave_one_out(log_densities: LogDensities) -> Float[np.ndarray, " row"]:
     """Estimate each row's log density had it been left out of the fit, by WAIC.
 
@@ -80,7 +85,7 @@ def leave_one_out(log_densities: LogDensities) -> Float[np.ndarray, " row"]:
     """
     first, second = log_densities - log_densities.mean(axis=1, keepdims=True)
     penalty = (first * second).sum(axis=0) / (len(first) - 1)
-    return logsumexp(log_densities, axis=(0, 1), b=0.5 / len(first)) - penalty
+    return posterior_mean(log_densities) - penalty
 
 
 def _evaluate(

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from causax.checks import check_whole
 from causax.kernels import Data
 from causax.results import ConvergenceWarning, Diagnostics
 from causax.tables import DataWarning, Table
@@ -29,8 +30,7 @@ class Problem:
     seed: int
 
     def __post_init__(self) -> None:
-        if not isinstance(self.seed, int | np.integer) or self.seed < 0:
-            raise ValueError(f"seed must be a whole number of at least 0, not {self.seed!r}")
+        check_whole("seed", self.seed, 0)
 
     @property
     def names(self) -> list[str]:

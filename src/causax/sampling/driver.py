@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from causax.checks import check_whole
 from causax.kernels.base import Kernel
 from causax.sampling.compiling import compiled, on_cpu
 from causax.sampling.progress import progress_bar
@@ -36,11 +37,12 @@ class Schedule:
 
     def __post_init__(self) -> None:
         for name, least in (("warmup", 0), ("draws", 1), ("thin", 1)):
-            value = getattr(self, name)
-            if not isinstance(value, int | np.integer) or value < least:
-                raise ValueError(
-                    f"{name} must be a whole number of at least {least}, not {value!r}"
-                )
+            check_whole(name, getattr(self, name), least)
+
+    @property
+    def sweeps(self) -> int:
+        """The sweeps after the warm-up."""
+        return self.draws * self.thin
 
 
 class Samples(NamedTuple):
@@ -168,7 +170,7 @@ def sample_many(
 
     parts = [(state, _join(draws, axis=2), total) for state, draws, total in parts]
     state, draws, total = jax.tree.map(assemble, *parts)
-    means = jax.tree.map(lambda x: x / (schedule.draws * schedule.thin), total)
+    means = jax.tree.map(lambda x: x / schedule.sweeps, total)
     finite = np.ones((len(keys), chains), bool)
     for leaf in jax.tree.leaves((state, draws, means)):
         finite &= np.isfinite(leaf).reshape(*finite.shape, -1).all(axis=-1)

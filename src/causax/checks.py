@@ -1,0 +1,11 @@
+"""Checks of arguments that several layers share."""
+
+from typing import Any
+
+import numpy as np
+
+
+def check_whole(name: str, value: Any, least: int) -> None:
+    """Raise unless `value` is a whole number of at least `least`."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
