@@ -1,0 +1,130 @@
+"""Speed and memory of `fit_dag`, on DAGs of mean degree 3 with heavy-tailed noise. Needs Linux.
+
+Run `ratio` under ``taskset -c 0``, so that both sides have one core. The other parts take up to
+two. Each table reports the cores that it had.
+"""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+from common import best_time, main, timed
+from peers import direct_lingam
+from speed import on_cores
+
+import causax as cx
+from causax import metrics, simulate
+
+FIRST_SEED = 70_000
+
+
+def core_count():
+    return len(os.sched_getaffinity(0))
+
+
+def peak_megabytes():
+    # Unlike getrusage, this doesn't carry over the peak of the process that started this one.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def whole_fit(table):
+    fit = cx.fit_dag(table)
+    fit.edges()
+    return fit
+
+
+def time_both(truth, repeats):
+    ours = best_time(functools.partial(whole_fit, truth.data), repeats)
+    theirs = functools.partial(direct_lingam, truth.data.to_numpy())
+    return ours, min(timed(theirs)[0] for _ in range(repeats))
+
+
+def ratio(quick):
+    """Median seconds of a compiled fit with `edges()`, beside andrey-core's DirectLiNGAM."""
+    # Variables, rows, data sets, and timings of each.
+    settings = [(10, rows, 10, 5) for rows in (300, 500, 2000)]
+    settings += [(20, 1000, 5, 3), (50, 1000, 5, 3), (100, 1000, 3, 2), (300, 1000, 1, 1)]
+    for d, rows, count, repeats in [(5, 300, 1, 2)] if quick else settings:
+        truths = [simulate.sparse_dag(d, rows, seed=FIRST_SEED + i) for i in range(count)]
+        ours, theirs = np.transpose([time_both(truth, repeats) for truth in truths])
+        yield {
+            "d": d,
+            "rows": rows,
+            "cores": core_count(),
+            "data sets": count,
+            "ours s": np.median(ours),
+            "DirectLiNGAM s": np.median(theirs),
+            "times as fast": np.median(theirs / ours),
+            "least": np.min(theirs / ours),
+        }
+
+
+def time_fresh(d, rows):
+    """Fit twice in a process that has compiled nothing; the peak memory is the first fit's."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    truth = simulate.sparse_dag(d, rows, seed=FIRST_SEED)
+    first, fit = timed(lambda: whole_fit(truth.data))
+    peak = peak_megabytes()
+    return {
+        "d": d,
+        "rows": rows,
+        "cores": core_count(),
+        "with compilation s": first,
+        "compiled s": timed(lambda: whole_fit(truth.data))[0],
+        "peak MB": peak,
+        "SHD": metrics.shd(fit, truth),
+        "true edges": truth.adjacency.sum(),
+    }
+
+
+def wide(quick):
+    """A table of 1000 variables and 1000 rows, in a fresh process."""
+    yield on_cores(2, time_fresh, *((8, 300) if quick else (1000, 1000)))
+
+
+def long(quick):
+    """Ever more rows at d=10, each in a fresh process."""
+    for rows in (2000,) if quick else (2000, 20_000, 200_000):
+        yield on_cores(2, time_fresh, 4 if quick else 10, rows)
+
+
+def time_process(d, words):
+    with tempfile.TemporaryDirectory() as folder:
+        table = simulate.sparse_dag(d, 500, seed=FIRST_SEED).data
+        table.to_csv(Path(folder, "data.csv"), index=False)
+        run = functools.partial(
+            subprocess.run,
+            [sys.executable, *words],
+            cwd=folder,
+            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(Path(folder, "cache"))},
+            check=True,
+            capture_output=True,
+        )
+        return {"cores": core_count(), "cold s": timed(run)[0], "warm s": timed(run)[0]}
+
+
+def first_call(quick):
+    """Seconds for a whole process at N=500, with an empty compilation cache and afterwards."""
+    script = (
+        "import jax, causax as cx\n"
+        # As the command line does; by default JAX keeps only what took over a second to compile.
+        "jax.config.update('jax_persistent_cache_min_compile_time_secs', 0)\n"
+        "cx.fit_dag(cx.read_table('data.csv')).edges()"
+    )
+    ways = {
+        "Python": ["-c", script],
+        "causax dag": ["-m", "causax", "dag", "data.csv", "--out", "out"],
+    }
+    for d in (4,) if quick else (10, 50):
+        for name, words in ways.items():
+            yield {"d": d, "run": name, **on_cores(2, time_process, d, words)}
+
+
+if __name__ == "__main__":
+    main(__doc__, ratio, wide, long, first_call)
