@@ -1,5 +1,7 @@
 """Small dense linear algebra, in the forms that XLA compiles well. Batch axes come last."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 # Products of pairs of variables are formed in blocks of this many cells, to bound memory.
 _BLOCK_CELLS = 2**20
+_UNROLLED = 8
 
 
 def stored(arrays: Any) -> Any:
@@ -62,17 +65,17 @@ def eliminate(
     later `active` ones integrated out and the other later ones at zero. `floor` is a known lower
     bound on each diagonal entry, which rounding must not cross.
     """
-    index = turns(len(linear))
 
-    def remove(system: Float[Array, "p p+1 batch"], j: Int[Array, ""]) -> tuple[Array, None]:
-        pivot = system[j]
-        # By symmetry the pivot's row is also its column.
-        share = pivot[:-1] / jnp.maximum(pivot[j], floor[j])[None]
-        share = jnp.where((index < j)[:, None] & active[j][None], share, 0)
-        return system - share[:, None] * pivot[None], None
+    def finish_row(carry: tuple[Array, Array], j: Int[Array, ""]) -> tuple[tuple, None]:
+        # Each row is written once, which is ten times as quick as updating all of them each turn.
+        system, inverse = carry
+        shares = stored(system[:, j] * inverse)
+        row = stored(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
+        pivot = jnp.where(active[j], 1 / jnp.maximum(row[j], floor[j]), 0)
+        return (system.at[j].set(row), inverse.at[j].set(pivot)), None
 
-    system = jnp.concatenate([precision, linear[:, None]], axis=1)
-    system, _ = jax.lax.scan(remove, system, index[1:], reverse=True)
+    start = jnp.concatenate([precision, linear[:, None]], axis=1), jnp.zeros_like(linear)
+    (system, _), _ = jax.lax.scan(finish_row, start, turns(len(linear)), reverse=True)
     return system[:, :-1], system[:, -1]
 
 
@@ -89,3 +92,29 @@ def ridge(variables: int, rows: Int[Array, ""]) -> Float[Array, ""]:
     It fades quickly as rows outnumber variables, down to the level of rounding.
     """
     return jnp.exp(-2.0 * rows / variables) + variables * jnp.finfo(jnp.result_type(float)).eps
+
+
+def look_up(table: Array, index: Int[Array, "..."]) -> Array:
+    """Index the flattened table, with no test of the bounds."""
+    return jnp.ravel(table).at[index.astype(jnp.uint32)].get(mode="promise_in_bounds")
+
+
+def fold(combine: Callable[[Array, Array], Array], terms: Array) -> Array:
+    """Reduce a short first axis. Written out, it vectorises where XLA's own reduction does not."""
+    while len(terms) > _UNROLLED and len(terms) % 4 == 0:
+        terms = stored(functools.reduce(combine, jnp.split(terms, 4)))
+    return functools.reduce(combine, list(terms))
+
+
+def log_sum(terms: Float[Array, "term ..."]) -> Float[Array, "..."]:
+    """Return log(sum(exp(terms))) over the first axis. Some term must be finite."""
+    top = stored(fold(jnp.maximum, terms))
+    return top + jnp.log(fold(jnp.add, jnp.exp(terms - top[None])))
+
+
+def arg_max(values: Float[Array, "... option"]) -> Int[Array, "..."]:
+    """Find the largest of positive values, to three digits at worst. `jnp.argmax` is slower."""
+    low = (1 << (values.shape[-1] - 1).bit_length()) - 1
+    bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
+    index = jax.lax.broadcasted_iota(jnp.int32, values.shape, values.ndim - 1)
+    return ((bits & ~low) | index).max(axis=-1) & low

@@ -96,13 +96,20 @@ def draw_weights_collapsed(
     turn, back = (jnp.where(index < starts, (index + by) % starts, index) for by in (start, -start))
     problem = Regressions(problem.precision[:, turn], *problem[1:])
     problem = Regressions(*(part[turn] for part in problem))
+    weights, included = draw_weights_in_order(key, problem, included[turn])
+    return weights[back], included[back]
+
+
+def draw_weights_in_order(
+    key: PRNGKeyArray, problem: Regressions, included: Bool[Array, "predictor response"]
+) -> tuple[Float[Array, "predictor response"], Bool[Array, "predictor response"]]:
+    """Do `draw_weights_collapsed`'s turn from the first predictor to the last."""
     floor = 1 / problem.slab_variance
     precision, linear = eliminate(
-        add_diagonal(problem.precision, floor), problem.linear, included[turn], floor
+        add_diagonal(problem.precision, floor), problem.linear, included, floor
     )
     problem = problem._replace(precision=precision, linear=linear)
-    weights, included = _draw_in_turn(key, problem, jnp.zeros_like(linear))
-    return weights[back], included[back]
+    return _draw_in_turn(key, problem, jnp.zeros_like(linear))
 
 
 def _draw_in_turn(

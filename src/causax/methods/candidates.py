@@ -3,7 +3,7 @@
 import collections
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,11 @@ class Candidates(NamedTuple):
 
     orderings: list[Ordering]
     usage: list[float]
+
+    def joined(self, orderings: Sequence[Ordering]) -> "Candidates":
+        """Add orderings that were found in another way."""
+        new = [ordering for ordering in orderings if ordering not in self.orderings]
+        return Candidates([*self.orderings, *new], self.usage + [0.0] * len(new))
 
 
 def most_visited(ranks: Int[np.ndarray, "chain draw variable"], count: int) -> Candidates:

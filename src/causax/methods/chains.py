@@ -159,7 +159,7 @@ def diagnose(
     table = pd.DataFrame(
         {"quantity": names, "r_hat": run.r_hat, "ess": effective_sample_size(values)}
     )
-    disagreement = float(np.ptp(inclusion, axis=0).max())
+    disagreement = float(np.ptp(inclusion, axis=0).max(initial=0))
     stray = _stray_chain(run)
     return Diagnostics(
         table, acceptance, disagreement, len(values), run.sweeps, run.restarts, run.excluded, stray

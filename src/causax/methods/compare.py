@@ -1,14 +1,14 @@
 """`compare_models`: does a DAG predict the table as well as a factor model?"""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
-from causax.methods.dag import TOO_WIDE, finish_dag, run_dags
+from causax.methods.factor_dag import TOO_WIDE, finish_dag, run_dags
 from causax.methods.factors import finish_factors, run_factors
+from causax.methods.order import fit_by_order
 from causax.methods.plan import Plan
 from causax.methods.predictive import (
     dag_log_densities,
@@ -18,9 +18,12 @@ from causax.methods.predictive import (
 )
 from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
 from causax.results import Comparison
-from causax.tables import Table, check_table
+from causax.tables import check_table
 
 _HELD_OUT = 0.2
+# This many of the "order" method's best orderings join the candidates.
+_JOINING = 3
+_TITLES = {"dag": "DAG", "scored_dag": "The comparison's DAG", "factors": "Factor model"}
 # Two fits of one noise shape can differ by about this many nats a row, however many rows there are.
 _SHAPE_ERROR = 0.0025
 
@@ -53,9 +56,16 @@ def compare_models(
     def held_out_score(place: int, draws: Any) -> float:
         return _joint(dag_log_densities(plan, test, draws))
 
+    # The options' chain lengths are meant for the Gibbs samplers.
+    averaged = None if plan.paper else fit_by_order(Plan(noise, progress=progress), problem)
     with train.computing():
         (factor_run,) = run_factors(plan, [train], search=True)
-        (dag_run,) = run_dags(plan, [train], [factor_run], held_out_score if plan.paper else None)
+        if averaged is None:
+            (dag_run,) = run_dags(plan, [train], [factor_run], held_out_score)
+        else:
+            best = averaged.orderings["ordering"][:_JOINING]
+            known = [tuple(map(problem.names.index, ordering)) for ordering in best]
+            (dag_run,) = run_dags(plan, [train], [factor_run], known=[known])
         dag = dag_log_densities(plan, test, dag_run.run.draws)
         factor = factor_log_densities(plan, test, factor_run.draws)
 
@@ -65,18 +75,20 @@ def compare_models(
     log_ratio = _joint(dag) - _joint(factor) if plan.paper else float(difference.sum())
     log_scale = np.log(train.table.scale).sum()
     settings = {"candidates": int(candidates), "held_out": _HELD_OUT if plan.paper else 0.0}
+    scored = finish_dag(plan, train, dag_run)
     result = Comparison(
-        **train.labels(plan.settings("factors") | settings),
+        **train.labels(plan.settings(plan.length("factors")) | settings),
         preferred="factor" if log_ratio < (0 if plan.paper else -2 * error) else "dag",
         log_ratio=log_ratio,
         standard_error=error,
         dag_log_density=test.lengthen(dag_rows - log_scale),
         factor_log_density=test.lengthen(factor_rows - log_scale),
-        dag=finish_dag(plan, train, dag_run),
+        dag=averaged or scored,
+        scored_dag=scored,
         factors=finish_factors(plan, train, factor_run),
     )
-    warn_of_problems("DAG", result.dag.diagnostics)
-    warn_of_problems("Factor model", result.factors.diagnostics)
+    for model, diagnostics in result.diagnostics.items():
+        warn_of_problems(_TITLES[model], diagnostics)
     warn_of_notes(result.dag.cautions)
     return result
 
@@ -97,17 +109,8 @@ def _hold_out(problem: Problem) -> tuple[Problem, Problem]:
     table = problem.table
     order = np.random.default_rng(problem.entropy("split")).permutation(len(table.values))
     test, train = map(np.sort, np.split(order, [round(_HELD_OUT * len(order))]))
-    mean, scale = table.values[train].mean(axis=0), table.values[train].std(axis=0)
-    scale = np.where(scale > 1e-8, scale, 1)
-
-    def part(rows: np.ndarray) -> Table:
-        values, units = (table.values[rows] - mean) / scale, table.scale * scale
-        centre = table.mean + table.scale * mean
-        return dataclasses.replace(
-            table, values=values, mean=centre, scale=units, rows=table.rows[rows]
-        )
-
-    return Problem(part(train), problem.seed), Problem(part(test), problem.seed)
+    parts = table.select(train), table.select(test, like=train)
+    return Problem(parts[0], problem.seed), Problem(parts[1], problem.seed)
 
 
 def _joint(log_densities: Float[np.ndarray, "copy draw row"]) -> float:

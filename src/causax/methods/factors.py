@@ -144,7 +144,7 @@ def finish_factors(plan: Plan, problem: Problem, run: Run) -> FactorResult:
     noise_variance = psi.mean(axis=(0, 1), dtype=float)
     covariance = stacked.T @ stacked * count / len(stacked) + np.diag(noise_variance)
     return FactorResult(
-        **problem.labels(plan.settings("factors") | {"factors": count}),
+        **problem.labels(plan.settings(plan.length("factors")) | {"factors": count}),
         loadings=problem.widen(loadings.mean(axis=(0, 1), dtype=float) * scale, 1),
         inclusion_probability=problem.widen(included.mean(axis=(0, 1)), 1),
         noise_variance=problem.widen(noise_variance * scale**2, 1),

@@ -1,6 +1,7 @@
 """From a user's options to kernels and schedules: defaults, the published preset, limits."""
 
 import dataclasses
+import math
 from typing import Any
 
 from causax import kernels
@@ -15,6 +16,9 @@ MAX_FACTORS = 100
 MAX_VARIABLES = 2000
 # At this many cells each running chain needs about 1.5 GB.
 MAX_CELLS = 20_000_000
+# At either of these the "order" method needs about 3 GB. Draws are counted for each column.
+MAX_ORDER_CELLS = 50_000_000
+MAX_ORDER_DRAWS = 5_000_000
 # With fewer rows than this for each factor, chance patterns pass for structure.
 _ROWS_PER_FACTOR = 5
 _MIN_SWEEPS = 8
@@ -43,8 +47,10 @@ _DEFAULT_LENGTHS = {
     "search": Length(4, 250, 500, 5),
     "trial": Length(1, 100, 200, 2),
     "dag": Length(4, 200, 1000, 2, budget=9e8),
+    "exact": Length(4, 0, 100, 1),
+    "relocation": Length(4, 10, 50, 1, budget=math.inf),
 }
-_PAPER_LENGTHS = {
+_PAPER_LENGTHS = _DEFAULT_LENGTHS | {
     "factors": Length(3, 4000, 2000, 10),
     "search": Length(3, 4000, 2000, 10),
     "dag": Length(1, 2000, 1000, 10),
@@ -63,6 +69,7 @@ class Plan:
     factors: int | None = None
     candidates: int = 10
     progress: bool = True
+    robust: bool = True
 
     def __post_init__(self) -> None:
         check_choice("noise", self.noise, NOISES)
@@ -82,13 +89,14 @@ class Plan:
         return self.noise or ("laplace" if self.paper else "adaptive")
 
     def length(self, stage: str) -> Length:
-        """Return the length of the "factors", "search", "trial" or "dag" chains."""
+        """Return the length of one stage's chains."""
         length = (_PAPER_LENGTHS if self.paper else _DEFAULT_LENGTHS)[stage]
         if stage == "trial":
             return length
         given = {name: getattr(self, name) for name in ("chains", "warmup", "sweeps")}
         given = {name: int(value) for name, value in given.items() if value is not None}
-        return dataclasses.replace(length, **given, budget=length.budget * ("sweeps" not in given))
+        budget = 0 if "sweeps" in given else length.budget
+        return dataclasses.replace(length, **given, budget=budget)
 
     def label(self, text: str) -> str | None:
         """Return a progress bar's label, or None for no bar."""
@@ -109,9 +117,8 @@ class Plan:
             return kernels.DagGibbs(self._family(), prior, collapsed=False, scaled=False)
         return kernels.DagGibbs(self._family())
 
-    def settings(self, stage: str) -> dict[str, Any]:
+    def settings(self, length: Length) -> dict[str, Any]:
         """Return what a result records of its plan."""
-        length = self.length(stage)
         lengths = {"chains": length.chains, "warmup": length.warmup, "sweeps": length.sweeps}
         return {"preset": self.preset, "noise": self.noise_name, **lengths}
 
@@ -119,8 +126,7 @@ class Plan:
         """Refuse a job that is past the limits; `advice` is the way round too many factors."""
         rows, size = table.values.shape
         factors = self.factors or size
-        if size > MAX_VARIABLES:
-            raise DataError(f"The table has {size} columns, and the limit is {MAX_VARIABLES}.")
+        _check_columns(size)
         if factors > MAX_FACTORS:
             raise DataError(
                 f"This fit needs {factors} factors, and the limit is {MAX_FACTORS}: {advice}."
@@ -130,16 +136,39 @@ class Plan:
                 f"The table has {rows} usable rows of {size} columns. This fit needs {factors}"
                 f" factors, and {_ROWS_PER_FACTOR} rows for each: add rows, or {advice}."
             )
-        if rows * max(size, factors) > MAX_CELLS:
-            raise DataError(
-                f"The table has {rows:,} rows of {size} columns, and the limit is {MAX_CELLS:,}"
-                f" cells: fit a sample of {MAX_CELLS // max(size, factors):,} rows or fewer."
+        _check_cells(rows, size, MAX_CELLS * size // max(size, factors))
+
+    def check_order_size(self, table: Table) -> None:
+        """Refuse a job that is past the limits of the "order" method."""
+        rows, size = table.values.shape
+        _check_columns(size)
+        _check_cells(rows, size, MAX_ORDER_CELLS)
+        length = self.length("relocation")
+        if length.chains * length.sweeps * size > MAX_ORDER_DRAWS:
+            raise ValueError(
+                f"With {size} columns, chains times sweeps can be at most"
+                f" {MAX_ORDER_DRAWS // size:,}: every draw is kept."
             )
 
     def _family(self, shared: bool = False) -> kernels.NoiseFamily:
         if self.noise_name == "laplace":
             return kernels.Laplace(shared=shared)
         return kernels.Adaptive() if self.noise_name == "adaptive" else kernels.StudentT()
+
+
+def _check_columns(size: int) -> None:
+    if size > MAX_VARIABLES:
+        raise DataError(
+            f"The table has {size} columns, and the limit is {MAX_VARIABLES}: keep fewer columns."
+        )
+
+
+def _check_cells(rows: int, size: int, limit: int) -> None:
+    if rows * size > limit:
+        raise DataError(
+            f"The table has {rows:,} rows of {size} columns, and the limit is {limit:,} cells:"
+            f" fit a sample of {limit // size:,} rows or fewer."
+        )
 
 
 def check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:

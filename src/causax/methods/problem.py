@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, PRNGKeyArray, UInt32
 
 from causax.checks import check_whole
 from causax.kernels import Data
@@ -18,6 +18,8 @@ from causax.tables import DataWarning, Table
 
 # Below this variance in some direction, float32 cannot resolve the noise.
 _NEARLY_SINGULAR = 1e-3
+# The error of a float32 variance, which a log likelihood multiplies by the rows.
+_ROUNDING = 5e-8
 # On a smaller table a GPU mostly waits between launches, and the CPU is several times quicker.
 _GPU_CELLS = 150_000
 
@@ -48,7 +50,7 @@ class Problem:
     @property
     def double(self) -> bool:
         """Whether the samplers need float64."""
-        return self.least_variance < _NEARLY_SINGULAR
+        return self.least_variance < max(_NEARLY_SINGULAR, _ROUNDING * len(self.table.values))
 
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
@@ -69,6 +71,10 @@ class Problem:
     def entropy(self, stage: str) -> np.random.SeedSequence:
         """Return the source of one stage's random numbers."""
         return np.random.SeedSequence(int(self.seed), spawn_key=tuple(stage.encode()))
+
+    def words(self, stage: str) -> UInt32[np.ndarray, " 2"]:
+        """Return one stage's seed, for `as_key`."""
+        return self.entropy(stage).generate_state(2)
 
     def widen(self, array: np.ndarray, axes: int) -> np.ndarray:
         """Give the last `axes` axes a place for every input column, with zero if set aside."""
@@ -118,8 +124,12 @@ def batch_data(tables: Sequence[Table]) -> Data:
 
 def batch_keys(problems: Sequence[Problem], stage: str) -> PRNGKeyArray:
     """Return each problem's key for one stage."""
-    words = np.stack([problem.entropy(stage).generate_state(2) for problem in problems])
-    return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
+    return as_key(jax.device_put(np.stack([problem.words(stage) for problem in problems])))
+
+
+def as_key(words: UInt32[ArrayLike, "*batch 2"]) -> PRNGKeyArray:
+    """Turn seeds into keys. Inside compiled code this costs nothing."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def warn_of_notes(notes: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 from causax.results.comparison import Comparison
 from causax.results.dag import DagResult
 from causax.results.diagnostics import ConvergenceWarning, Diagnostics
+from causax.results.draws import EdgeDraws
 from causax.results.factors import FactorResult
 
-__all__ = ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "FactorResult"]
+__all__ = ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "EdgeDraws", "FactorResult"]

@@ -25,6 +25,11 @@ class Comparison(Result):
         The standard error of `log_ratio`, from its spread over those rows and from fitting.
     dag_log_density, factor_log_density
         Each input row's log predictive density in the data's units; NaN if it was not scored.
+    dag
+        The posterior over DAGs, as `fit_dag` gives it.
+    scored_dag
+        The DAG on the best candidate ordering, whose predictions were scored. Under
+        `preset="paper"` it is `dag`.
     """
 
     preferred: str
@@ -33,6 +38,7 @@ class Comparison(Result):
     dag_log_density: Float[np.ndarray, " row"]
     factor_log_density: Float[np.ndarray, " row"]
     dag: DagResult
+    scored_dag: DagResult
     factors: FactorResult
 
     @property
@@ -42,8 +48,9 @@ class Comparison(Result):
 
     @property
     def diagnostics(self) -> dict[str, Diagnostics]:
-        """The diagnostics of both fits."""
-        return {"dag": self.dag.diagnostics, "factors": self.factors.diagnostics}
+        """The diagnostics of each fit."""
+        scored = {} if self.scored_dag is self.dag else {"scored_dag": self.scored_dag.diagnostics}
+        return {"dag": self.dag.diagnostics, **scored, "factors": self.factors.diagnostics}
 
     def __repr__(self) -> str:
         meaning = {

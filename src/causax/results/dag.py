@@ -1,14 +1,18 @@
 """The posterior over a linear DAG."""
 
 import dataclasses
+import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from causax.results.base import Result, format_table, weight_table
+from causax.results.base import Result, format_table
 from causax.results.diagnostics import Diagnostics
+from causax.results.draws import EdgeDraws
+from causax.results.summary_graph import summary_graph
 from causax.tables.messages import count, listing
 
 if TYPE_CHECKING:
@@ -23,49 +27,75 @@ class DagResult(Result):
     Attributes
     ----------
     edge_probability
-        The posterior probability of each edge, given the chosen ordering.
+        The posterior probability of each edge. The "factor" method's is given one ordering.
     weights
         Each edge's mean weight in the data's units, given that it is there.
-    weight_draws
-        Thinned draws of the weights, with zero for an absent edge.
+    edge_draws
+        Draws of the weights, for every edge that was ever drawn.
     orderings
-        The candidates, best first: `ordering` (names, causes first), `usage` (its share of the
-        permutation search's visits) and `score` (what it was chosen by, in nats below the best).
+        The best orderings: `ordering` (names, causes first), `usage` (its share of the draws) and
+        `score` (in nats below the best).
+    outlying_rows
+        The positions of the input rows that were left out as outliers.
+    misfit
+        The data were counted as this many times fewer rows, because the model fits them badly.
     gaussian_edges
-        The likely edges with no usable departure from Gaussian noise at either end.
+        The "factor" method's likely edges with nearly Gaussian noise at both ends.
     """
 
     edge_probability: Float[np.ndarray, "source target"]
     weights: Float[np.ndarray, "source target"]
-    weight_draws: Float[np.ndarray, "chain draw source target"]
+    edge_draws: EdgeDraws
     orderings: pd.DataFrame
-    gaussian_edges: tuple[tuple[str, str], ...]
     diagnostics: Diagnostics
+    outlying_rows: Int[np.ndarray, " row"] = dataclasses.field(default_factory=lambda: np.arange(0))
+    misfit: float = 1.0
+    gaussian_edges: tuple[tuple[str, str], ...] = ()
 
     @property
     def cautions(self) -> list[str]:
-        """A sentence on the directions that the probabilities overstate, if there are any."""
-        edges = listing(f"{source} -> {target}" for source, target in self.gaussian_edges)
-        text = (
-            f"The direction of {edges} is uncertain, whatever its probability: at both ends the"
-            " noise family fits no better than a Gaussian, which cannot tell cause from effect."
-        )
-        return [text] if edges else []
+        """A sentence for each way in which the table does not suit the model."""
+        found = []
+        if rows := len(self.outlying_rows):
+            found.append(
+                f"Left out {count(rows, 'outlying row')} (see outlying_rows): extreme residuals"
+                " come in several columns at once, which heavy-tailed noise would not do."
+            )
+        if self.misfit > 1:
+            found.append(
+                "The residuals depend on each other, as under nonlinearity, rounding or a hidden"
+                f" cause. The rows were counted {self.misfit:.1f} times less, which drops faint"
+                " edges; read the directions with caution."
+            )
+        if edges := listing(f"{source} -> {target}" for source, target in self.gaussian_edges):
+            found.append(
+                f"The direction of {edges} is uncertain, whatever its probability: at both ends the"
+                " noise family fits no better than a Gaussian, which cannot tell cause from effect."
+            )
+        return found
 
     @property
     def link_probability(self) -> Float[np.ndarray, "variable variable"]:
         """The probability of an edge in either direction."""
         return self.edge_probability + self.edge_probability.T
 
-    @property
+    @functools.cached_property
     def adjacency(self) -> Bool[np.ndarray, "source target"]:
-        """The summary graph: each link that is more likely than not, in its likelier direction."""
-        return (self.link_probability > 0.5) & (self.edge_probability > self.edge_probability.T)
+        """The acyclic summary: each link that is more likely than not, in its likelier direction."""
+        return summary_graph(self.edge_probability)
 
     def edges(self, min_probability: float = 0.05, level: float = 0.9) -> pd.DataFrame:
         """List the edges, likeliest first; `lower` and `upper` bound a weight, given its edge."""
-        parts = self.edge_probability, self.weights, self.weight_draws
-        return weight_table(*parts, (self.names, self.names), min_probability, level)
+        parts = self.edge_probability, self.weights, (self.names, self.names)
+        return self.edge_draws.table(*parts, min_probability, level)
+
+    def graphs(self) -> Iterator[Float[np.ndarray, "source target"]]:
+        """Yield each drawn DAG, as a matrix of weights with zero for an absent edge."""
+        source, target, weights = self.edge_draws
+        for drawn in np.concatenate(weights):
+            graph = np.zeros_like(self.weights)
+            graph[source, target] = drawn
+            yield graph
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Return the summary graph, with each edge's probability and weight."""
@@ -85,14 +115,19 @@ class DagResult(Result):
         """Return the draws of the weights, in the layout that ArviZ reads."""
         import xarray
 
-        chains, draws = self.weight_draws.shape[:2]
-        names = list(self.names)
-        axes = {"chain": range(chains), "draw": range(draws), "source": names, "target": names}
-        return xarray.Dataset({"weights": (tuple(axes), self.weight_draws)}, axes)
+        source, target, weights = self.edge_draws
+        names = np.array(self.names, object)
+        axes = {"chain": range(weights.shape[0]), "draw": range(weights.shape[1])}
+        ends = {"source": ("edge", names[source]), "target": ("edge", names[target])}
+        labels = {"edge": names[source] + " -> " + names[target]}
+        return xarray.Dataset({"weights": ((*axes, "edge"), weights)}, axes | labels | ends)
 
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")
         title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely edge')}"
-        return "\n".join(
-            [title, format_table(self.edges(0.5)), *self.cautions, repr(self.diagnostics)]
-        )
+        # A link of undecided direction shows in both.
+        edges = self.edges(0.1)
+        place = {name: index for index, name in enumerate(self.names)}
+        ends = tuple([place[name] for name in edges[end]] for end in ("source", "target"))
+        likely = edges[self.link_probability[ends] > 0.5]
+        return "\n".join([title, format_table(likely), *self.cautions, repr(self.diagnostics)])

@@ -10,6 +10,7 @@ from causax.tables.messages import count
 R_HAT_LIMIT = 1.1
 # With fewer effective draws than this, R-hat itself cannot be trusted.
 _LEAST_ESS = 20
+_NO_QUANTITIES = pd.DataFrame({"quantity": np.array([], object), "r_hat": [], "ess": []})
 
 
 class ConvergenceWarning(UserWarning):
@@ -39,6 +40,10 @@ class Diagnostics:
         The chains that were left out, each with the reason.
     stray_chain
         A chain that was pooled, although the others agree with each other and not with it.
+    faults
+        What went wrong before the chains ran.
+    independent
+        Whether the draws are independent. Then there are no chains to judge, and no `table` rows.
     """
 
     table: pd.DataFrame
@@ -49,16 +54,23 @@ class Diagnostics:
     restarts: int
     excluded: dict[int, str]
     stray_chain: int | None
+    faults: tuple[str, ...] = ()
+    independent: bool = False
+
+    @classmethod
+    def of_independent_draws(cls, chains: int, sweeps: int) -> "Diagnostics":
+        """Describe exact draws that are laid out like chains."""
+        return cls(_NO_QUANTITIES.copy(), {}, 0.0, chains, sweeps, 0, {}, None, independent=True)
 
     @property
     def max_r_hat(self) -> float:
-        """The worst R-hat."""
-        return float(self.table["r_hat"].max())
+        """The worst R-hat; 1 if nothing varies from chain to chain."""
+        return float(np.fmax.reduce(self.table["r_hat"].to_numpy(), initial=1))
 
     @property
     def min_ess(self) -> float:
-        """The smallest effective sample size."""
-        return float(self.table["ess"].min())
+        """The smallest effective sample size, and at most the number of sweeps in all."""
+        return float(np.fmin.reduce(self.table["ess"].to_numpy(), initial=self.chains * self.sweeps))
 
     @property
     def converged(self) -> bool:
@@ -69,6 +81,7 @@ class Diagnostics:
     def problems(self) -> list[str]:
         """One sentence for each thing that went wrong."""
         found = [f"Chain {chain} was left out: {why}." for chain, why in self.excluded.items()]
+        found += self.faults
         if self.max_r_hat >= R_HAT_LIMIT:
             worst = self.table["quantity"].iloc[int(np.nanargmax(self.table["r_hat"]))]
             who = "The chains disagree"
@@ -85,4 +98,6 @@ class Diagnostics:
     def __repr__(self) -> str:
         chains = f"{count(self.chains, 'chain')} of {self.sweeps} sweeps"
         line = f"{chains}; largest R-hat {self.max_r_hat:.2f}, smallest ESS {self.min_ess:.0f}."
+        if self.independent:
+            line = f"{self.min_ess:.0f} independent draws, from a sum over every ordering."
         return "\n".join([line, *self.problems])

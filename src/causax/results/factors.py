@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from causax.results.base import Result, weight_table
+from causax.results.base import Result
 from causax.results.diagnostics import Diagnostics
+from causax.results.draws import EdgeDraws
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +56,8 @@ class FactorResult(Result):
     def table(self, min_probability: float = 0.05, level: float = 0.9) -> pd.DataFrame:
         """List the loadings by factor, each with its size and interval given that it is there."""
         given = self.loadings / np.maximum(self.inclusion_probability, np.finfo(float).tiny)
-        parts = self.inclusion_probability, given, self.loading_draws
-        table = weight_table(*parts, (self.factor_names, self.names), min_probability, level)
+        parts = self.inclusion_probability, given, (self.factor_names, self.names)
+        table = EdgeDraws.from_dense(self.loading_draws).table(*parts, min_probability, level)
         table = table.rename(
             columns={"source": "factor", "target": "variable", "weight": "loading"}
         )

@@ -1,7 +1,7 @@
 """Decide which rows and columns of a table can be modelled, and standardise them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,15 @@ class Table:
     n_input_rows: int
     set_aside: dict[str, str]
     notes: tuple[str, ...]
+
+    def select(self, rows: Int[np.ndarray, " row"], like: Any = None) -> "Table":
+        """Keep some rows of `values`, standardised anew by themselves or by the rows `like`."""
+        basis = self.values[rows if like is None else like]
+        mean, scale = basis.mean(axis=0), basis.std(axis=0)
+        scale = np.where(scale > 1e-8, scale, 1)
+        units = {"mean": self.mean + self.scale * mean, "scale": self.scale * scale}
+        values = (self.values[rows] - mean) / scale
+        return replace(self, values=values, rows=self.rows[rows], **units)
 
 
 def check_table(data: Any) -> Table:

@@ -1,0 +1,90 @@
+"""A graph and its weights for each drawn ordering.
+
+Each draw starts from its listed parent sets, and takes one Gibbs pass over the edges that its
+ordering allows. That reaches the sets that no list holds, under the refitted likelihood.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from causax.kernels.base import Scalar
+from causax.kernels.linalg import look_up, stored
+from causax.kernels.order.refit import Refit, Slots, Square, best_slots, unbiased
+from causax.kernels.order.score import Orderings, ParentSets
+from causax.kernels.order.sparsity import slab_variance
+from causax.kernels.spike_slab import Regressions, draw_weights_in_order
+
+# The refitted likelihood holds for parent sets whose residual differs by this share of variance.
+_NEAR = 0.15
+_BATCH = 320
+
+
+class Tally(NamedTuple):
+    """What the drawn orderings say of each pair, and each target's commonest parent set."""
+
+    before: Square
+    listed: Square
+    commonest: Bool[Array, "source target"]
+
+    @classmethod
+    def of(cls, sets: ParentSets, orderings: Orderings) -> "Tally":
+        """Summarise draws."""
+        rank, chosen, _ = orderings
+        members, target = jnp.asarray(sets.members), jnp.arange(rank.shape[1])
+        usage = jnp.zeros_like(sets.scores).at[chosen, target[None]].add(1 / len(rank))
+        before = (rank.T[:, None] < rank.T[None]).mean(axis=2, dtype=float)
+        return cls(before, (members * usage[None]).sum(axis=1), members[:, usage.argmax(0), target])
+
+
+def draw_edges(
+    width: int,
+    key: PRNGKeyArray,
+    gram: Square,
+    rows: Float[Array, ""],
+    misfit: Scalar,
+    sets: ParentSets,
+    orderings: Orderings,
+    fitted: Refit,
+    prior: Square,
+    merit: Square,
+) -> tuple[Slots, Float[Array, "draw slot target"]]:
+    """Draw the weights of each target's `width` sources of most merit; zero is an absent edge.
+
+    `fitted` has been widened by `misfit`, and `prior` is what `edge_odds` makes of it.
+    """
+    slots, size = best_slots(merit, width), len(gram)
+    target = jnp.arange(size, dtype=slots.dtype)[None]
+    effect, error, parents, log_odds, plain, cross = (
+        square[slots, target]
+        for square in (fitted.effect, fitted.error, fitted.parents, prior, gram, fitted.cross)
+    )
+    members = jnp.asarray(sets.members)[slots, :, target].swapaxes(1, 2)
+    share = (effect / error / fitted.spread[None]) ** 2 * fitted.noise[None] / rows
+    near = jnp.where(members != parents[:, None], share[:, None], 0).sum(axis=0) < _NEAR
+    noise = misfit * unbiased(sets.variance, members.sum(axis=0), rows)
+    precision = rows / jnp.where(near, fitted.noise[None], noise)
+
+    count = len(orderings.rank)
+    block = max(n for n in range(1, 2 + _BATCH // size) if count % n == 0)
+    slab = slab_variance(effect) * fitted.spread[None] ** 2
+    shared = gram[slots[:, None], slots[None]], plain, cross, slab, log_odds
+    grams, plain, cross, slab, log_odds = stored([jnp.tile(part, block) for part in shared])
+    members, near, precision = stored((members.reshape(width, -1), near, precision))
+
+    def draw(own: tuple[PRNGKeyArray, Array, Array]) -> Float[Array, "block slot target"]:
+        key, rank, chosen = own
+        at = (chosen * size + target).ravel()
+        allowed = (rank[:, slots] < rank[:, None]).swapaxes(0, 1).reshape(width, -1)
+        scale, close, start = stored((look_up(precision, at), look_up(near, at), members[:, at]))
+        linear = jnp.where(close[None], cross, plain) * scale[None]
+        odds = jnp.where(allowed, log_odds, -jnp.inf)
+        problem = Regressions(grams * scale[None, None], linear, slab, odds)
+        weights, _ = draw_weights_in_order(key, problem, start)
+        return weights.reshape(width, block, size).swapaxes(0, 1)
+
+    blocks = (part.reshape(-1, block, size) for part in (orderings.rank, orderings.chosen))
+    weights = jax.lax.map(draw, (jax.random.split(key, count // block), *blocks))
+    return slots, weights.reshape(count, width, size)

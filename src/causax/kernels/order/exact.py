@@ -1,0 +1,161 @@
+"""The exact posterior over orderings, by dynamic programming on subsets, for a few variables.
+
+Set number s of target i holds the k-th variable other than i if bit k of s is set.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from causax.kernels import draws
+from causax.kernels.base import Scalar
+from causax.kernels.linalg import fold, log_sum, look_up, stored
+from causax.kernels.order.score import (
+    IMPOSSIBLE,
+    Moments,
+    Orderings,
+    ParentSets,
+    parent_price,
+    rounding,
+    score_sets,
+)
+from causax.kernels.order.shapes import Shapes
+
+
+def every_parent_set(shapes: Shapes, moments: Moments) -> ParentSets:
+    """Score all 2^(d - 1) parent sets of each variable, before any price."""
+    size = len(moments.gram)
+    turn = np.concatenate([_others(size), np.arange(size)[None]])
+    # The residuals of the variables whose turn is still to come, on each subset of the earlier.
+    left = jnp.asarray(np.eye(size)[:, turn][:, :, None])
+    for variables in turn[:-1]:
+        shared = stored(fold(jnp.add, left * moments.gram[:, variables][:, None, None]))
+        share = shared[1:] / jnp.maximum(shared[:1], rounding())
+        left = stored(jnp.concatenate([left[:, 1:], left[:, 1:] - share[None] * left[:, :1]], 2))
+    variance = fold(jnp.add, left[:, 0] * moments.gram[:, None])
+    return score_sets(shapes, moments, _members(size), left[:, 0], variance)  # type: ignore[arg-type]
+
+
+def draw_exactly(
+    count: int, key: PRNGKeyArray, sets: ParentSets, rows: Scalar, misfit: Scalar = 1.0
+) -> Orderings:
+    """Draw from `every_parent_set`'s posterior, at the price that a first such draw suggests."""
+    size = len(sets.members)
+
+    def draw(edges: Float[Array, ""], key: PRNGKeyArray) -> tuple[Array, Orderings]:
+        price = parent_price(edges, size, rows / misfit)
+        drawn = SubsetSums.of(sets.priced(price, rows, misfit).scores).draw(key, count)
+        return jax.lax.population_count(drawn.chosen).sum(dtype=float) / count, drawn
+
+    _, drawn = jax.lax.scan(draw, jnp.asarray(size * (size - 1) / 4), jax.random.split(key))
+    return jax.tree.map(lambda passes: passes[-1], drawn)
+
+
+class SubsetSums(NamedTuple):
+    """Log sums of exp(score): over the parent sets within each set, and over its orderings.
+
+    `partial[k]` has summed over the highest k bits only, and holds them as its lowest.
+    """
+
+    partial: Float[Array, "stage set target"]
+    within: Float[Array, "set target"]
+    orderings: Float[Array, " subset"]
+
+    @classmethod
+    def of(cls, scores: Float[Array, "set target"]) -> "SubsetSums":
+        """Take the scores of `every_parent_set`, once they are priced."""
+        size = scores.shape[1]
+
+        def add_bit(sums: Float[Array, "set target"], _: None) -> tuple[Array, Array]:
+            without, held = jnp.split(sums.ravel(), 2)
+            either = stored(log_sum(jnp.stack([without, held])))
+            pair = without.reshape(-1, size), either.reshape(-1, size)
+            return jnp.concatenate(pair, axis=1).reshape(-1, size), sums
+
+        within, partial = jax.lax.scan(add_bit, scores, length=size - 1)
+
+        def add_layer(sums: Float[Array, " subset"], subsets: Array) -> tuple[Array, None]:
+            layer = log_sum(stored(_last_scores(within, sums, subsets)))
+            return sums.at[subsets].set(layer, mode="promise_in_bounds"), None
+
+        orderings, _ = jax.lax.scan(add_layer, jnp.zeros(2**size), _layers(size))
+        return cls(partial, within, orderings)
+
+    def draw(self, key: PRNGKeyArray, count: int) -> Orderings:
+        """Draw independent orderings, each with a parent set for every variable."""
+        rank_key, parent_key = jax.random.split(key)
+        rank = self._draw_ranks(rank_key, count).T
+        size = len(rank)
+        bits = jnp.arange(size - 1, dtype=jnp.int32)[:, None, None]
+        allowed = fold(jnp.add, (rank[_others(size)] < rank[None]) << bits)
+        terms = look_up(self.within, allowed * size + jnp.arange(size)[:, None])
+        chosen = self._draw_within(parent_key, allowed)
+        return Orderings(rank.T, chosen.T, fold(jnp.add, terms) - self.orderings[-1])
+
+    def _draw_ranks(self, key: PRNGKeyArray, count: int) -> Int[Array, "draw variable"]:
+        size = self.within.shape[1]
+
+        def draw_last(subsets: Int[Array, " draw"], coin: Array) -> tuple[Array, Array]:
+            odds = stored(_last_scores(self.within, self.orderings, subsets))
+            last = draws.categorical(coin, stored(jnp.exp(odds - fold(jnp.maximum, odds)[None])))
+            return subsets ^ (1 << last), last
+
+        start = jnp.full(count, 2**size - 1, jnp.int32)
+        _, order = jax.lax.scan(draw_last, start, draws.uniform(key, (size, count)), reverse=True)
+        index = jnp.arange(size, dtype=jnp.int32)
+        return fold(jnp.add, (order[..., None] == index[None, None]) * index[:, None, None])
+
+    def _draw_within(
+        self, key: PRNGKeyArray, allowed: Int[Array, "target draw"]
+    ) -> Int[Array, "target draw"]:
+        """Undo the sums bit by bit, to draw a subset of each allowed set."""
+        size = len(allowed)
+        half, target = len(self.within) // 2, jnp.arange(size, dtype=jnp.int32)[:, None]
+
+        def settle_bit(sets: Int[Array, "target draw"], stage: tuple) -> tuple[Array, None]:
+            sums, threshold = stage
+            without = sets >> 1
+            odds = look_up(sums, (without + half) * size + target)
+            odds -= look_up(sums, without * size + target)
+            return without + half * (sets & 1) * (odds > threshold), None
+
+        coins = draws.uniform(key, (size - 1, *allowed.shape))
+        stages = self.partial, jnp.log(coins / (1 - coins))
+        return jax.lax.scan(settle_bit, allowed, stages, reverse=True)[0]
+
+
+def _last_scores(
+    within: Float[Array, "set target"], orderings: Float[Array, " subset"], subsets: Array
+) -> Float[Array, "variable batch"]:
+    """Sum each subset's orderings that end in each variable."""
+    size = within.shape[1]
+    last = jnp.arange(size, dtype=jnp.int32)[:, None]
+    rest = subsets[None] & ~(1 << last)
+    number = (rest & ((1 << last) - 1)) | (rest >> (last + 1) << last)
+    total = look_up(orderings, rest) + look_up(within, number * size + last)
+    return jnp.where(rest != subsets[None], total, IMPOSSIBLE)
+
+
+def _others(size: int) -> Int[np.ndarray, "other target"]:
+    index = np.arange(size - 1)[:, None]
+    return index + (index >= np.arange(size))
+
+
+@functools.cache
+def _members(size: int) -> Bool[np.ndarray, "source set target"]:
+    members = np.zeros((size, 2 ** (size - 1), size), bool)
+    for bit, sources in enumerate(_others(size)):
+        members[sources, :, np.arange(size)] = np.arange(members.shape[1]) >> bit & 1
+    return members
+
+
+@functools.cache
+def _layers(size: int) -> Int[np.ndarray, "layer subset"]:
+    """The subsets of each size from 1 up, repeated to one length."""
+    counts = np.bitwise_count(np.arange(2**size))
+    layers = [np.flatnonzero(counts == count) for count in range(1, size + 1)]
+    return np.array([np.resize(own, max(map(len, layers))) for own in layers], np.int32)

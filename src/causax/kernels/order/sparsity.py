@@ -1,0 +1,82 @@
+"""The prior on edges, learned from all pairs at once: how many there are, and how strong.
+
+A graph of strong edges makes a faint one less believable, and a dense graph makes it more so.
+The density and the distribution of effects are summed over a grid.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from causax.kernels.linalg import log_sum, matmul, stored
+
+# Distributions of an effect's size, per standard deviation of its source and of the noise.
+_CENTRES = np.array([0, 0, 0, 0, 0, 0.5, 1, 2, 0])[:, None]
+_WIDTHS = np.array([0.2, 0.35, 0.6, 1.5, 10, 0.17, 0.4, 0.8, 300])[:, None]
+_DENSITIES = 16
+_COMPLETE = 0.1
+
+
+def edge_odds(
+    effect: Float[Array, "source target"],
+    error: Float[Array, "source target"],
+    before: Float[Array, "source target"],
+) -> tuple[Float[Array, "source target"], Float[Array, "source target"]]:
+    """Return each edge's posterior log odds given that its source comes first, and a prior's.
+
+    `before` is the probability that it does, and `error` is the standard error of `effect`. With
+    the Gaussian prior `slab_variance` on the effect, those prior log odds give the same posterior.
+    """
+    size, variance = jnp.abs(effect).ravel()[None], error.ravel()[None] ** 2
+    total = variance + _WIDTHS**2
+    slabs = _log_normal(size - _CENTRES, total)
+    slabs = stored(slabs + jnp.log((1 + jnp.exp(-2 * size * _CENTRES / total)) / 2))
+    # Past 40 nats an edge is certain, and only the ratios between distributions still matter.
+    null = stored(jnp.maximum(_log_normal(size, variance), slabs.max(axis=0, keepdims=True) - 40))
+    factors = stored(matmul(jnp.asarray(_blends()), jnp.exp(slabs - null)))
+
+    def evidence(density: Float[Array, ""]) -> Float[Array, " blend"]:
+        return (before.ravel()[None] * jnp.log(1 - density + density * factors)).sum(axis=1)
+
+    densities, log_prior = _densities(len(before))
+    posterior = log_prior[:, None] + jax.lax.map(evidence, densities)
+    posterior = jnp.exp(posterior - log_sum(posterior.ravel()))
+
+    def add(sums: Array, own: tuple[Array, Array]) -> tuple[Array, None]:
+        density, weight = own
+        absent = stored(weight[:, None] * (1 - density) / (1 - density + density * factors))
+        present = absent * factors * density / (1 - density)
+        return sums + jnp.stack([present.sum(axis=0), absent.sum(axis=0)]), None
+
+    present, absent = jax.lax.scan(add, jnp.zeros((2, before.size)), (densities, posterior))[0]
+    odds = jnp.log(present) - jnp.log(absent)
+    prior = odds + (null - _log_normal(size, variance + slab_variance(size)))[0]
+    return odds.reshape(before.shape), jnp.clip(prior, -30, 30).reshape(before.shape)
+
+
+def slab_variance(effect: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Return a prior variance so wide that it leaves the effect to the data."""
+    return 1 + effect**2
+
+
+def _log_normal(value: Array, variance: Array) -> Array:
+    return -(value**2 / variance + jnp.log(variance)) / 2
+
+
+def _blends() -> Float[np.ndarray, "blend distribution"]:
+    """Each distribution with a little of all the others, and each strong one with weak edges."""
+    pure = np.eye(len(_WIDTHS))
+    spread = pure[:5] + pure[[1, 2, 3, 1, 3]] / 4
+    strong = pure[5:8] + pure[[6, 5, 6]] / 2
+    blends = np.concatenate([spread, strong, strong + pure[1] / 2]) + 0.005
+    return blends / blends.sum(axis=1, keepdims=True)
+
+
+def _densities(variables: int) -> tuple[Float[np.ndarray, " grid"], Float[np.ndarray, " grid"]]:
+    """Even steps in log odds, under a Beta(1, 2) prior, and a share for complete graphs."""
+    log_odds = np.linspace(-np.log(4 * variables), 2.5, _DENSITIES - 1)
+    density = 1 / (1 + np.exp(-log_odds))
+    prior = density * (1 - density) ** 2
+    prior = np.append((1 - _COMPLETE) * prior / prior.sum(), _COMPLETE)
+    return np.append(density, 0.995), np.log(prior)

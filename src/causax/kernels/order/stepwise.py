@@ -1,0 +1,110 @@
+"""Stepwise regression on a correlation matrix: the best parents among those that are allowed.
+
+Every variable is a candidate at every step. The sweep operator is kept as a sum of outer
+products, so a step costs d times the steps so far, not d squared.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from causax.kernels.linalg import arg_max, look_up, stored
+from causax.kernels.order.score import Moments, overfit, rounding
+
+MAX_PARENTS = 128
+
+Problems = Float[Array, "problem variable"]
+Columns = Float[Array, "step problem variable"]
+
+
+class _Swept(NamedTuple):
+    """The matrix `gram - sum_t pivots[t] columns[t] columns[t]'`, and the parts that a step reads.
+
+    Outside the chosen set, `diagonal` and `cross` are partial variances and covariances with the
+    target. Inside it they are minus the inverse's diagonal, and the weights.
+    """
+
+    going: Bool[Array, ""]
+    steps: Int[Array, ""]
+    columns: Columns
+    pivots: Float[Array, "step problem"]
+    chosen: Bool[Array, "problem variable"]
+    size: Float[Array, " problem"]
+    diagonal: Problems
+    cross: Problems
+    variance: Float[Array, " problem"]
+
+
+def select_parents(
+    moments: Moments,
+    allowed: Bool[Array, "target problem variable"],
+    price: Float[Array, "target problem"],
+) -> tuple[Float[Array, "target problem variable"], Float[Array, "target problem"]]:
+    """Return each problem's weights, zero where not chosen, and its residual variance."""
+    size, problems, _ = allowed.shape
+    ones = jnp.ones((problems, size))
+
+    def select(columns: Columns, target: tuple[Array, ...]) -> tuple[Columns, tuple]:
+        cross, allowed, price = target
+        pivots, variance = jnp.zeros(columns.shape[:2]), ones[:, 0]
+        parts = columns, pivots, ones < 0, 0 * variance, ones, ones * cross[None], variance
+        end = jax.lax.while_loop(
+            lambda swept: swept.going & (swept.steps < len(columns)),
+            lambda swept: _step(moments, allowed, price, swept),
+            _Swept(jnp.bool_(True), jnp.uint32(0), *parts),
+        )
+        return end.columns, (jnp.where(end.chosen, end.cross, 0), end.variance)
+
+    # One target at a time, so that a hub's many steps cost the others nothing.
+    columns = jnp.zeros((2 * min(size, MAX_PARENTS), problems, size))
+    return jax.lax.scan(select, columns, (moments.gram, allowed, price))[1]
+
+
+def _step(
+    moments: Moments,
+    allowed: Bool[Array, "problem variable"],
+    price: Float[Array, " problem"],
+    swept: _Swept,
+) -> _Swept:
+    """Add the best variable if one is worth its price, and otherwise drop one that is not."""
+    _, steps, columns, pivots, chosen, size, diagonal, cross, variance = swept
+    rows, (problems, width) = moments.rows, allowed.shape
+
+    def ratio(size: Array) -> Array:
+        """How many times smaller one more parent must make the variance."""
+        return jnp.exp(2 * (price + overfit(size + 1, rows) - overfit(size, rows)) / rows)
+
+    to_add = jnp.where(size < MAX_PARENTS, variance * (1 - 1 / ratio(size)), jnp.inf)
+    to_add, to_stay = stored((to_add[:, None], (variance * (ratio(size - 1) - 1))[:, None]))
+    change = cross**2 / diagonal
+    merit = jnp.where(chosen & (-change < 0.99 * to_stay), 1 + change / to_stay, 0)
+    add = allowed & (diagonal > rounding()) & (change > to_add)
+    merit = stored(jnp.where(add, 1 + change / to_add, merit))
+    best = stored(arg_max(merit))
+    at = jnp.arange(problems, dtype=best.dtype) * width + best
+    active, pivot = look_up(merit, at) > 0, look_up(diagonal, at)
+    inverse, sign = jnp.where(active, 1 / pivot, 0), jnp.where(look_up(chosen, at), -1.0, 1.0)
+    active, inverse, sign, link = stored((active, inverse, sign, look_up(cross, at)))
+
+    def subtract(step: Int[Array, ""], column: Problems) -> Problems:
+        share = look_up(columns, at + step.astype(at.dtype) * allowed.size) * pivots[step]
+        return column - columns[step] * stored(share)[:, None]
+
+    column = jax.lax.fori_loop(np.uint32(0), steps, subtract, jnp.asarray(moments.gram)[best])
+    here = jnp.arange(width, dtype=best.dtype)[None] == best[:, None]
+    column = stored(jnp.where(here, (pivot - sign)[:, None], column))
+    toggled = here & active[:, None]
+    return _Swept(
+        active.any(),
+        steps + 1,
+        columns.at[steps].set(column),
+        pivots.at[steps].set(inverse),
+        chosen ^ toggled,
+        size + sign * active,
+        jnp.where(toggled, -inverse[:, None], diagonal - column**2 * inverse[:, None]),
+        cross - column * (link * inverse)[:, None],
+        jnp.maximum(variance - link**2 * inverse, rounding()),
+    )

@@ -1,0 +1,60 @@
+"""Draws of a sparse matrix, kept for the entries that were ever drawn."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+
+class EdgeDraws(NamedTuple):
+    """Draws of the weight of each edge `source -> target`; zero where it was absent."""
+
+    source: Int[np.ndarray, " edge"]
+    target: Int[np.ndarray, " edge"]
+    weights: Float[np.ndarray, "chain draw edge"]
+
+    @classmethod
+    def from_dense(cls, draws: Float[np.ndarray, "chain draw source target"]) -> "EdgeDraws":
+        source, target = np.nonzero(draws.any(axis=(0, 1)))
+        return cls(source, target, draws[:, :, source, target])
+
+    def moments(self, size: int) -> tuple[Float[np.ndarray, "source target"], ...]:
+        """Return each edge's share of the draws, and its mean weight in those."""
+        share, mean = np.zeros((2, size, size))
+        count = np.count_nonzero(self.weights, axis=(0, 1))
+        share[self.source, self.target] = count / (self.weights.shape[0] * self.weights.shape[1])
+        mean[self.source, self.target] = self.weights.sum(axis=(0, 1)) / count
+        return share, mean
+
+    def table(
+        self,
+        probability: Float[np.ndarray, "source target"],
+        weights: Float[np.ndarray, "source target"],
+        names: tuple[tuple[str, ...], tuple[str, ...]],
+        min_probability: float,
+        level: float,
+    ) -> pd.DataFrame:
+        """List the edges that are likely enough, with intervals from their non-zero draws."""
+        if not 0 <= min_probability <= 1:
+            raise ValueError(f"min_probability must be from 0 to 1, not {min_probability}")
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level}")
+        chance = probability[self.source, self.target]
+        order = np.lexsort((self.target, self.source, -chance))
+        order = order[chance[order] >= min_probability]
+        source, target = self.source[order], self.target[order]
+        picked = np.concatenate(self.weights[..., order]).T
+        # Absent draws sort to the end, so each edge's quantiles lie among its first `count` values.
+        ranked, count = np.sort(np.where(picked != 0, picked, np.inf)), (picked != 0).sum(axis=1)
+        tail, edge = np.floor((1 - level) / 2 * count).astype(int), np.arange(len(order))
+        return pd.DataFrame(
+            {
+                "source": np.array(names[0], object)[source],
+                "target": np.array(names[1], object)[target],
+                "probability": chance[order],
+                "weight": weights[source, target],
+                "lower": ranked[edge, tail].astype(float),
+                "upper": ranked[edge, count - 1 - tail].astype(float),
+            }
+        )

@@ -1,0 +1,26 @@
+"""One acyclic graph that stands for a posterior."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+
+def summary_graph(
+    probability: Float[np.ndarray, "source target"],
+) -> Bool[np.ndarray, "source target"]:
+    """Return each link that is more likely than not, in its likelier direction.
+
+    Where those directions form a cycle, the least certain one gives way.
+    """
+    margin = probability - probability.T
+    graph = (probability + probability.T > 0.5) & ((margin > 0) | np.triu(margin == 0))
+    _, group = connected_components(csr_array(graph), connection="strong")
+    edges = np.argwhere(graph & (group[:, None] == group))
+    reaches = np.eye(len(graph), dtype=bool)
+    for source, target in edges[np.argsort(-margin[tuple(edges.T)], kind="stable")]:
+        if reaches[target, source]:
+            graph[source, target], graph[target, source] = False, True
+        else:
+            reaches[reaches[:, source]] |= reaches[target]
+    return graph
