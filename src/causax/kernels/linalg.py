@@ -19,6 +19,11 @@ def stored(arrays: Any) -> Any:
     return jax.lax.optimization_barrier(arrays)
 
 
+def constant(values: np.ndarray) -> Array:
+    """Copy at the working precision. JAX remembers a shared array at the first one it met."""
+    return jnp.asarray(values.astype(jnp.result_type(float)))
+
+
 def turns(count: int) -> UInt32[Array, " count"]:
     """Return a loop's indices. Unsigned ones spare XLA a test for negatives at every use."""
     return jnp.arange(count, dtype=jnp.uint32)
@@ -72,7 +77,7 @@ def eliminate(
         shares = stored(system[:, j] * inverse)
         row = stored(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
         pivot = jnp.where(active[j], 1 / jnp.maximum(row[j], floor[j]), 0)
-        return (system.at[j].set(row), inverse.at[j].set(pivot)), None
+        return (put(system, j, row), put(inverse, j, pivot)), None
 
     start = jnp.concatenate([precision, linear[:, None]], axis=1), jnp.zeros_like(linear)
     (system, _), _ = jax.lax.scan(finish_row, start, turns(len(linear)), reverse=True)
@@ -92,6 +97,11 @@ def ridge(variables: int, rows: Int[Array, ""]) -> Float[Array, ""]:
     It fades quickly as rows outnumber variables, down to the level of rounding.
     """
     return jnp.exp(-2.0 * rows / variables) + variables * jnp.finfo(jnp.result_type(float)).eps
+
+
+def put(array: Array, index: Int[Array, ""], value: Array, axis: int = 0) -> Array:
+    """Replace one slice. In a loop, `array.at[index].set` spends most of its time on bounds."""
+    return jax.lax.dynamic_update_index_in_dim(array, value, index, axis)
 
 
 def look_up(table: Array, index: Int[Array, "..."]) -> Array:

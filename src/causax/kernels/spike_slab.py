@@ -75,7 +75,10 @@ def draw_weights(
     `log_odds - log(tau s) / 2 + m^2 / (2 s)`, and an included weight is N(m / s, 1 / s).
     """
     precision = add_diagonal(problem.precision, 1 / problem.slab_variance)
-    return _draw_in_turn(key, problem._replace(precision=precision), weights)
+    # `linear` starts from the later predictors' old weights, and takes in new ones as they come.
+    later = jnp.where(jnp.tri(len(weights), dtype=bool)[..., None], 0, precision)
+    linear = problem.linear - (later * weights[None]).sum(axis=1)
+    return _draw_in_turn(key, problem._replace(precision=precision, linear=linear))
 
 
 def draw_weights_collapsed(
@@ -108,24 +111,20 @@ def draw_weights_in_order(
     precision, linear = eliminate(
         add_diagonal(problem.precision, floor), problem.linear, included, floor
     )
-    problem = problem._replace(precision=precision, linear=linear)
-    return _draw_in_turn(key, problem, jnp.zeros_like(linear))
+    return _draw_in_turn(key, problem._replace(precision=precision, linear=linear))
 
 
 def _draw_in_turn(
-    key: PRNGKeyArray, problem: Regressions, weights: Float[Array, "predictor response"]
+    key: PRNGKeyArray, problem: Regressions
 ) -> tuple[Float[Array, "predictor response"], Bool[Array, "predictor response"]]:
     """Draw predictor by predictor, from a problem whose precision already holds the slab's."""
-    gauss, coin, _ = draws.normal_and_uniforms(key, weights.shape)
-    precision = jnp.maximum(jnp.diagonal(problem.precision).T, 1 / problem.slab_variance)
+    gauss, coin, _ = draws.normal_and_uniforms(key, problem.linear.shape)
+    precision = stored(jnp.maximum(jnp.diagonal(problem.precision).T, 1 / problem.slab_variance))
     # Everything that does not depend on the other weights stays outside the loop.
     threshold = jnp.log(coin / (1 - coin)) - problem.log_odds
     threshold = precision * (2 * threshold + jnp.log(problem.slab_variance * precision))
     threshold, spread, precision = stored((threshold, gauss * jax.lax.rsqrt(precision), precision))
-    earlier = jnp.tri(len(weights), k=-1, dtype=bool)[..., None]
-    # `linear` starts from the later predictors' old weights, and takes in new ones as they come.
-    later = jnp.where(earlier.swapaxes(0, 1), problem.precision, 0)
-    linear = problem.linear - (later * weights[None]).sum(axis=1)
+    earlier = jnp.tri(len(coin), k=-1, dtype=bool)[..., None]
     effects = jnp.where(earlier, problem.precision, 0).swapaxes(0, 1)
 
     def weight(linear: Float[Array, "predictor response"], j: Int[Array, ""] | slice) -> Array:
@@ -134,7 +133,7 @@ def _draw_in_turn(
     def draw(linear: Float[Array, "predictor response"], j: Int[Array, ""]) -> tuple[Array, None]:
         return linear - effects[j] * weight(linear, j)[None], None
 
-    weights = weight(jax.lax.scan(draw, linear, turns(len(weights) - 1))[0], slice(None))
+    weights = weight(jax.lax.scan(draw, problem.linear, turns(len(coin) - 1))[0], slice(None))
     return weights, weights != 0
 
 

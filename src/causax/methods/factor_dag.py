@@ -143,7 +143,11 @@ def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
     gaussian = looks_gaussian(run.draws)
     blind = (probability > 0.5) & gaussian & gaussian[:, None]
     acceptance = {"permutation": acceptance_rates(search)["permutation"]}
-    settings = {"method": "factor", "candidates": int(plan.candidates), **plan.settings(plan.length("dag"))}
+    settings = {
+        "method": "factor",
+        "candidates": int(plan.candidates),
+        **plan.settings(plan.length("dag")),
+    }
     return DagResult(
         **problem.labels(settings),
         edge_probability=problem.widen(probability, 2),

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from causax.kernels import Data
 from causax.kernels.order.edges import Tally
 from causax.kernels.order.exact import draw_exactly, every_parent_set
-from causax.kernels.order.relocation import OrderState, Relocation
+from causax.kernels.order.relocation import OrderInfo, PackedSets, Relocation
 from causax.kernels.order.score import Moments, Orderings, ParentSets
 from causax.kernels.order.search import ParentSearch, ParentSearchState
 from causax.kernels.order.shapes import Shapes
@@ -32,7 +32,7 @@ _MONITORED_ABOVE = 0.1
 
 
 class Drawn(NamedTuple):
-    """Orderings, the priced or unpriced lists that they point into, and how they were reached."""
+    """Orderings, the lists that they point into, and how they were reached."""
 
     sets: ParentSets
     orderings: Orderings
@@ -72,11 +72,13 @@ class Searched:
         self.moments, self.state = compiled(_start)(ParentSearch(self.shapes), self.seed, data)
 
     def draw(self, misfit: float) -> Drawn:
-        sets, faults = self._search(ParentSearch(self.shapes, misfit))
-        drawn = self._run_chains(sets)
+        search = ParentSearch(self.shapes, misfit)
+        faults = self._search(search)
+        packed = compiled(ParentSearch.packed)(search, self.state, self.moments)
+        drawn = self._run_chains(jax.device_get(self.state.sets), jax.device_get(packed))
         return drawn._replace(diagnostics=dataclasses.replace(drawn.diagnostics, faults=faults))
 
-    def _search(self, search: ParentSearch) -> tuple[ParentSets, tuple[str, ...]]:
+    def _search(self, search: ParentSearch) -> tuple[str, ...]:
         """Go on until the last third of the rounds has found no better graph."""
         history, faults = [], []
         noise = 2 + len(self.problem.names) ** 0.5
@@ -84,7 +86,7 @@ class Searched:
             for done in range(1, _MAX_ROUNDS + 1):
                 self.rounds += 1
                 step = compiled(_step)(search, self.seed, self.rounds, self.state, self.moments)
-                self.state, sets, info = step
+                self.state, info = step
                 history.append(np.array(jax.device_get(info), float))
                 fit, price, edges = np.transpose(history)
                 scores, recent = fit - price[-1] * edges, max(_PATIENCE, done // 3)
@@ -96,17 +98,26 @@ class Searched:
         for full in np.flatnonzero(np.asarray(self.state.graph).sum(axis=0) >= MAX_PARENTS)[:1]:
             name = self.problem.names[full]
             faults.append(f"{name!r} reached the search's limit of {MAX_PARENTS} parents.")
-        return jax.device_get(sets), tuple(faults)
+        return tuple(faults)
 
-    def _run_chains(self, sets: ParentSets) -> Drawn:
+    def _run_chains(self, sets: ParentSets, packed: PackedSets) -> Drawn:
         """Chains that disagree go on for twice as long, and keep as many draws."""
         length, thin = self.length, 1
-        begin = {"starts": np.tile(self.state.rank, (length.chains, 1))}
+        begin = {"starts": np.tile(np.asarray(self.state.rank), (length.chains, 1))}
         while True:
             key = as_key(self.problem.words(f"chains {self.rounds} {thin}"))
             schedule = Schedule(length.warmup, length.sweeps * thin)
             label = self.plan.label("Orderings")
-            samples = sample(_Drawing(), key, sets, schedule, observe=_seen, tally=_moved, progress=label, **begin)
+            samples = sample(
+                Relocation(),
+                key,
+                packed,
+                schedule,
+                observe=_seen,
+                tally=_moved,
+                progress=label,
+                **begin,
+            )
             draws = take(samples.draws, np.s_[:, thin - 1 :: thin])
             orderings = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), draws)
             tally = jax.device_get(compiled(Tally.of)(sets, orderings))
@@ -125,26 +136,17 @@ class Searched:
         edges = sets.sizes[draws.chosen, np.arange(len(names))].sum(axis=-1)
         # Whole nats, so that rounding cannot part chains whose orderings all score alike.
         totals = np.stack([np.round(draws.score - np.median(draws.score)), edges], axis=-1)
-        held = sets.members[source, draws.chosen[..., target], target]
+        held = sets.members[draws.chosen[..., target], target, source]
         labels = [f"edge[{names[i]} -> {names[j]}]" for i, j in zip(source, target, strict=True)]
         return Quantities(["score", "number of edges", *labels], np.dstack([totals, held]))
 
 
-class _Drawing(Relocation):
-    """A relocation sweep that also draws each variable's parent set."""
-
-    def step(self, key: PRNGKeyArray, state: OrderState, data: ParentSets) -> tuple[Any, Any]:
-        sweep_key, parent_key = jax.random.split(key)
-        state, info = super().step(sweep_key, state, data)
-        return state, (info.moved, state.draw(parent_key, data))
+def _seen(kernel: Any, state: Any, info: OrderInfo, data: Any) -> Orderings:
+    return info.drawn
 
 
-def _seen(kernel: Any, state: OrderState, info: Any, data: ParentSets) -> Orderings:
-    return info[1]
-
-
-def _moved(kernel: Any, state: OrderState, info: Any, data: ParentSets) -> Array:
-    return info[0]
+def _moved(kernel: Any, state: Any, info: OrderInfo, data: Any) -> Array:
+    return info.moved
 
 
 def _score_all(shapes: Shapes, data: Data) -> tuple[Moments, ParentSets]:
@@ -166,6 +168,5 @@ def _start(search: ParentSearch, seed: Array, data: Data) -> tuple[Moments, Pare
 
 def _step(
     search: ParentSearch, seed: Array, number: Int[Array, ""], state: Any, moments: Moments
-) -> tuple[ParentSearchState, ParentSets, Any]:
-    state, info = search.step(jax.random.fold_in(as_key(seed), number), state, moments)
-    return state, search.parent_sets(state, moments), info
+) -> tuple[ParentSearchState, Any]:
+    return search.step(jax.random.fold_in(as_key(seed), number), state, moments)

@@ -6,4 +6,11 @@ from causax.results.diagnostics import ConvergenceWarning, Diagnostics
 from causax.results.draws import EdgeDraws
 from causax.results.factors import FactorResult
 
-__all__ = ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "EdgeDraws", "FactorResult"]
+__all__ = [
+    "Comparison",
+    "ConvergenceWarning",
+    "DagResult",
+    "Diagnostics",
+    "EdgeDraws",
+    "FactorResult",
+]

@@ -70,7 +70,9 @@ class Diagnostics:
     @property
     def min_ess(self) -> float:
         """The smallest effective sample size, and at most the number of sweeps in all."""
-        return float(np.fmin.reduce(self.table["ess"].to_numpy(), initial=self.chains * self.sweeps))
+        return float(
+            np.fmin.reduce(self.table["ess"].to_numpy(), initial=self.chains * self.sweeps)
+        )
 
     @property
     def converged(self) -> bool:
@@ -82,6 +84,8 @@ class Diagnostics:
         """One sentence for each thing that went wrong."""
         found = [f"Chain {chain} was left out: {why}." for chain, why in self.excluded.items()]
         found += self.faults
+        if self.independent:
+            return found
         if self.max_r_hat >= R_HAT_LIMIT:
             worst = self.table["quantity"].iloc[int(np.nanargmax(self.table["r_hat"]))]
             who = "The chains disagree"

@@ -19,7 +19,7 @@ from causax.kernels.spike_slab import Regressions, draw_weights_in_order
 
 # The refitted likelihood holds for parent sets whose residual differs by this share of variance.
 _NEAR = 0.15
-_BATCH = 320
+_BATCH = 400
 
 
 class Tally(NamedTuple):
@@ -36,7 +36,8 @@ class Tally(NamedTuple):
         members, target = jnp.asarray(sets.members), jnp.arange(rank.shape[1])
         usage = jnp.zeros_like(sets.scores).at[chosen, target[None]].add(1 / len(rank))
         before = (rank.T[:, None] < rank.T[None]).mean(axis=2, dtype=float)
-        return cls(before, (members * usage[None]).sum(axis=1), members[:, usage.argmax(0), target])
+        listed = (members * usage[..., None]).sum(axis=0)
+        return cls(before, listed.T, members[usage.argmax(axis=0), target].T)
 
 
 def draw_edges(
@@ -61,7 +62,7 @@ def draw_edges(
         square[slots, target]
         for square in (fitted.effect, fitted.error, fitted.parents, prior, gram, fitted.cross)
     )
-    members = jnp.asarray(sets.members)[slots, :, target].swapaxes(1, 2)
+    members = jnp.asarray(sets.members)[:, target, slots].swapaxes(0, 1)
     share = (effect / error / fitted.spread[None]) ** 2 * fitted.noise[None] / rows
     near = jnp.where(members != parents[:, None], share[:, None], 0).sum(axis=0) < _NEAR
     noise = misfit * unbiased(sets.variance, members.sum(axis=0), rows)

@@ -19,11 +19,15 @@ from causax.kernels.order.score import (
     Moments,
     Orderings,
     ParentSets,
+    gaussian_score,
     parent_price,
     rounding,
-    score_sets,
+    shape_gains,
 )
 from causax.kernels.order.shapes import Shapes
+
+# A parent whose squared z-score is below this hardly changes the residual, or its gain.
+_IDLE_BELOW = 2.0
 
 
 def every_parent_set(shapes: Shapes, moments: Moments) -> ParentSets:
@@ -36,15 +40,36 @@ def every_parent_set(shapes: Shapes, moments: Moments) -> ParentSets:
         shared = stored(fold(jnp.add, left * moments.gram[:, variables][:, None, None]))
         share = shared[1:] / jnp.maximum(shared[:1], rounding())
         left = stored(jnp.concatenate([left[:, 1:], left[:, 1:] - share[None] * left[:, :1]], 2))
-    variance = fold(jnp.add, left[:, 0] * moments.gram[:, None])
-    return score_sets(shapes, moments, _members(size), left[:, 0], variance)  # type: ignore[arg-type]
+    unmixing = left[:, 0]
+    variance = jnp.maximum(fold(jnp.add, unmixing * moments.gram[:, None]), rounding())
+    core = _cores(stored(variance), moments.rows)
+    needed = core == jnp.arange(core.size).reshape(core.shape)
+    gains = shape_gains(shapes, moments, jnp.moveaxis(unmixing, 0, -1), variance, needed)
+    sets = ParentSets(jnp.asarray(_members(size)), look_up(gains, core), variance)
+    return sets._replace(scores=sets.scores + gaussian_score(variance, sets.sizes, moments.rows))
+
+
+def _cores(variance: Float[Array, "set target"], rows: Array) -> Int[Array, "set target"]:
+    """Return the flat index of what is left of each set once its idle parents are dropped."""
+    count, size = variance.shape
+    number, target = jnp.arange(count, dtype=jnp.int32)[:, None], jnp.arange(size, dtype=jnp.int32)
+
+    def try_bit(bit: Int[Array, ""], best: tuple[Array, Array]) -> tuple[Array, Array]:
+        smaller = number & ~jnp.int32(1 << bit)
+        without = variance[smaller[:, 0]]
+        better = (smaller != number) & (without < best[1])
+        return jnp.where(better, smaller, best[0]), jnp.where(better, without, best[1])
+
+    start = jnp.broadcast_to(number, variance.shape), variance * (1 + _IDLE_BELOW / rows)
+    core = jax.lax.fori_loop(0, size - 1, try_bit, start)[0] * size + target[None]
+    return jax.lax.fori_loop(0, size.bit_length(), lambda _, core: look_up(core, core), core)
 
 
 def draw_exactly(
     count: int, key: PRNGKeyArray, sets: ParentSets, rows: Scalar, misfit: Scalar = 1.0
 ) -> Orderings:
     """Draw from `every_parent_set`'s posterior, at the price that a first such draw suggests."""
-    size = len(sets.members)
+    size = sets.scores.shape[1]
 
     def draw(edges: Float[Array, ""], key: PRNGKeyArray) -> tuple[Array, Orderings]:
         price = parent_price(edges, size, rows / misfit)
@@ -146,10 +171,10 @@ def _others(size: int) -> Int[np.ndarray, "other target"]:
 
 
 @functools.cache
-def _members(size: int) -> Bool[np.ndarray, "source set target"]:
-    members = np.zeros((size, 2 ** (size - 1), size), bool)
+def _members(size: int) -> Bool[np.ndarray, "set target source"]:
+    members = np.zeros((2 ** (size - 1), size, size), bool)
     for bit, sources in enumerate(_others(size)):
-        members[sources, :, np.arange(size)] = np.arange(members.shape[1]) >> bit & 1
+        members[:, np.arange(size), sources] = np.arange(len(members))[:, None] >> bit & 1
     return members
 
 

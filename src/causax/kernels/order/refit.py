@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.linalg import log_sum, matmul, stored, turns
+from causax.kernels.linalg import constant, log_sum, matmul, stored, turns
 from causax.kernels.order.score import Moments, rounding
 from causax.kernels.order.shapes import KNOTS, Shapes, influence
 
@@ -69,7 +69,8 @@ def refit(
         return matmul((jnp.eye(len(gram)) - weights.T) / spread[:, None], columns)
 
     first = stored(residuals(weights))
-    distances = jax.lax.map(lambda knot: (used[None] * jnp.abs(first - knot)).sum(axis=1), KNOTS)
+    knots = constant(KNOTS)[:, None, None]
+    distances = (used[None, None] * jnp.abs(first[None] - knots)).sum(axis=2)
     odds = stored(shapes.log_weights(distances, rows))
     slopes = matmul(jnp.exp(odds - log_sum(odds)[None]).T, shapes.slopes)
 

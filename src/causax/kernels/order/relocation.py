@@ -10,14 +10,32 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.linalg import arg_max, log_sum, stored, turns
+from causax.kernels.linalg import arg_max, log_sum, look_up, put, stored, turns
 from causax.kernels.order.score import IMPOSSIBLE, Orderings, ParentSets
 
 Rank = Int[Array, " variable"]
+
+_WORD = 16
+
+
+class PackedSets(NamedTuple):
+    """Priced parent sets, with one bit for each set that holds a source."""
+
+    words: UInt32[Array, "source word target"]
+    scores: Float[Array, "set target"]
+
+    @classmethod
+    def of(cls, sets: ParentSets) -> "PackedSets":
+        """Pack the sets, and fill the last word with impossible ones."""
+        spare, size = -len(sets.scores) % _WORD, sets.scores.shape[1]
+        members = jnp.pad(sets.members, ((0, spare), (0, 0), (0, 0))).reshape(-1, _WORD, size, size)
+        words = sum(members[:, bit].astype(jnp.uint32) << bit for bit in range(_WORD))
+        scores = jnp.pad(sets.scores, ((0, spare), (0, 0)), constant_values=IMPOSSIBLE)
+        return cls(jnp.moveaxis(stored(words), -1, 0), scores)
 
 
 class OrderState(NamedTuple):
@@ -27,21 +45,21 @@ class OrderState(NamedTuple):
     late: Int[Array, "set target"]
 
     @classmethod
-    def of(cls, rank: Rank, sets: ParentSets) -> "OrderState":
+    def of(cls, rank: Rank, sets: PackedSets) -> "OrderState":
         """Return the state at an ordering."""
         rank = jnp.asarray(rank, jnp.int32)
 
         def count(late: Array, source: tuple[Array, Array]) -> tuple[Array, None]:
-            return late + (source[0] & (source[1] > rank)[None]), None
+            return late + _unpack(jnp.where((source[1] > rank)[None], source[0], 0)), None
 
         start = jnp.zeros(sets.scores.shape, jnp.int32)
-        return cls(rank, jax.lax.scan(count, start, (sets.members, rank))[0])
+        return cls(rank, jax.lax.scan(count, start, (sets.words, rank))[0])
 
-    def log_scores(self, sets: ParentSets) -> Float[Array, " target"]:
+    def log_scores(self, sets: PackedSets) -> Float[Array, " target"]:
         """Return each variable's term of the ordering's log probability."""
         return log_sum(jnp.where(self.late == 0, sets.scores, IMPOSSIBLE))
 
-    def draw(self, key: PRNGKeyArray, sets: ParentSets) -> Orderings:
+    def draw(self, key: PRNGKeyArray, sets: PackedSets) -> Orderings:
         """Draw a parent set for each variable. The ordering's score is up to a constant."""
         terms = self.log_scores(sets)
         odds = (jnp.where(self.late == 0, sets.scores, IMPOSSIBLE) - terms[None]).T
@@ -50,13 +68,14 @@ class OrderState(NamedTuple):
 
 
 class OrderInfo(NamedTuple):
-    """The share of the variables that moved."""
+    """The share of the variables that moved, and the new ordering with a draw of parent sets."""
 
     moved: Float[Array, ""]
+    drawn: Orderings
 
 
 class Relocation(eqx.Module):
-    """One move for each variable. Its data is a `ParentSets`.
+    """One move for each variable. Its data is a `PackedSets`.
 
     Parameters
     ----------
@@ -66,48 +85,60 @@ class Relocation(eqx.Module):
 
     temperature: Scalar = 1.0
 
-    def init(self, key: PRNGKeyArray, data: ParentSets, rank: Rank | None = None) -> OrderState:
-        """Start from the given ordering, or a random one."""
-        if rank is None:
-            rank = jnp.argsort(jnp.argsort(draws.uniform(key, data.scores.shape[1:])))
-        return OrderState.of(rank, data)
+    def init(self, key: PRNGKeyArray, data: PackedSets, rank: Rank | None = None) -> OrderState:
+        """Start from the given place of each variable, or a random one."""
+        return OrderState.of(random_rank(key, len(data.words)) if rank is None else rank, data)
 
     def step(
-        self, key: PRNGKeyArray, state: OrderState, data: ParentSets
+        self, key: PRNGKeyArray, state: OrderState, data: PackedSets
     ) -> tuple[OrderState, OrderInfo]:
-        size = len(state.rank)
+        move_key, parent_key = jax.random.split(key)
+        size, scores = len(state.rank), jnp.asarray(data.scores)
         places = jnp.arange(size, dtype=jnp.int32)
-        members, scores = jnp.asarray(data.members), jnp.asarray(data.scores)
 
         def move(carry: tuple[OrderState, Array], turn: tuple) -> tuple[tuple, Array]:
-            ((rank, late), current), (mover, needs, waits) = carry, turn
-            holds, old = members[mover], rank[mover]
+            (rank, late), current = carry
+            mover, holds, needs, own_scores, waits = stored(turn)
+            old = rank[mover]
+            is_mover, after = rank == old, rank > old
+            rest = stored(rank - after)  # The places with the mover taken out.
+
             # Each other variable has one score with the mover before it, and one without.
-            after = rank > old
-            crossed = stored(late + jnp.where(holds, 2 * after[None].astype(late.dtype) - 1, 0))
-            other = stored(log_sum(stored(jnp.where(crossed == 0, scores, IMPOSSIBLE))))
-            rest = rank - after  # The places with the mover taken out.
-            is_mover = rank == old
+            crossed = stored(late + _unpack(holds) * stored(2 * after.astype(late.dtype) - 1)[None])
+            other = stored(log_sum(jnp.where(crossed == 0, scores, IMPOSSIBLE)))
             benefit = jnp.where(is_mover, 0, jnp.where(after, current - other, other - current))
             by_place = jnp.zeros(size).at[jnp.where(is_mover, size - 1, rest)]
             benefit = by_place.set(benefit, unique_indices=True, mode="promise_in_bounds")
+
             # Each of the mover's own sets is allowed from some place on.
-            first = jnp.where(needs, rest[None] + 1, 0).max(axis=1)
-            own = jnp.where(first[:, None] <= places[None], scores[:, mover][:, None], IMPOSSIBLE)
-            own = stored(log_sum(stored(own)))
+            needs = stored(_unpack(needs) * (rest + 1)[None])
+            first = stored(needs.max(axis=1))
+            own = jnp.where(first[:, None] <= places[None], own_scores[:, None], IMPOSSIBLE)
+            own = stored(log_sum(own))
             odds = stored(own + jax.lax.cumsum(benefit, reverse=True))
             new = _choose((odds - odds.max()) / self.temperature, waits)
 
-            passed = (rest >= new) != after
-            rank = stored(jnp.where(is_mover, new, rest + (rest >= new)))
-            late = jnp.where(passed[None], crossed, late)
-            late = late.at[:, mover].set((needs & (rank > new)[None]).sum(axis=1, dtype=late.dtype))
-            current = jnp.where(is_mover, own[new], jnp.where(passed, other, current))
+            passed = stored((rest >= new) != after)
+            own_late = stored((needs > new).sum(axis=1, dtype=late.dtype))
+            late = put(stored(jnp.where(passed[None], crossed, late)), mover, own_late, axis=1)
+            rank = jnp.where(is_mover, new, rest + (rest >= new))
+            current = jnp.where(is_mover, look_up(own, new), jnp.where(passed, other, current))
             return (OrderState(rank, late), current), new != old
 
-        each = turns(size), members.T, -jnp.log(draws.uniform(key, (size, size)))
+        waits = -jnp.log(draws.uniform(move_key, (size, size)))
+        each = turns(size), data.words, data.words.T, scores.T, waits
         (state, _), moved = jax.lax.scan(move, (state, state.log_scores(data)), each)
-        return state, OrderInfo(moved.mean(dtype=float))
+        return state, OrderInfo(moved.mean(dtype=float), state.draw(parent_key, data))
+
+
+def random_rank(key: PRNGKeyArray, size: int) -> Rank:
+    """Draw an ordering uniformly."""
+    return jnp.argsort(draws.uniform(key, (size,))).astype(jnp.int32)
+
+
+def _unpack(words: UInt32[Array, "word variable"]) -> Int[Array, "set variable"]:
+    bits = words[:, None] >> turns(_WORD)[None, :, None] & 1
+    return bits.astype(jnp.int32).reshape(-1, words.shape[1])
 
 
 def _choose(log_odds: Float[Array, "... option"], waits: Float[Array, "... option"]) -> Array:

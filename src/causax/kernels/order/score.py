@@ -12,13 +12,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.base import Data, Scalar
-from causax.kernels.linalg import weighted_grams
+from causax.kernels.linalg import stored, weighted_grams
 from causax.kernels.order.shapes import Shapes, knot_distances
 
 # The score of a parent set that cannot be used. It is finite, so that differences stay numbers.
 IMPOSSIBLE = -1e30
 # This many residuals at a time stay in a core's cache.
-_BATCH = 1024
+_BATCH = 512
 
 
 class Moments(NamedTuple):
@@ -43,20 +43,20 @@ class ParentSets(NamedTuple):
     Each target's first set is the empty one, so that every ordering is possible.
     """
 
-    members: Bool[Array, "source set target"]
+    members: Bool[Array, "set target source"]
     scores: Float[Array, "set target"]
     variance: Float[Array, "set target"]
 
     @property
     def sizes(self) -> Float[Array, "set target"]:
-        return self.members.sum(axis=0, dtype=self.scores.dtype)
+        return self.members.sum(axis=-1, dtype=jnp.int16).astype(self.scores.dtype)
 
     def priced(self, price: Scalar, rows: Scalar, misfit: Scalar = 1.0) -> "ParentSets":
         """Charge for each parent, and count the data as `misfit` times fewer rows.
 
         A model that fits badly distorts the residuals' shapes most, so the gain fades faster.
         """
-        gaussian = _gaussian_score(self.variance, self.sizes, rows)
+        gaussian = gaussian_score(self.variance, self.sizes, rows)
         scores = (gaussian + (self.scores - gaussian) / misfit**0.5) / misfit - price * self.sizes
         return self._replace(scores=jnp.where(self.scores > IMPOSSIBLE, scores, IMPOSSIBLE))
 
@@ -74,26 +74,25 @@ def rounding() -> float:
     return 20 * float(jnp.finfo(jnp.result_type(float)).eps)
 
 
-def score_sets(
+def shape_gains(
     shapes: Shapes,
     moments: Moments,
-    members: Bool[Array, "source set target"],
-    unmixing: Float[Array, "source set target"],
+    unmixing: Float[Array, "set target source"],
     variance: Float[Array, "set target"],
-) -> ParentSets:
-    """Score the regressions whose residuals are `values @ unmixing`, before any price."""
-    variance, count = jnp.maximum(variance, rounding()), variance.size
-    blocks = -(-count // _BATCH)
-    width = -(-count // (16 * blocks)) * 16
-    unit = (unmixing * jax.lax.rsqrt(variance)[None]).reshape(-1, count)
-    unit = jnp.pad(unit, ((0, 0), (0, blocks * width - count))).reshape(-1, blocks, width)
+    needed: Bool[Array, "set target"],
+) -> Float[Array, "set target"]:
+    """Return the gain of each residual `values @ unmixing`. Only those `needed` cost anything."""
+    count, width = needed.size, min(_BATCH, -(-needed.size // 64) * 16)
+    queue = jnp.nonzero(needed.ravel(), size=-(-count // width) * width, fill_value=count)[0]
+    queue, scale = queue.reshape(-1, width), jax.lax.rsqrt(variance).reshape(count, 1)
 
-    def gain(block: Float[Array, "source batch"]) -> Float[Array, " batch"]:
-        return shapes.gain(knot_distances(moments.values, moments.used, block), moments.rows)
+    def score(block: Int[Array, ""], gains: Float[Array, " batch"]) -> Array:
+        unit = stored(unmixing.reshape(count, -1)[queue[block]] * scale[queue[block]])
+        gain = shapes.gain(knot_distances(moments.values, moments.used, unit.T), moments.rows)
+        return gains.at[queue[block]].set(gain, mode="drop")
 
-    gains = jax.lax.map(gain, unit.swapaxes(0, 1)).ravel()[:count].reshape(variance.shape)
-    sets = ParentSets(members, gains, variance)
-    return sets._replace(scores=gains + _gaussian_score(variance, sets.sizes, moments.rows))
+    blocks = (needed.sum() + width - 1) // width
+    return jax.lax.fori_loop(0, blocks, score, jnp.zeros(count)).reshape(needed.shape)
 
 
 def parent_price(edges: Scalar, variables: int, rows: Scalar) -> Float[Array, ""]:
@@ -111,7 +110,8 @@ def overfit(size: Float[Array, "..."], rows: Scalar) -> Float[Array, "..."]:
     return 2 * size * (size + 1) / jnp.maximum(rows - size - 2, 1e-3)
 
 
-def _gaussian_score(
+def gaussian_score(
     variance: Float[Array, "set target"], sizes: Float[Array, "set target"], rows: Scalar
 ) -> Float[Array, "set target"]:
+    """Return the part of the score that least squares gives."""
     return -rows / 2 * jnp.log(variance) - overfit(sizes, rows)

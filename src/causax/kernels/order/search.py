@@ -11,18 +11,24 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
 from causax.kernels.linalg import matmul, stored
-from causax.kernels.order.relocation import OrderState, Rank, Relocation
-from causax.kernels.order.score import IMPOSSIBLE, Moments, ParentSets, parent_price, score_sets
+from causax.kernels.order.relocation import OrderState, PackedSets, Rank, Relocation, random_rank
+from causax.kernels.order.score import (
+    IMPOSSIBLE,
+    Moments,
+    ParentSets,
+    gaussian_score,
+    parent_price,
+    shape_gains,
+)
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.order.stepwise import select_parents
 
-_SWEEPS = 2
-_NEVER = 2**20
+_SWEEPS = 3
 
 
 class ParentSearchState(NamedTuple):
@@ -57,17 +63,17 @@ class ParentSearch(eqx.Module):
 
     shapes: Shapes = eqx.field(default_factory=Shapes.named)
     misfit: Scalar = 1.0
-    length: int = eqx.field(default=32, static=True)
-    probes: int = eqx.field(default=6, static=True)
+    length: int = eqx.field(default=48, static=True)
+    probes: int = eqx.field(default=10, static=True)
 
     def init(self, key: PRNGKeyArray, data: Moments) -> ParentSearchState:
         """Start from a random ordering, with empty lists."""
         size = len(data.gram)
-        members = jnp.zeros((size, self.length, size), bool)
+        members = jnp.zeros((self.length, size, size), bool)
         scores = jnp.full((self.length, size), IMPOSSIBLE, float)
         sets = ParentSets(members, scores, jnp.ones_like(scores))
-        age = jnp.full(scores.shape, _NEVER, jnp.int32)
-        return ParentSearchState(sets, age, Relocation().init(key, sets).rank, members[:, 0])
+        age = jnp.zeros(scores.shape, jnp.int32)
+        return ParentSearchState(sets, age, random_rank(key, size), members[0])
 
     def price(self, state: ParentSearchState, data: Moments) -> Float[Array, ""]:
         """Return the cost of a parent at the current graph's density."""
@@ -75,34 +81,58 @@ class ParentSearch(eqx.Module):
         edges = jnp.maximum(state.graph.sum(dtype=float), size / 2)
         return parent_price(edges, size, data.rows / self.misfit)
 
-    def parent_sets(self, state: ParentSearchState, data: Moments) -> ParentSets:
+    def packed(self, state: ParentSearchState, data: Moments) -> PackedSets:
         """Return the lists with their final scores, for `Relocation`."""
-        return state.sets.priced(self.price(state, data), data.rows, self.misfit)
+        return PackedSets.of(state.sets.priced(self.price(state, data), data.rows, self.misfit))
 
     def step(
         self, key: PRNGKeyArray, state: ParentSearchState, data: Moments
     ) -> tuple[ParentSearchState, ParentSearchInfo]:
-        probe_key, price_key, parent_key, *sweep_keys = jax.random.split(key, 3 + _SWEEPS)
+        probe_key, price_key, sweep_key = jax.random.split(key, 3)
         target, price = jnp.arange(len(state.rank)), self.price(state, data)
         allowed = stored(_nearby(probe_key, state, data, min(self.probes, len(target) - 1)))
         # A price that varies also finds the sets that are nearly best.
-        prices = price * self.misfit * (0.6 + 0.5 * draws.uniform(price_key, allowed.shape[:2]))
+        prices = price * self.misfit * (0.7 + 0.9 * draws.uniform(price_key, allowed.shape[:2]))
         weights, variance = select_parents(data, allowed, prices)
-        unmixing = jnp.eye(len(target))[:, None] - weights.T
-        found = score_sets(self.shapes, data, weights.T != 0, unmixing, variance.T)
-        kept, age = _merge(found, state.sets, state.age)
+        kept, age = self._merge(state, data, weights.swapaxes(0, 1), variance.T)
 
-        sets = stored(kept.priced(price, data.rows, self.misfit))
-        order, _ = jax.lax.scan(
+        sets = stored(self.packed(state._replace(sets=kept), data))
+        order, sweeps = jax.lax.scan(
             lambda order, key: Relocation().step(key, order, sets),
             OrderState.of(state.rank, sets),
-            jnp.stack(sweep_keys),
+            jax.random.split(sweep_key, _SWEEPS),
         )
-        chosen = order.draw(parent_key, sets).chosen
-        graph = kept.members[:, chosen, target]
+        chosen = sweeps.drawn.chosen[-1]
+        graph = kept.members[chosen, target].T
         edges = graph.sum(dtype=float)
         info = ParentSearchInfo(sets.scores[chosen, target].sum() + price * edges, price, edges)
         return ParentSearchState(kept, age.at[chosen, target].set(0), order.rank, graph), info
+
+    def _merge(
+        self,
+        state: ParentSearchState,
+        data: Moments,
+        weights: Float[Array, "set target source"],
+        variance: Float[Array, "set target"],
+    ) -> tuple[ParentSets, Int[Array, "set target"]]:
+        """Score the sets that are new, and keep the youngest. The empty set comes first."""
+        old, size = state.sets, len(state.rank)
+        found = ParentSets(stored(weights != 0), variance, variance)
+        tags, earlier = _tags(found.members), jnp.tri(len(weights), k=-1, dtype=bool)[..., None]
+        repeat = ((tags[:, None] == tags[None]) & earlier).any(axis=1)
+        match = (tags[:, None] == _tags(old.members)[None]) & (old.scores > IMPOSSIBLE)[None]
+        repeat, known, refound = stored((repeat, match.any(axis=1), match.any(axis=0)))
+        unmixing = jnp.eye(size)[None] - weights
+        scores = shape_gains(self.shapes, data, unmixing, variance, ~repeat & ~known)
+        scores += gaussian_score(variance, found.sizes, data.rows)
+        scores = jnp.where(known, jnp.where(match, old.scores[None], -jnp.inf).max(axis=1), scores)
+
+        both = jax.tree.map(lambda *p: jnp.concatenate(p), found._replace(scores=scores), old)
+        spare = jnp.concatenate([repeat, refound | (old.scores <= IMPOSSIBLE)])
+        age = jnp.concatenate([jnp.zeros(repeat.shape, jnp.int32), state.age + 1])
+        keep = jax.lax.top_k(jnp.where(spare, -jnp.inf, -age.astype(float)).T, self.length)[1].T
+        both = both._replace(scores=jnp.where(spare, IMPOSSIBLE, both.scores))
+        return jax.tree.map(lambda part: part[keep, jnp.arange(size)[None]], (both, age))
 
 
 def _nearby(
@@ -115,25 +145,17 @@ def _nearby(
     rank, graph = state.rank, state.graph.astype(float)
     other = ~jnp.eye(len(rank), dtype=bool)
     spouses = matmul(graph, graph.T) > 0
-    related = graph + graph.T + 0.3 * (spouses + jnp.abs(data.gram)) + 1e-3
-    _, probe = jax.lax.top_k(other * related * draws.uniform(key, graph.shape), probes)
+    related = graph + graph.T + 0.15 * (spouses + jnp.abs(data.gram)) + 1e-3
+    # One coin for each pair, because a move needs new sets at both of its ends.
+    coins = draws.uniform(key, graph.shape)
+    _, probe = jax.lax.top_k(other * related * ((coins + coins.T) % 1), probes)
     before = (rank[None] < rank[:, None])[:, None]
     passed = before ^ (probe[..., None] == jnp.arange(len(rank))[None, None])
     passing = rank[None, None] < (rank[probe] + (rank[probe] > rank[:, None]))[..., None]
     return jnp.concatenate([jnp.zeros_like(before), before, passed, passing], 1) & other[:, None]
 
 
-def _merge(
-    found: ParentSets, old: ParentSets, age: Int[Array, "set target"]
-) -> tuple[ParentSets, Int[Array, "set target"]]:
-    """Keep the youngest distinct sets. The first that was found is empty, and stays first."""
-    sets = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-2), found, old)
-    age = jnp.concatenate([jnp.zeros(found.scores.shape, age.dtype), age + 1])
-    count, size = age.shape
-    salt = np.random.default_rng(0).integers(2**32, size=(size, 1, 1), dtype=np.uint32)
-    tag = stored((sets.members * salt).sum(axis=0, dtype=jnp.uint32))
-    twin = ((tag[:, None] == tag[None]) & jnp.tri(count, k=-1, dtype=bool)[..., None]).any(axis=1)
-    sets = sets._replace(scores=jnp.where(twin, IMPOSSIBLE, sets.scores))
-    age = jnp.where(twin, _NEVER, age)
-    keep = jax.lax.top_k(-age.T.astype(jnp.float32), len(old.scores))[1].T
-    return jax.tree.map(lambda part: part[..., keep, jnp.arange(size)[None]], (sets, age))
+def _tags(members: Bool[Array, "set target source"]) -> UInt32[Array, "set target"]:
+    """Hash each set."""
+    salt = np.random.default_rng(0).integers(2**32, size=members.shape[-1], dtype=np.uint32)
+    return stored((members * salt[None, None]).sum(axis=2, dtype=jnp.uint32))

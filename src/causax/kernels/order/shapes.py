@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.linalg import log_sum, matmul, stored, turns
+from causax.kernels.linalg import constant, log_sum, matmul, stored, turns
 
 _HALF = np.array([0.2, 0.45, 0.75, 1.1, 1.5, 1.9, 2.6, 4.0])
 KNOTS = np.concatenate([-_HALF[::-1], [0], _HALF])
@@ -67,7 +67,7 @@ def knot_distances(
 
     The other rows must be zero. The residuals are never stored whole.
     """
-    knots = jnp.asarray(KNOTS, values.dtype)[:, None]
+    knots = constant(KNOTS)[:, None]
     blocks = jnp.pad(values, ((0, -len(values) % _ROW_BLOCK), (0, 0)))
     blocks, unmixing = blocks.reshape(-1, _ROW_BLOCK, values.shape[1]), stored(unmixing)
     count = jnp.where(used, turns(len(used)), 0).max() // _ROW_BLOCK + 1
@@ -160,6 +160,7 @@ def _adaptive() -> Iterator[tuple[Density, float]]:
         yield _modes(gap, share, 1 - share), 1
     for gap, middle in itertools.product((4, 7), (1, 3)):
         yield _modes(gap, 1, middle, 1), 1
+    yield from ((_power(4), 1), (_student(10), 1), (_student(2.5), 0.8))
 
 
 def _laplace() -> Iterator[tuple[Density, float]]:

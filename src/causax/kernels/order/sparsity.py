@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from causax.kernels.linalg import log_sum, matmul, stored
+from causax.kernels.linalg import constant, log_sum, matmul, stored
 
 # Distributions of an effect's size, per standard deviation of its source and of the noise.
 _CENTRES = np.array([0, 0, 0, 0, 0, 0.5, 1, 2, 0])[:, None]
@@ -29,12 +29,12 @@ def edge_odds(
     the Gaussian prior `slab_variance` on the effect, those prior log odds give the same posterior.
     """
     size, variance = jnp.abs(effect).ravel()[None], error.ravel()[None] ** 2
-    total = variance + _WIDTHS**2
-    slabs = _log_normal(size - _CENTRES, total)
-    slabs = stored(slabs + jnp.log((1 + jnp.exp(-2 * size * _CENTRES / total)) / 2))
+    centres, total = constant(_CENTRES), variance + constant(_WIDTHS**2)
+    slabs = _log_normal(size - centres, total)
+    slabs = stored(slabs + jnp.log((1 + jnp.exp(-2 * size * centres / total)) / 2))
     # Past 40 nats an edge is certain, and only the ratios between distributions still matter.
     null = stored(jnp.maximum(_log_normal(size, variance), slabs.max(axis=0, keepdims=True) - 40))
-    factors = stored(matmul(jnp.asarray(_blends()), jnp.exp(slabs - null)))
+    factors = stored(matmul(constant(_blends()), jnp.exp(slabs - null)))
 
     def evidence(density: Float[Array, ""]) -> Float[Array, " blend"]:
         return (before.ravel()[None] * jnp.log(1 - density + density * factors)).sum(axis=1)

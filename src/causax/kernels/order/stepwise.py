@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.linalg import arg_max, look_up, stored
+from causax.kernels.linalg import arg_max, look_up, put, stored
 from causax.kernels.order.score import Moments, overfit, rounding
 
 MAX_PARENTS = 128
@@ -100,8 +100,8 @@ def _step(
     return _Swept(
         active.any(),
         steps + 1,
-        columns.at[steps].set(column),
-        pivots.at[steps].set(inverse),
+        put(columns, steps, column),
+        put(pivots, steps, inverse),
         chosen ^ toggled,
         size + sign * active,
         jnp.where(toggled, -inverse[:, None], diagonal - column**2 * inverse[:, None]),
