@@ -96,6 +96,14 @@ def test_a_file_that_the_user_made_or_changed_is_never_replaced(folder, capsys, 
     assert (folder / out / "data.csv").read_text() == "mine"
 
 
+def test_analyze_gives_the_dag_of_a_table_too_short_for_a_factor_model(folder, capsys):
+    pd.read_csv("example/data.csv").head(15).to_csv("short.csv", index=False)
+    assert main(["analyze", "short.csv", "--out", "out"]) == 0
+    assert "Only the DAG was fitted" in capsys.readouterr().err
+    summary = json.loads((folder / "out/summary.json").read_text(), parse_constant=pytest.fail)
+    assert set(summary["files"]) == {"edges.csv", "orderings.csv", "diagnostics.csv"}
+
+
 def test_help_does_not_load_jax():
     check = "import sys, causax.cli; causax.cli.main; assert 'jax' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

@@ -53,7 +53,7 @@ def test_weights_come_in_the_datas_units_and_every_column_keeps_its_place():
         assert found["lower"] < found["weight"] < found["upper"]
         assert abs(found["weight"] - weight) < found["upper"] - found["lower"] < 0.25 * weight
     assert set(dag.to_networkx().edges) == set(edges.index)
-    assert dag.to_xarray()["weights"].sel(source="wet", target="slip").dims == ("chain", "draw")
+    assert dag.to_xarray()["weights"].sel(edge="wet -> slip").dims == ("chain", "draw")
     assert dag.orderings["score"].is_monotonic_decreasing
     assert 0 < dag.diagnostics.acceptance["permutation"] < 1
 
@@ -69,8 +69,8 @@ def test_directions_that_gaussian_noise_cannot_tell_are_named():
 
 def test_the_seed_decides_the_result():
     first, again, other = (cx.fit_dag(weather().data, method="factor", seed=n) for n in (5, 5, 6))
-    np.testing.assert_array_equal(first.weight_draws, again.weight_draws)
-    assert not np.array_equal(first.weight_draws, other.weight_draws)
+    np.testing.assert_array_equal(first.edge_draws.weights, again.edge_draws.weights)
+    assert not np.array_equal(first.edge_draws.weights, other.edge_draws.weights)
 
 
 def test_a_nearly_deterministic_relation_is_resolved():
@@ -102,6 +102,7 @@ def test_factors_and_noise_are_recovered_and_spare_factors_stay_empty(factors):
 
 
 @pytest.mark.parametrize("noise", [None, "laplace", "student_t"])
+@pytest.mark.filterwarnings("ignore:The residuals depend")
 def test_the_verdict_follows_the_truth(noise):
     dag = cx.compare_models(weather().data, noise=noise)
     factor = cx.compare_models(simulate.factor_model(4, 500, seed=2).data, noise=noise)
@@ -109,6 +110,13 @@ def test_the_verdict_follows_the_truth(noise):
     assert factor.log_ratio == pytest.approx(
         np.sum(factor.dag_log_density - factor.factor_log_density)
     )
+
+
+def test_the_comparison_reports_the_averaged_dag_and_tries_its_best_ordering():
+    data = weather("gaussian").data
+    verdict, dag = cx.compare_models(data, candidates=1), cx.fit_dag(data)
+    np.testing.assert_array_equal(verdict.dag.edge_probability, dag.edge_probability)
+    assert set(dag.orderings["ordering"][:3]) <= set(verdict.scored_dag.orderings["ordering"])
 
 
 def test_both_predictive_densities_are_near_the_true_one():

@@ -8,7 +8,7 @@ import causax
 
 _FITS = {
     "analyze": "fit a DAG and a factor model, and say which the data prefer (the main job)",
-    "dag": "fit a linear non-Gaussian DAG",
+    "dag": "fit a linear DAG, with a probability for each edge",
     "factors": "fit a sparse factor model",
     "compare": "like analyze, but print only the verdict",
 }
@@ -46,9 +46,11 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     if name == "factors":
         add("--factors", type=int, metavar="K", help="the most factors (default: one per column)")
     else:
-        add("--candidates", type=int, metavar="N", help="the most orderings to try (default: 10)")
+        add("--candidates", type=int, metavar="N", help="the most orderings (default: 10)")
     if name == "dag":
-        add("--method", help="how orderings are found: factor (default)")
+        add("--method", help="order (default) averages over orderings; factor uses one")
+        text = "keep outlying rows, and trust the data fully even if the model fits badly"
+        add("--no-robust", dest="robust", action="store_false", default=None, help=text)
     add("--chains", type=int, metavar="N", help="the number of chains (default: 4)")
     add("--warmup", type=int, metavar="N", help="the sweeps that each chain discards")
     add("--sweeps", type=int, metavar="N", help="the sweeps that each uses (default: as needed)")

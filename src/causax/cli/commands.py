@@ -1,6 +1,7 @@
 """What each command does. Each returns the text to print."""
 
 import argparse
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,10 @@ import pandas as pd
 
 import causax
 from causax.cli.folder import Folder
+from causax.tables import TooManyFactors
 
 _DAG_FILES = ("edges.csv", "orderings.csv")
+_CHAIN_FILES = ("diagnostics.csv",)
 _FACTOR_FILES = ("loadings.csv", "noise.csv", "scores.csv")
 
 
@@ -28,10 +31,17 @@ def _fit(
     if unknown := [name for name in drop if name not in frame]:
         raise ValueError(f"--drop {unknown[0]!r}: the table has no such column")
     frame = frame.drop(columns=list(drop))
-    folder = Folder(out, (*files, "diagnostics.csv"), spare=table)
+    folder = Folder(out, files + _CHAIN_FILES, spare=table)
     _cache_compiled_code()
     fit = {"dag": causax.fit_dag, "factors": causax.fit_factors}.get(command, causax.compare_models)
-    result: Any = fit(frame, **options)  # type: ignore[operator]
+    try:
+        result: Any = fit(frame, **options)  # type: ignore[operator]
+    except TooManyFactors as error:
+        if command != "analyze" or "preset" in options:
+            raise
+        warnings.warn(f"Only the DAG was fitted, not the factor model. {error}", stacklevel=1)
+        folder = Folder(out, _DAG_FILES + _CHAIN_FILES, spare=table)
+        result = causax.fit_dag(frame, **options)
 
     summary = {
         "command": command,
@@ -40,9 +50,10 @@ def _fit(
         "names": result.names,
     }
     summary |= {"settings": result.settings, "set_aside": result.set_aside, "notes": result.notes}
-    fits = {command: result}
+    fits = {"dag" if isinstance(result, causax.DagResult) else "factors": result}
+    chains = {name: own.diagnostics for name, own in fits.items()}
     if isinstance(result, causax.Comparison):
-        fits = {"dag": result.dag, "factors": result.factors}
+        fits, chains = {"dag": result.dag, "factors": result.factors}, result.diagnostics
         fields = ("preferred", "decisive", "log_ratio", "standard_error")
         summary |= {field: getattr(result, field) for field in fields}
     tables: dict[str, pd.DataFrame] = {}
@@ -50,19 +61,21 @@ def _fit(
         own_summary, own_tables = (_describe_dag if name == "dag" else _describe_factors)(own)
         summary[name] = own_summary | {"diagnostics": _describe_diagnostics(own.diagnostics)}
         tables |= own_tables
-    parts = {name: own.diagnostics.table for name, own in fits.items()}
+    parts = {name: own.table for name, own in chains.items()}
     tables["diagnostics.csv"] = pd.concat(parts, names=["model"]).reset_index("model")
     folder.write(summary, tables)
-    shown = [*fits.values(), result] if command == "analyze" else [result]
+    shown = dict.fromkeys([*fits.values(), result] if command == "analyze" else [result])
     return "\n\n".join([*map(repr, shown), f"Wrote {folder}."])
 
 
 def _describe_dag(dag: Any) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     orderings = dag.orderings.assign(ordering=dag.orderings["ordering"].map(" < ".join))
     summary = {
-        "edges": dag.edges(0.5).to_dict("records"),
+        "edges": dag.summary().to_dict("records"),
         "ordering": dag.orderings["ordering"][0],
         "cautions": dag.cautions,
+        "outlying_rows": dag.outlying_rows.tolist(),
+        "misfit": dag.misfit,
     }
     return summary, dict(zip(_DAG_FILES, (dag.edges(), orderings), strict=True))
 

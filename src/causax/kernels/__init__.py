@@ -9,6 +9,11 @@ from causax.kernels.dag import DagGibbs, DagState
 from causax.kernels.factor import FactorGibbs, FactorModel, FactorState
 from causax.kernels.mixture import Adaptive
 from causax.kernels.noise import Cells, Laplace, Mixture, NoiseFamily, StudentT
+from causax.kernels.order.exact import SubsetSums, every_parent_set
+from causax.kernels.order.relocation import OrderState, PackedSets, Relocation
+from causax.kernels.order.score import Moments, Orderings, ParentSets
+from causax.kernels.order.search import ParentSearch
+from causax.kernels.order.shapes import Shapes
 from causax.kernels.permutation import MaskedLikelihood, OrderingSearch, PermutationMH, Ranks
 from causax.kernels.spike_slab import SparseMatrix, SpikeSlab
 
@@ -27,12 +32,22 @@ __all__ = [
     "Laplace",
     "MaskedLikelihood",
     "Mixture",
+    "Moments",
     "NoiseFamily",
+    "OrderState",
     "OrderingSearch",
+    "Orderings",
+    "PackedSets",
+    "ParentSearch",
+    "ParentSets",
     "PermutationMH",
     "Ranks",
+    "Relocation",
+    "Shapes",
     "SparseMatrix",
     "SpikeSlab",
     "StudentT",
+    "SubsetSums",
+    "every_parent_set",
     "metropolis",
 ]

@@ -18,7 +18,7 @@ from causax.methods.problem import Problem, batch_data, batch_keys
 from causax.results import DagResult, EdgeDraws
 from causax.sampling import sample_many, take
 
-TOO_WIDE = "keep fewer columns (a DAG takes one factor for each)"
+TOO_WIDE = "keep fewer columns (the default method of fit_dag needs no factors)"
 # An edge's weight is monitored if the edge is in this share of the draws.
 _MONITORED_ABOVE = 0.05
 

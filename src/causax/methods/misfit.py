@@ -13,13 +13,13 @@ from causax.tables import Table, screens
 Residuals = Float[np.ndarray, "variable row"]
 
 # A residual is extreme this many robust standard deviations from its median.
-_EXTREME = 4.5
+_EXTREME = 5.5
 _FALSE_ALARMS = 0.01
 _LEAST_SHARED = 3
 _MOST_DROPPED = 0.4
-# A false edge's squared z-score grows at about this share of the nonlinear ones around it.
-_LEAKAGE = 0.1
-_IGNORED_BELOW = 1.25
+# Chosen on distorted simulations and public tables: less keeps false edges, more loses true ones.
+_LEAKAGE = 1 / 8
+_IGNORED_BELOW = 1.2
 
 
 def residuals(table: Table, weights: Float[np.ndarray, "source target"]) -> Residuals:
@@ -67,7 +67,7 @@ def misfit(errors: Residuals) -> float:
         squares += (bent @ clipped.T) ** 2 / (2 * rows)
     # By chance the excess is about 0.2 a variable, whatever their number.
     excess = np.maximum(squares - 1.7 - np.log(size), 0)
-    factor = 1 + _LEAKAGE * float(excess.sum() - excess.trace()) / size
+    factor = (1 + _LEAKAGE * float(excess.sum() - excess.trace()) / size) ** 0.5
     return factor if factor > _IGNORED_BELOW else 1.0
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int
 
 from causax.kernels import Data
 from causax.kernels.order.edges import Tally
@@ -58,8 +58,8 @@ class Exact:
     def draw(self, misfit: float) -> Drawn:
         chains, sweeps = self.length.chains, self.length.sweeps
         draw = compiled(_draw_exactly, chains * sweeps)
-        drawn = draw(self.seed, self.sets, self.moments.rows, misfit)
-        return Drawn(self.sets, *drawn, Diagnostics.of_independent_draws(chains, sweeps))
+        orderings, tally = draw(self.seed, self.sets, self.moments.rows, misfit)
+        return Drawn(self.sets, orderings, tally, Diagnostics.of_independent_draws(chains, sweeps))
 
 
 class Searched:

@@ -7,7 +7,7 @@ from typing import Any
 from causax import kernels
 from causax.checks import check_whole
 from causax.sampling import Schedule
-from causax.tables import DataError, Table
+from causax.tables import DataError, Table, TooManyFactors
 
 NOISES = ("adaptive", "laplace", "student_t")
 PRESETS = ("paper",)
@@ -128,11 +128,11 @@ class Plan:
         factors = self.factors or size
         _check_columns(size)
         if factors > MAX_FACTORS:
-            raise DataError(
+            raise TooManyFactors(
                 f"This fit needs {factors} factors, and the limit is {MAX_FACTORS}: {advice}."
             )
         if rows < _ROWS_PER_FACTOR * factors:
-            raise DataError(
+            raise TooManyFactors(
                 f"The table has {rows} usable rows of {size} columns. This fit needs {factors}"
                 f" factors, and {_ROWS_PER_FACTOR} rows for each: add rows, or {advice}."
             )

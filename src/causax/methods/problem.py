@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float, PRNGKeyArray, UInt32
+from jaxtyping import Float, PRNGKeyArray, UInt32
 
 from causax.checks import check_whole
 from causax.kernels import Data
@@ -127,7 +127,7 @@ def batch_keys(problems: Sequence[Problem], stage: str) -> PRNGKeyArray:
     return as_key(jax.device_put(np.stack([problem.words(stage) for problem in problems])))
 
 
-def as_key(words: UInt32[ArrayLike, "*batch 2"]) -> PRNGKeyArray:
+def as_key(words: Any) -> PRNGKeyArray:
     """Turn seeds into keys. Inside compiled code this costs nothing."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 

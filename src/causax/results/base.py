@@ -32,7 +32,6 @@ def format_table(table: pd.DataFrame, most: int = 30) -> str:
     """Render the first rows of a table for a terminal."""
     if table.empty:
         return "(none)"
-    text = table.head(most).to_string(
-        index=False, float_format="{:.3g}".format, formatters={"probability": "{:.2f}".format}
-    )
+    chances: Any = dict.fromkeys(["probability", "reverse"], "{:.2f}".format)
+    text = table.head(most).to_string(index=False, float_format="{:.3g}".format, formatters=chances)
     return text if len(table) <= most else f"{text}\n... and {len(table) - most} more"

@@ -64,8 +64,8 @@ class DagResult(Result):
         if self.misfit > 1:
             found.append(
                 "The residuals depend on each other, as under nonlinearity, rounding or a hidden"
-                f" cause. The rows were counted {self.misfit:.1f} times less, which drops faint"
-                " edges; read the directions with caution."
+                f" cause. The data were given {1 / self.misfit:.0%} of their usual weight, which"
+                " drops faint edges; read the directions with caution."
             )
         if edges := listing(f"{source} -> {target}" for source, target in self.gaussian_edges):
             found.append(
@@ -81,13 +81,20 @@ class DagResult(Result):
 
     @functools.cached_property
     def adjacency(self) -> Bool[np.ndarray, "source target"]:
-        """The acyclic summary: each link that is more likely than not, in its likelier direction."""
+        """Each link that is more likely than not, in its likelier direction. It is acyclic."""
         return summary_graph(self.edge_probability)
 
     def edges(self, min_probability: float = 0.05, level: float = 0.9) -> pd.DataFrame:
         """List the edges, likeliest first; `lower` and `upper` bound a weight, given its edge."""
         parts = self.edge_probability, self.weights, (self.names, self.names)
         return self.edge_draws.table(*parts, min_probability, level)
+
+    def summary(self, level: float = 0.9) -> pd.DataFrame:
+        """List the summary graph's edges. `reverse` is the probability of the other direction."""
+        edges, place = self.edges(0, level), pd.Index(self.names).get_indexer
+        source, target = place(pd.Index(edges["source"])), place(pd.Index(edges["target"]))
+        edges.insert(3, "reverse", self.edge_probability[target, source])
+        return edges[self.adjacency[source, target]].reset_index(drop=True)
 
     def graphs(self) -> Iterator[Float[np.ndarray, "source target"]]:
         """Yield each drawn DAG, as a matrix of weights with zero for an absent edge."""
@@ -125,9 +132,5 @@ class DagResult(Result):
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")
         title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely edge')}"
-        # A link of undecided direction shows in both.
-        edges = self.edges(0.1)
-        place = {name: index for index, name in enumerate(self.names)}
-        ends = tuple([place[name] for name in edges[end]] for end in ("source", "target"))
-        likely = edges[self.link_probability[ends] > 0.5]
-        return "\n".join([title, format_table(likely), *self.cautions, repr(self.diagnostics)])
+        table = format_table(self.summary())
+        return "\n".join([title, table, *self.cautions, repr(self.diagnostics)])

@@ -7,6 +7,10 @@ class DataError(ValueError):
     """A table cannot be used. The message names the column or cell and says what to do."""
 
 
+class TooManyFactors(DataError):
+    """A table is too wide or too short for the factors that a fit needs."""
+
+
 class DataWarning(UserWarning):
     """A table was used, but something in it was left out or limits the result."""
 

@@ -107,7 +107,7 @@ class SubsetSums(NamedTuple):
             layer = log_sum(stored(_last_scores(within, sums, subsets)))
             return sums.at[subsets].set(layer, mode="promise_in_bounds"), None
 
-        orderings, _ = jax.lax.scan(add_layer, jnp.zeros(2**size), _layers(size))
+        orderings, _ = jax.lax.scan(add_layer, jnp.zeros(2**size), jnp.asarray(_layers(size)))
         return cls(partial, within, orderings)
 
     def draw(self, key: PRNGKeyArray, count: int) -> Orderings:

@@ -102,7 +102,8 @@ def parent_price(edges: Scalar, variables: int, rows: Scalar) -> Float[Array, ""
     and dense ones weak edges, which adds a slope in the density.
     """
     density = (edges + 1) / (variables * (variables - 1) / 2 + 3)
-    return jnp.maximum(jnp.log(rows**0.5 * (1 - density) / density) + 1.5 - 4 * density, 0.5)
+    slope = jnp.minimum(3.5 - 7 * density, 1.5)
+    return jnp.maximum(jnp.log(rows**0.5 * (1 - density) / density) + slope, 0.5)
 
 
 def overfit(size: Float[Array, "..."], rows: Scalar) -> Float[Array, "..."]:

@@ -18,11 +18,15 @@ from causax.kernels.linalg import constant, log_sum, matmul, stored, turns
 
 _HALF = np.array([0.2, 0.45, 0.75, 1.1, 1.5, 1.9, 2.6, 4.0])
 KNOTS = np.concatenate([-_HALF[::-1], [0], _HALF])
-# The outer pieces run on for ever; these two points only set their slopes.
-_POINTS = np.concatenate([[-10], KNOTS, [10]])
+# The outer pieces run on for ever. Their slopes are fitted out to here.
+_REACH = 40
+_LEAST_DECAY = 0.25
+_POINTS = np.concatenate([[-_REACH], KNOTS, [_REACH]])
+# The places at which each piece's slope is taken as the gradient.
+_MIDDLES = np.concatenate([[-7], (KNOTS[1:] + KNOTS[:-1]) / 2, [7]])
 # Each shape gives this share to a wide tail, so that no single row can rule it out.
 _STRAY = 0.002
-_PROJECTIONS = 30
+_PROJECTIONS = 40
 _ROW_BLOCK = 16
 
 Density = Callable[[np.ndarray], np.ndarray]
@@ -85,9 +89,8 @@ def influence(
     slopes: Float[Array, "variable knot+1"], residuals: Float[Array, "variable row"]
 ) -> tuple[Float[Array, "variable row"], Float[Array, "variable row"]]:
     """Return minus the log density's gradient, smoothed across the knots, and its derivative."""
-    middles = ((_POINTS[1:] + _POINTS[:-1]) / 2).tolist()
     pull, rate = -slopes[:, :1], jnp.zeros_like(residuals)
-    for piece, (low, high) in enumerate(itertools.pairwise(middles)):
+    for piece, (low, high) in enumerate(itertools.pairwise(_MIDDLES.tolist())):
         step = (slopes[:, piece] - slopes[:, piece + 1])[:, None] / (high - low)
         pull += step * (jnp.clip(residuals, low, high) - low)
         rate = jnp.where((low <= residuals) & (residuals < high), step, rate)
@@ -96,7 +99,7 @@ def influence(
 
 @functools.cache
 def _named(noise: str) -> Shapes:
-    grid = np.sinh(np.linspace(-3.8, 3.8, 601))
+    grid = np.sinh(np.linspace(-1, 1, 701) * np.arcsinh(_REACH))
     width = np.gradient(grid)
     members = {"adaptive": _adaptive, "laplace": _laplace, "student_t": _student_t}[noise]
     masses = np.array([_standardised(*member, grid) * width for member in members()])
@@ -109,7 +112,7 @@ def _named(noise: str) -> Shapes:
     offset = heights[:, len(_POINTS) // 2] - bends @ np.abs(KNOTS) + np.log(2 * np.pi * np.e) / 2
     prior = np.full(len(offset), 1 / len(offset))
     if noise == "adaptive":  # The first shape becomes exactly Gaussian, with half of the prior.
-        offset[0], bends[0], slopes[0] = 0, 0, -(_POINTS[1:] + _POINTS[:-1]) / 2
+        offset[0], bends[0], slopes[0] = 0, 0, -_MIDDLES
         prior = (prior + (np.arange(len(prior)) == 0)) / 2
     return Shapes(offset, bends, slopes, np.log(prior))  # type: ignore[arg-type]
 
@@ -121,6 +124,8 @@ def _project(masses: np.ndarray, grid: np.ndarray, width: np.ndarray) -> np.ndar
     heights = np.log(wanted / (hats @ width))
     for _ in range(_PROJECTIONS):
         heights += np.log(wanted / (np.exp(heights @ hats) * width @ hats.T))
+        ceiling = heights[:, [1, -2]] - _LEAST_DECAY * (_REACH - KNOTS[-1])
+        heights[:, [0, -1]] = np.minimum(heights[:, [0, -1]], ceiling)
     return heights - np.log(np.exp(heights @ hats) @ width)[:, None]
 
 

@@ -12,10 +12,11 @@ from jaxtyping import Array, Float
 from causax.kernels.linalg import constant, log_sum, matmul, stored
 
 # Distributions of an effect's size, per standard deviation of its source and of the noise.
-_CENTRES = np.array([0, 0, 0, 0, 0, 0.5, 1, 2, 0])[:, None]
-_WIDTHS = np.array([0.2, 0.35, 0.6, 1.5, 10, 0.17, 0.4, 0.8, 300])[:, None]
+_CENTRES = np.array([0, 0, 0, 0, 0, 0.6, 1, 2, 0])[:, None]
+_WIDTHS = np.array([0.2, 0.35, 0.6, 1.5, 10, 0.17, 0.3, 0.6, 300])[:, None]
+_BLEND_PRIOR = [1] * 5 + [4] * 3 + [1] * 3
 _DENSITIES = 16
-_COMPLETE = 0.1
+_COMPLETE = 0.25
 
 
 def edge_odds(
@@ -36,11 +37,14 @@ def edge_odds(
     null = stored(jnp.maximum(_log_normal(size, variance), slabs.max(axis=0, keepdims=True) - 40))
     factors = stored(matmul(constant(_blends()), jnp.exp(slabs - null)))
 
+    # Where the order is in doubt, so are the other parents that the effect was measured with.
+    counted = before.ravel()[None] ** 2
+
     def evidence(density: Float[Array, ""]) -> Float[Array, " blend"]:
-        return (before.ravel()[None] * jnp.log(1 - density + density * factors)).sum(axis=1)
+        return (counted * jnp.log(1 - density + density * factors)).sum(axis=1)
 
     densities, log_prior = _densities(len(before))
-    posterior = log_prior[:, None] + jax.lax.map(evidence, densities)
+    posterior = log_prior[:, None] + np.log(_BLEND_PRIOR)[None] + jax.lax.map(evidence, densities)
     posterior = jnp.exp(posterior - log_sum(posterior.ravel()))
 
     def add(sums: Array, own: tuple[Array, Array]) -> tuple[Array, None]:
@@ -65,7 +69,7 @@ def _log_normal(value: Array, variance: Array) -> Array:
 
 
 def _blends() -> Float[np.ndarray, "blend distribution"]:
-    """Each distribution with a little of all the others, and each strong one with weak edges."""
+    """Five blends centred on zero, three of strong edges, and those three with weak ones too."""
     pure = np.eye(len(_WIDTHS))
     spread = pure[:5] + pure[[1, 2, 3, 1, 3]] / 4
     strong = pure[5:8] + pure[[6, 5, 6]] / 2
@@ -73,10 +77,10 @@ def _blends() -> Float[np.ndarray, "blend distribution"]:
     return blends / blends.sum(axis=1, keepdims=True)
 
 
-def _densities(variables: int) -> tuple[Float[np.ndarray, " grid"], Float[np.ndarray, " grid"]]:
+def _densities(variables: int) -> tuple[Float[Array, " grid"], Float[Array, " grid"]]:
     """Even steps in log odds, under a Beta(1, 2) prior, and a share for complete graphs."""
     log_odds = np.linspace(-np.log(4 * variables), 2.5, _DENSITIES - 1)
     density = 1 / (1 + np.exp(-log_odds))
     prior = density * (1 - density) ** 2
     prior = np.append((1 - _COMPLETE) * prior / prior.sum(), _COMPLETE)
-    return np.append(density, 0.995), np.log(prior)
+    return constant(np.append(density, 0.995)), constant(np.log(prior))

@@ -1,0 +1,238 @@
+"""The default DAG fit. Four columns take the exact path, and 30 the search."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import causax as cx
+from causax import metrics, simulate
+from causax.methods import orderings
+from causax.results.summary_graph import summary_graph
+
+CHAIN = pd.DataFrame(
+    {"source": ["rain", "wet", "moon"], "target": ["wet", "slip", None], "weight": [0.8, 0.8, None]}
+)
+
+
+def weather(noise="laplace"):
+    return simulate.linear(CHAIN, 500, noise=noise, noise_variance=1.0, standardize=False)
+
+
+def acyclic(matrix):
+    return nx.is_directed_acyclic_graph(nx.DiGraph(matrix != 0))
+
+
+@pytest.mark.parametrize("noise", ["heavy", "uniform", "exponential", "bimodal", "mixed"])
+@pytest.mark.parametrize("shape", [{"d": 10}, {"d": 30, "hubs": 2, "hub_parents": 20}])
+def test_sparse_graphs_and_hubs_are_recovered(noise, shape):
+    truth = simulate.sparse_dag(n=500, noise=noise, seed=3, **shape)
+    dag = cx.fit_dag(truth.data)
+    assert metrics.shd(dag, truth) <= 1
+    best = [dag.names.index(name) for name in dag.orderings["ordering"][0]]
+    assert metrics.ordering_errors(best, truth) == 0
+
+
+def test_a_complete_graph_is_recovered():
+    truth = simulate.sparse_dag(20, 2000, degree=19, noise="mixed", seed=1)
+    assert metrics.shd(cx.fit_dag(truth.data), truth) <= 1
+
+
+def test_gaussian_noise_leaves_a_chain_undecided_and_orients_a_collider():
+    chain = cx.fit_dag(weather("gaussian").data)
+    # Of the orderings that fit the chain, a quarter start at each end.
+    for effect, cause in (1, 0), (1, 2):
+        first, second = (chain.names.index(["rain", "wet", "slip"][end]) for end in (effect, cause))
+        assert chain.link_probability[first, second] == 1
+        assert chain.edge_probability[first, second] == pytest.approx(0.75, abs=0.12)
+    assert chain.summary()["reverse"].min() > 0.1
+    graph = np.zeros((4, 4), bool)
+    graph[[0, 1], 2] = True
+    collider = cx.fit_dag(simulate.linear(graph, 500, noise="gaussian").data)
+    assert collider.edge_probability[graph].min() > 0.9
+
+
+@pytest.mark.parametrize("size", [10, pytest.param(30, marks=pytest.mark.smoke)])
+def test_reordering_renaming_and_rescaling_change_nothing(size):
+    data = simulate.sparse_dag(size, 500, degree=2, noise="gaussian", seed=5).data
+    rng = np.random.default_rng(0)
+    order, scale = (
+        rng.permutation(size),
+        10.0 ** rng.uniform(-6, 6, size) * rng.choice([-1, 1], size),
+    )
+    changed = (
+        ((data + 7) * scale).iloc[::-1, order].set_axis([f"v{i}" for i in range(size)], axis=1)
+    )
+    first, second = (cx.fit_dag(own, sweeps=1000) for own in (data, changed))
+    back = np.ix_(order.argsort(), order.argsort())
+    assert np.count_nonzero(np.abs(first.edge_probability - 0.5) < 0.4) >= 4
+    # Four standard errors of a difference, at the effective sample size.
+    tolerance = 4 * np.sqrt(0.5 / min(first.diagnostics.min_ess, second.diagnostics.min_ess))
+    assert tolerance < 0.15
+    np.testing.assert_allclose(
+        second.edge_probability[back], first.edge_probability, atol=tolerance
+    )
+    sure, weights = first.edge_probability > 0.9, second.weights[back] * scale[:, None] / scale
+    np.testing.assert_allclose(weights[sure], first.weights[sure], atol=0.02)
+
+
+def test_the_search_agrees_with_the_exact_sum(monkeypatch):
+    data = simulate.sparse_dag(10, 500, degree=2, noise="gaussian", seed=2).data
+    exact = cx.fit_dag(data, sweeps=1000)
+    monkeypatch.setattr(orderings, "_EVER_EXACT", 0)
+    searched = cx.fit_dag(data, sweeps=1000)
+    assert (exact.diagnostics.independent, searched.diagnostics.independent) == (True, False)
+    np.testing.assert_allclose(searched.edge_probability, exact.edge_probability, atol=0.08)
+
+
+def test_probabilities_and_intervals_are_calibrated():
+    chances, true, covered = [], [], []
+    for seed in range(150):
+        truth = simulate.sparse_dag(10, 130, noise=["gaussian", "mixed"][seed % 2], seed=seed)
+        edges = cx.fit_dag(truth.data, robust=False).edges(0.1)
+        weight = truth.weights[*(edges[end].str[1:].astype(int) for end in ("source", "target"))]
+        chances += list(edges["probability"])
+        true += list(weight != 0)
+        covered += list(((edges["lower"] < weight) & (weight < edges["upper"]))[weight != 0])
+    chances, true = np.array(chances), np.array(true)
+    gaps = np.bincount(np.minimum(chances * 10, 9).astype(int), chances - true)
+    assert np.abs(gaps).sum() / len(true) < 0.05
+    assert true[chances > 0.9].mean() > 0.93
+    assert 0.85 < np.mean(covered) < 0.95
+
+
+@pytest.mark.smoke
+def test_a_result_keeps_units_and_columns_and_its_draws_are_dags():
+    data = weather().data
+    data = data.assign(rain=data["rain"] * 1e-6, slip=data["slip"] * 1e3 + 1e9)
+    data.insert(1, "site", 3.0)
+    with pytest.warns(cx.DataWarning, match="site"):
+        dag = cx.fit_dag(data, chains=2, sweeps=150)
+    assert (dag.names, dag.settings["method"]) == (tuple(data.columns), "order")
+    edges = dag.edges(0.5).set_index(["source", "target"])
+    assert set(edges.index) == set(dag.to_networkx().edges) == {("rain", "wet"), ("wet", "slip")}
+    for edge, weight in {("rain", "wet"): 0.8e6, ("wet", "slip"): 0.8e3}.items():
+        found = edges.loc[edge]
+        assert abs(found["weight"] - weight) < found["upper"] - found["lower"] < 0.25 * weight
+    graphs = list(dag.graphs())
+    assert all(map(acyclic, graphs))
+    np.testing.assert_allclose(np.mean(np.array(graphs) != 0, axis=0), dag.edge_probability)
+    assert dag.to_xarray()["weights"].sel(edge="wet -> slip").shape == (2, 150)
+
+
+@pytest.mark.parametrize("size", [4, 30])
+def test_the_seed_decides_the_result(size):
+    data = simulate.sparse_dag(size, 500, degree=2).data
+    first, again, other = (cx.fit_dag(data, seed=seed).edges() for seed in (5, 5, 6))
+    assert first.equals(again)
+    assert not first.equals(other)
+
+
+@pytest.mark.parametrize("noise", ["laplace", "student_t"])
+def test_a_fixed_family_serves_heavy_tails_and_misleads_on_light_ones(noise):
+    heavy, light = weather("heavy"), weather("uniform")
+    assert metrics.shd(cx.fit_dag(heavy.data, noise=noise), heavy) == 0
+    assert metrics.reversed_edges(cx.fit_dag(light.data, noise=noise, robust=False), light)
+
+
+def test_a_nearly_deterministic_relation_is_resolved_after_an_ordinary_fit():
+    data = weather().data
+    assert cx.fit_dag(data).settings["precision"] == 32
+    noise = np.random.default_rng(0).uniform(-2e-4, 2e-4, 500)
+    dag = cx.fit_dag(data.assign(moon=data["rain"] - 2 * data["slip"] + noise))
+    assert dag.settings["precision"] == 64
+    assert dag.adjacency.sum() == 4
+    parents = dag.edges(0.5).query("target == 'moon'").set_index("source")["weight"]
+    assert parents.to_dict() == pytest.approx({"rain": 1, "slip": -2}, abs=1e-4)
+
+
+@pytest.mark.parametrize("whole_rows", [False, True])
+def test_outliers_are_left_out_and_listed(whole_rows):
+    truth, rng = simulate.sparse_dag(10, 500, noise="uniform", seed=2), np.random.default_rng(0)
+    wrong = rng.random((500, 1 if whole_rows else 10)) < (0.03 if whole_rows else 0.01)
+    data = truth.data.mask(wrong | np.zeros(10, bool), rng.choice([-7.0, 6.0], (500, 10)))
+    with pytest.warns(cx.DataWarning, match="outlying rows"):
+        dag = cx.fit_dag(data)
+    assert wrong[dag.outlying_rows].any(axis=1).all()
+    assert len(dag.outlying_rows) > 0.9 * wrong.any(axis=1).sum()
+    assert metrics.shd(dag, truth) == 0
+    assert metrics.shd(cx.fit_dag(data, robust=False), truth) > 4
+
+
+@pytest.mark.filterwarnings("ignore::causax.DataWarning")
+@pytest.mark.parametrize("noise", ["lognormal", "heavy"])
+def test_honest_heavy_tails_set_off_neither_guard(noise):
+    tables = (simulate.sparse_dag(10, 500, noise=noise, seed=seed).data for seed in range(100))
+    assert sum(bool(cx.fit_dag(table).cautions) for table in tables) <= 3
+
+
+def test_rare_events_are_no_outliers():
+    rng = np.random.default_rng(0)
+    first = rng.random(500) < 0.04
+    both = {"fault": first, "alarm": first ^ (rng.random(500) < 0.01)}
+    with pytest.warns(cx.DataWarning):
+        dag = cx.fit_dag(weather().data[["rain", "wet"]].assign(**both).astype(float))
+    assert dag.link_probability[2, 3] > 0.9
+    assert not len(dag.outlying_rows)
+
+
+def test_bent_columns_count_for_less_and_gain_fewer_false_edges():
+    truth = simulate.sparse_dag(10, 500, noise="uniform", seed=4)
+    data = np.exp(truth.data / 2)
+    with pytest.warns(cx.DataWarning) as caught:
+        dag = cx.fit_dag(data)
+    assert "residuals depend on each other" in str(caught[-1].message)
+    assert dag.misfit > 1
+    assert metrics.shd(dag, truth) < metrics.shd(cx.fit_dag(data, robust=False), truth)
+
+
+@pytest.mark.filterwarnings("ignore::causax.ConvergenceWarning")
+@pytest.mark.parametrize("shape", [(5, 2), (5, 4), (20, 30), (500, 30)])
+def test_noise_gives_a_nearly_empty_graph_however_short_the_table(shape):
+    dag = cx.fit_dag(np.random.default_rng(0).normal(size=shape))
+    assert dag.adjacency.sum() <= 1
+    assert dag.edge_probability.max() < 0.9
+
+
+def test_a_search_that_is_cut_short_says_so(monkeypatch):
+    monkeypatch.setattr(orderings, "_MAX_ROUNDS", 3)
+    monkeypatch.setattr(orderings, "MAX_PARENTS", 2)
+    with pytest.warns(cx.ConvergenceWarning) as caught:
+        dag = cx.fit_dag(simulate.sparse_dag(30, 500).data, robust=False)
+    assert not dag.diagnostics.converged
+    assert "still improving" in str(caught[0].message)
+    assert "limit of 2 parents" in str(caught[1].message)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((100, 3), {"method": "orders"}, "method must be 'order' or 'factor'"),
+        ((10, 2001), {}, "the limit is 2000"),
+        ((100, 3), {"sweeps": 10**7}, "chains times sweeps can be at most"),
+    ],
+)
+def test_bad_requests_are_refused(shape, options, message):
+    with pytest.raises(ValueError, match=message):
+        cx.fit_dag(np.random.default_rng(0).normal(size=shape), **options)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.integers(2, 9), st.integers(0, 2**32 - 1))
+def test_the_summary_keeps_every_likely_link_and_has_no_cycle(size, seed):
+    rng = np.random.default_rng(seed)
+    link, share = (
+        np.triu(rng.uniform(0.3, 1, (size, size)), 1),
+        rng.integers(0, 9, (size, size)) / 8,
+    )
+    probability = link * share + (link * (1 - share)).T
+    graph = summary_graph(probability)
+    assert acyclic(graph)
+    np.testing.assert_array_equal(graph | graph.T, link + link.T > 0.5)
+
+
+def test_the_least_certain_direction_gives_way():
+    probability = np.array([[0, 0.9, 0.4], [0.1, 0, 0.8], [0.6, 0.2, 0]])
+    np.testing.assert_array_equal(summary_graph(probability), np.triu(np.ones((3, 3)), 1))
