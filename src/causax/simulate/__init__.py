@@ -4,8 +4,18 @@ Every matrix is ``[source, target]``, and loadings are ``[factor, variable]``.
 """
 
 from causax.simulate.dags import linear, lingam, sparse_dag
+from causax.simulate.discrete import DiscreteSimulation, discrete
 from causax.simulate.factors import factor_model
 from causax.simulate.noise import NOISES
 from causax.simulate.simulation import Simulation
 
-__all__ = ["NOISES", "Simulation", "factor_model", "linear", "lingam", "sparse_dag"]
+__all__ = [
+    "NOISES",
+    "DiscreteSimulation",
+    "Simulation",
+    "discrete",
+    "factor_model",
+    "linear",
+    "lingam",
+    "sparse_dag",
+]
