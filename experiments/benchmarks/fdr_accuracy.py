@@ -1,0 +1,154 @@
+"""The false discovery rate and recall of `fit_skeleton` and `fit_neighbors` at a nominal 0.05.
+
+The seeds are ones that the defaults were not tuned on. "plain" is ``thorough=False``, and a fit
+that finds nothing has an FDR of 0. The discrete networks are skipped without CAUSAX_DATA.
+"""
+
+import functools
+import itertools
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import main
+
+import causax as cx
+from causax import simulate
+
+FIRST_SEED = 70_000
+FDR = 0.05
+VARIANTS = {"default": {}, "plain": {"thorough": False}}
+
+
+def seeds(count, quick):
+    return range(FIRST_SEED, FIRST_SEED + (2 if quick else count))
+
+
+def links(edges):
+    return set(map(frozenset, zip(edges["source"], edges["target"], strict=True)))
+
+
+def case(simulation):
+    """A table and its true links."""
+    return simulation.data, links(simulation.edges())
+
+
+def linear(d, rows, degree, noise, seed):
+    return case(simulate.sparse_dag(d, rows, degree=degree, noise=noise, seed=seed))
+
+
+def categorical_noise(d, rows, seed):
+    """Independent columns of 2 to 5 states, with uneven frequencies."""
+    rng = np.random.default_rng(seed)
+    columns = {
+        f"x{i}": pd.Categorical(rng.choice(states, rows, p=rng.dirichlet(np.full(states, 2))))
+        for i, states in enumerate(rng.integers(2, 6, d))
+    }
+    return pd.DataFrame(columns), set()
+
+
+def network(name, rows, seed):
+    path = Path(os.environ["CAUSAX_DATA"], "networks", f"{name}.bif.gz")
+    return case(simulate.discrete(path, rows, seed=seed, shuffle=True))
+
+
+def networks(names, lengths):
+    """Settings by name, each a function from a seed to a case; none without CAUSAX_DATA."""
+    return {
+        f"{name}, N={rows}": functools.partial(network, name, rows)
+        for name, rows in itertools.product(names, lengths)
+        if os.environ.get("CAUSAX_DATA")
+    }
+
+
+def noise_settings():
+    settings = {}
+    for d in (20, 100):
+        for noise in ("gaussian", "heavy", "lognormal"):
+            settings[f"noise, {noise}, d={d}"] = functools.partial(linear, d, 1000, 0, noise)
+        settings[f"noise, categorical, d={d}"] = functools.partial(categorical_noise, d, 1000)
+    return settings
+
+
+NOISE = noise_settings()
+GRAPHS = {
+    f"{name}, {noise}": functools.partial(linear, *size, noise)
+    for name, size in (("sparse", (100, 1000, 3)), ("dense", (20, 10_000, 6)))
+    for noise in ("gaussian", "heavy")
+} | networks(("alarm", "child", "insurance"), (1000, 5000))
+
+
+def settings(quick):
+    """Yield each name, generator and number of tables. On noise a fit's FDR is 0 or 1."""
+    for group, count in ((NOISE, 400), (GRAPHS, 50)):
+        for name, generate in itertools.islice(group.items(), 1 if quick else None):
+            yield name, generate, count
+
+
+def score(fit, true, sought=None):
+    """The share of discoveries that are false, and the share found of the `sought` links."""
+    found, sought = links(fit.edges()), true if sought is None else sought
+    return {
+        "FDR": len(found - true) / max(len(found), 1),
+        "recall": len(found & sought) / len(sought) if sought else np.nan,
+        "found": len(found),
+        "bound": fit.fdr_bound,
+    }
+
+
+def summary(scores):
+    scores = pd.DataFrame(scores)
+    means = scores.mean()
+    return {"fits": len(scores), "FDR": means.pop("FDR"), "FDR s.e.": scores["FDR"].sem(), **means}
+
+
+def skeleton_summary(cases, **options):
+    return summary(score(cx.fit_skeleton(table, fdr=FDR, **options), true) for table, true in cases)
+
+
+def control(quick):
+    """Means over skeletons. Noise has N=1000; sparse d=100, degree 3, N=1000; dense 20, 6, 10^4."""
+    for name, generate, count in settings(quick):
+        for variant, options in VARIANTS.items():
+            cases = map(generate, seeds(count, quick))
+            yield {"data": name, "method": variant, **skeleton_summary(cases, **options)}
+
+
+def region(true, target, radius):
+    """The true links with an end fewer than `radius` steps from the target."""
+    searched = {target}
+    for _ in range(radius):
+        near = {link for link in true if link & searched}
+        searched = searched.union(*near)
+    return near
+
+
+def local(quick):
+    """Means over regions around one random target a table. Recall is of the true region's links."""
+    for name, generate, _ in settings(quick):
+        scores = {key: [] for key in itertools.product((1, 2), VARIANTS)}
+        for seed in seeds(200, quick):
+            table, true = generate(seed)
+            target = table.columns[np.random.default_rng([seed, 1]).integers(table.shape[1])]
+            for (radius, variant), rows in scores.items():
+                fit = cx.fit_neighbors(table, target, fdr=FDR, radius=radius, **VARIANTS[variant])
+                rows.append(score(fit, true, region(true, target, radius)))
+        for (radius, variant), rows in scores.items():
+            yield {"data": name, "radius": radius, "method": variant, **summary(rows)}
+
+
+def procedures(quick):
+    """Each procedure and algorithm; the permutation estimate gets only the first five tables."""
+    counts = {"bh": 30, "by": 30, "storey": 30, "permutation": 5}
+    compared = {"sparse, gaussian": GRAPHS["sparse, gaussian"]} | networks(["alarm"], [5000])
+    if quick:
+        compared = {"small": functools.partial(linear, 8, 300, 2, "gaussian")}
+    for name, algorithm, procedure in itertools.product(compared, ("mmpc", "hiton"), counts):
+        options = {"algorithm": algorithm, "procedure": procedure}
+        cases = map(compared[name], seeds(counts[procedure], quick))
+        yield {"data": name, **options, **skeleton_summary(cases, **options)}
+
+
+if __name__ == "__main__":
+    main(__doc__, control, local, procedures)
