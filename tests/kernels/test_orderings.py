@@ -178,7 +178,7 @@ def test_the_edge_pass_keeps_the_exact_posterior(sets):
         scores[number, target] = fit / 2 + prior[held, target].sum()
     sets, count = sets._replace(scores=scores.astype(np.float32)), 32_000
     start = jax.jit(lambda scores: k.SubsetSums.of(scores).draw(KEY, count))(sets.scores)
-    fitted = Refit(effect > 0, effect, gram, noise, np.ones(SIZE), effect, effect + 1)
+    fitted = Refit(effect > 0, effect, gram, noise, np.ones(SIZE), None, effect, effect + 1)
     parts = gram, float(ROWS), 1.0, sets, start, fitted, prior, effect
     slots, weights = jax.device_get(compiled(draw_edges, SIZE - 1)(jax.random.key(1), *parts))
 

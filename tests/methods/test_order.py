@@ -54,6 +54,7 @@ def test_gaussian_noise_leaves_a_chain_undecided_and_orients_a_collider():
     assert collider.edge_probability[graph].min() > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:The direction of")
 @pytest.mark.parametrize("size", [10, pytest.param(30, marks=pytest.mark.smoke)])
 def test_reordering_renaming_and_rescaling_change_nothing(size):
     data = simulate.sparse_dag(size, 500, degree=2, noise="gaussian", seed=5).data
@@ -78,6 +79,7 @@ def test_reordering_renaming_and_rescaling_change_nothing(size):
     np.testing.assert_allclose(weights[sure], first.weights[sure], atol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:The direction of")
 def test_the_search_agrees_with_the_exact_sum(monkeypatch):
     data = simulate.sparse_dag(10, 500, degree=2, noise="gaussian", seed=2).data
     exact = cx.fit_dag(data, sweeps=1000)
@@ -87,6 +89,7 @@ def test_the_search_agrees_with_the_exact_sum(monkeypatch):
     np.testing.assert_allclose(searched.edge_probability, exact.edge_probability, atol=0.08)
 
 
+@pytest.mark.filterwarnings("ignore:The direction of")
 def test_probabilities_and_intervals_are_calibrated():
     chances, true, covered = [], [], []
     for seed in range(150):
@@ -134,7 +137,8 @@ def test_the_seed_decides_the_result(size):
 def test_a_fixed_family_serves_heavy_tails_and_misleads_on_light_ones(noise):
     heavy, light = weather("heavy"), weather("uniform")
     assert metrics.shd(cx.fit_dag(heavy.data, noise=noise), heavy) == 0
-    assert metrics.reversed_edges(cx.fit_dag(light.data, noise=noise, robust=False), light)
+    with pytest.warns(cx.DataWarning, match="no better than a Gaussian"):
+        assert metrics.reversed_edges(cx.fit_dag(light.data, noise=noise, robust=False), light)
 
 
 def test_a_nearly_deterministic_relation_is_resolved_after_an_ordinary_fit():
@@ -144,8 +148,9 @@ def test_a_nearly_deterministic_relation_is_resolved_after_an_ordinary_fit():
     dag = cx.fit_dag(data.assign(moon=data["rain"] - 2 * data["slip"] + noise))
     assert dag.settings["precision"] == 64
     assert dag.adjacency.sum() == 4
-    parents = dag.edges(0.5).query("target == 'moon'").set_index("source")["weight"]
-    assert parents.to_dict() == pytest.approx({"rain": 1, "slip": -2}, abs=1e-4)
+    parents = dag.edges(0.5).query("target == 'moon'").set_index("source")
+    assert set(parents.index) == {"rain", "slip"}
+    assert list(parents.loc["slip", ["lower", "upper"]]) == pytest.approx([-2, -2], abs=1e-4)
 
 
 @pytest.mark.parametrize("whole_rows", [False, True])
@@ -153,7 +158,7 @@ def test_outliers_are_left_out_and_listed(whole_rows):
     truth, rng = simulate.sparse_dag(10, 500, noise="uniform", seed=2), np.random.default_rng(0)
     wrong = rng.random((500, 1 if whole_rows else 10)) < (0.03 if whole_rows else 0.01)
     data = truth.data.mask(wrong | np.zeros(10, bool), rng.choice([-7.0, 6.0], (500, 10)))
-    with pytest.warns(cx.DataWarning, match="outlying rows"):
+    with pytest.warns(cx.DataWarning, match="with an extreme residual"):
         dag = cx.fit_dag(data)
     assert wrong[dag.outlying_rows].any(axis=1).all()
     assert len(dag.outlying_rows) > 0.9 * wrong.any(axis=1).sum()
@@ -225,7 +230,7 @@ def test_the_summary_keeps_every_likely_link_and_has_no_cycle(size, seed):
     rng = np.random.default_rng(seed)
     link, share = (
         np.triu(rng.uniform(0.3, 1, (size, size)), 1),
-        rng.integers(0, 9, (size, size)) / 8,
+        rng.integers(1, 8, (size, size)) / 8,
     )
     probability = link * share + (link * (1 - share)).T
     graph = summary_graph(probability)
@@ -236,3 +241,43 @@ def test_the_summary_keeps_every_likely_link_and_has_no_cycle(size, seed):
 def test_the_least_certain_direction_gives_way():
     probability = np.array([[0, 0.9, 0.4], [0.1, 0, 0.8], [0.6, 0.2, 0]])
     np.testing.assert_array_equal(summary_graph(probability), np.triu(np.ones((3, 3)), 1))
+    never_reversed = np.array([[0, 0.6, 0], [0, 0, 0.62], [0.61, 0, 0]])
+    np.testing.assert_array_equal(summary_graph(never_reversed), never_reversed > 0.6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("graph", "weights"), [(np.eye(30, k=1), (0.5, 2)), (np.tri(30, k=-1), (0.1, 0.4))]
+)
+def test_the_search_does_not_stall_on_chains_and_dense_graphs(graph, weights, seed):
+    rng = np.random.default_rng(seed)
+    graph = graph * rng.uniform(*weights, graph.shape) * rng.choice([-1, 1], graph.shape)
+    truth = simulate.linear(graph, 500, noise="laplace", seed=seed, shuffle=True)
+    assert metrics.reversed_edges(cx.fit_dag(truth.data), truth) <= graph.astype(bool).sum() // 30
+
+
+def test_directions_that_only_the_prior_sets_are_named():
+    chain = simulate.linear(np.eye(10, k=1, dtype=bool), 500, noise="gaussian")
+    with pytest.warns(cx.DataWarning, match="direction of .* is uncertain"):
+        dag = cx.fit_dag(chain.data)
+    assert set(dag.gaussian_edges) >= {("x1", "x0"), ("x8", "x9")}
+
+
+@pytest.mark.filterwarnings("ignore::causax.DataWarning")
+def test_a_near_copy_leaves_the_other_weights_alone():
+    data = weather().data
+    noise = np.random.default_rng(0).normal(0, 0.01, 500)
+    edges = cx.fit_dag(data.assign(moon=data["wet"] + noise)).edges(0.2)
+    weights = edges.query("source == 'rain'")["weight"]
+    assert len(weights) == 2
+    np.testing.assert_allclose(weights, 0.8, atol=0.15)
+
+
+def test_one_wrong_cell_cannot_hide_by_making_its_column_an_effect():
+    truth = weather()
+    data = truth.data.copy()
+    data.loc[7, "wet"] = 40
+    with pytest.warns(cx.DataWarning, match="with an extreme residual"):
+        dag = cx.fit_dag(data)
+    assert 7 in dag.outlying_rows
+    assert metrics.shd(dag, truth) == 0

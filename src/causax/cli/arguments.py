@@ -49,6 +49,7 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
         add("--candidates", type=int, metavar="N", help="the most orderings (default: 10)")
     if name == "dag":
         add("--method", help="order (default) averages over orderings; factor uses one")
+    if name != "factors":
         text = "keep outlying rows, and trust the data fully even if the model fits badly"
         add("--no-robust", dest="robust", action="store_false", default=None, help=text)
     add("--chains", type=int, metavar="N", help="the number of chains (default: 4)")

@@ -77,7 +77,9 @@ def _describe_dag(dag: Any) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         "outlying_rows": dag.outlying_rows.tolist(),
         "misfit": dag.misfit,
     }
-    return summary, dict(zip(_DAG_FILES, (dag.edges(), orderings), strict=True))
+    edges, chosen = dag.edges(), {(edge["source"], edge["target"]) for edge in summary["edges"]}
+    edges["in_summary"] = [pair in chosen for pair in edges[["source", "target"]].itertuples(False)]
+    return summary, dict(zip(_DAG_FILES, (edges, orderings), strict=True))
 
 
 def _describe_factors(factors: Any) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
@@ -99,6 +101,7 @@ def _describe_factors(factors: Any) -> tuple[dict[str, Any], dict[str, pd.DataFr
 
 def _describe_diagnostics(diagnostics: Any) -> dict[str, Any]:
     fields = "converged problems max_r_hat min_ess disagreement acceptance chains sweeps restarts"
+    fields += " independent"
     return {field: getattr(diagnostics, field) for field in fields.split()}
 
 

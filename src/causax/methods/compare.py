@@ -33,6 +33,7 @@ def compare_models(
     *,
     noise: str | None = None,
     preset: str | None = None,
+    robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
     warmup: int | None = None,
@@ -45,7 +46,7 @@ def compare_models(
     By default both are fitted to every row, and each row is scored by an estimate of its density
     had it been left out. The factor model contains every DAG, so it is preferred only if it wins
     by two standard errors. With `preset="paper"` a fifth of the rows is held out, and the larger
-    density wins. The arguments are those of `fit_dag`.
+    density wins. The arguments are those of `fit_dag`; `robust` applies to `dag` alone.
     """
     plan = Plan(noise, preset, chains, warmup, sweeps, candidates=candidates, progress=progress)
     problem = Problem(check_table(data), seed)
@@ -57,7 +58,8 @@ def compare_models(
         return _joint(dag_log_densities(plan, test, draws))
 
     # The options' chain lengths are meant for the Gibbs samplers.
-    averaged = None if plan.paper else fit_by_order(Plan(noise, progress=progress), problem)
+    own = Plan(noise, candidates=candidates, progress=progress, robust=robust)
+    averaged = None if plan.paper else fit_by_order(own, problem)
     with train.computing():
         (factor_run,) = run_factors(plan, [train], search=True)
         if averaged is None:

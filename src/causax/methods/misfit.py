@@ -1,7 +1,7 @@
-"""Two signs in a DAG's residuals that the table breaks the model, and how much to give way.
+"""Signs in a DAG's residuals that the table breaks the model, and how much to give way.
 
-Under the model the residuals are independent, however heavy their tails. Both checks look only
-for dependence, so they leave such a table alone.
+Under the model the residuals are independent. The checks look for dependence and not for size, so
+they leave honest heavy tails alone, short of those as wild as Cauchy's.
 """
 
 import numpy as np
@@ -11,9 +11,10 @@ from scipy.special import gammainc
 from causax.tables import Table, screens
 
 Residuals = Float[np.ndarray, "variable row"]
+Rows = Bool[np.ndarray, " row"]
 
-# A residual is extreme this many robust standard deviations from its median.
-_EXTREME = 5.5
+# In robust standard deviations from the median.
+_EXTREME, _FAR = 5.5, 15
 _FALSE_ALARMS = 0.01
 _LEAST_SHARED = 3
 _MOST_DROPPED = 0.4
@@ -22,53 +23,69 @@ _LEAKAGE = 1 / 8
 _IGNORED_BELOW = 1.2
 
 
-def residuals(table: Table, weights: Float[np.ndarray, "source target"]) -> Residuals:
-    """Return what the weights leave unexplained, standardised."""
-    left = (np.eye(len(weights)) - weights.T) @ table.values.T
-    return _standardised(left.astype(np.float32))
+class Check:
+    """The residuals of a table under some weights."""
 
+    def __init__(self, table: Table, weights: Float[np.ndarray, "source target"]) -> None:
+        self.table, self.parents = table, weights != 0
+        left = (np.eye(len(weights)) - weights.T) @ table.values.T
+        self.errors = _standardised(left.astype(np.float32))
+        distance = np.abs(self.errors - _quantile(self.errors, 0.5))
+        self.distance = distance / np.maximum(_quantile(distance, 0.8) / 1.28, 1e-6)
+        self.extreme = self.distance > _EXTREME
+        if self.extreme.any():
+            self.extreme[_has_rare_levels(table)] = False
 
-def outlying_rows(table: Table, errors: Residuals) -> Bool[np.ndarray, " row"]:
-    """Mark the rows to leave out, if extreme residuals share rows more than chance allows.
+    def shared_extremes(self) -> Rows:
+        """Mark the rows in which two variables are extreme, if that happens more than by chance.
 
-    A wrong cell upsets its children's residuals as well as its own, where a large draw of honest
-    noise upsets one. Then every row with an extreme residual goes, as that keeps the rest
-    independent; or, if those are too many, the rows that showed the fault.
-    """
-    size, rows = errors.shape
-    distance = np.abs(errors - _quantile(errors, 0.5))
-    extreme = distance > _EXTREME / 1.28 * _quantile(distance, 0.8)
-    none = np.zeros(rows, bool)
-    if np.count_nonzero(extreme.sum(axis=0) > 1) < _LEAST_SHARED:
-        return none
-    extreme[_has_rare_levels(table)] = False
-    cells, counts = extreme.astype(np.float32), extreme.sum(axis=1)
-    shared, expected = cells @ cells.T, np.outer(counts, counts) / rows
-    linked = (shared >= np.maximum(_LEAST_SHARED, 2 * expected)) & ~np.eye(size, dtype=bool)
-    linked[linked] = gammainc(shared[linked], expected[linked]) < _FALSE_ALARMS / size**2
-    if not linked.any():
-        return none
-    for marked in extreme.any(axis=0), ((linked @ cells > 0) & extreme).any(axis=0):
-        if marked.mean() <= _MOST_DROPPED and not screens.constants(table.values[~marked].T).any():
-            return marked
-    return none
+        A wrong cell upsets its children's residuals as well as its own, where a large draw of
+        honest noise upsets one.
+        """
+        size, rows = self.extreme.shape
+        if np.count_nonzero(self.extreme.sum(axis=0) > 1) < _LEAST_SHARED:
+            return np.zeros(rows, bool)
+        cells, counts = self.extreme.astype(np.float32), self.extreme.sum(axis=1)
+        shared, expected = cells @ cells.T, np.outer(counts, counts) / rows
+        linked = (shared >= np.maximum(_LEAST_SHARED, 2 * expected)) & ~np.eye(size, dtype=bool)
+        linked[linked] = gammainc(shared[linked], expected[linked]) < _FALSE_ALARMS / size**2
+        return ((linked @ cells > 0) & self.extreme).any(axis=0)
 
+    def suspect_rows(self) -> Rows:
+        """Mark the far cells that hold most of a childless variable's residual variance.
 
-def misfit(errors: Residuals) -> float:
-    """Return how many times less the data should count, from tests that ought to find nothing.
+        Wrong cells in one column can hide so: the fit makes it an effect of all its neighbours.
+        """
+        childless = self.parents.any(axis=0) & ~self.parents.any(axis=1)
+        far = (self.distance[childless] > _FAR) & self.extreme[childless]
+        return far[(far * self.errors[childless] ** 2).mean(axis=1) > 0.6].any(axis=0)
 
-    Each tests one residual against a bent copy of another. Nonlinearity, rounding and hidden
-    causes pass these as readily as they pass the test for a faint edge.
-    """
-    size, rows = errors.shape
-    clipped, squares = _standardised(np.clip(errors, -2.5, 2.5)), 0
-    for bent in np.minimum(np.abs(errors), 2.5), np.clip(errors, -1, 1):
-        bent = _standardised(bent - errors * (bent * errors).mean(axis=1, keepdims=True))
-        squares += (bent @ clipped.T) ** 2 / (2 * rows)
-    # By chance the excess is about 0.2 a variable, whatever their number.
-    excess = np.maximum(squares - 1.7 - np.log(size), 0)
-    factor = (1 + _LEAKAGE * float(excess.sum() - excess.trace()) / size) ** 0.5
-    return factor if factor > _IGNORED_BELOW else 1.0
+    def rows_to_drop(self, faulty: Rows) -> Rows:
+        """Prefer every row with an extreme residual, as that keeps the others' independent."""
+        for marked in (self.extreme.any(axis=0), faulty) if faulty.any() else ():
+            kept = self.table.values[~marked].T
+            if marked.mean() <= _MOST_DROPPED and not screens.constants(kept).any():
+                return marked
+        return np.zeros_like(faulty)
+
+    def misfit(self) -> float:
+        """Return how many times less the data should count, from tests that ought to find nothing.
+
+        Each tests one residual against a bent copy of another. Nonlinearity, rounding and hidden
+        causes pass these as readily as they pass the test for a faint edge.
+        """
+        size, rows = self.errors.shape
+        errors = self.errors / (1.25 * np.abs(self.errors).mean(axis=1, keepdims=True) + 1e-12)
+        clipped, squares = _standardised(np.clip(errors, -2.5, 2.5)), 0
+        straight = _standardised(np.clip(errors, -4, 4))
+        for bent in np.minimum(np.abs(errors), 2.5), np.clip(errors, -1, 1):
+            bent = bent - straight * (bent * straight).mean(axis=1, keepdims=True)
+            # Two-valued noise cannot be bent, and what is left of it is the weights' error.
+            squares += (_standardised(bent, least=0.2) @ clipped.T) ** 2 / (2 * rows)
+        # By chance the excess is about 0.2 a variable, whatever their number.
+        excess = np.maximum(squares - 1.7 - np.log(size), 0)
+        factor = (1 + _LEAKAGE * float(excess.sum() - excess.trace()) / size) ** 0.5
+        return factor if factor > _IGNORED_BELOW else 1.0
 
 
 def _has_rare_levels(table: Table) -> Bool[np.ndarray, " variable"]:
@@ -84,7 +101,7 @@ def _quantile(values: Residuals, share: float) -> Float[np.ndarray, "variable 1"
     return np.partition(values, place, axis=1)[:, place, None]
 
 
-def _standardised(values: Residuals) -> Residuals:
+def _standardised(values: Residuals, least: float = 1e-12) -> Residuals:
     values = values - values.mean(axis=1, keepdims=True)
-    spread = np.sqrt(np.einsum("vr,vr->v", values, values) / values.shape[1])
-    return values / np.maximum(spread, 1e-12)[:, None]
+    spread = np.sqrt(np.vecdot(values, values) / values.shape[1])
+    return values / np.maximum(spread, least)[:, None]

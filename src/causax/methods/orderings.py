@@ -16,6 +16,7 @@ from causax.kernels.order.search import ParentSearch, ParentSearchState
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.order.stepwise import MAX_PARENTS
 from causax.methods.chains import Quantities, Run, diagnose
+from causax.methods.first_ordering import first_rank
 from causax.methods.plan import Plan
 from causax.methods.problem import Problem, as_key, batch_data
 from causax.results.diagnostics import R_HAT_LIMIT, Diagnostics
@@ -69,7 +70,8 @@ class Searched:
         self.plan, self.problem, self.length = plan, problem, plan.length("relocation")
         self.shapes, self.seed = Shapes.named(plan.noise_name), problem.words("search")
         data, self.rounds = take(batch_data([problem.table]), 0), 0
-        self.moments, self.state = compiled(_start)(ParentSearch(self.shapes), self.seed, data)
+        start = ParentSearch(self.shapes), self.seed, data, first_rank(problem.table.values)
+        self.moments, self.state = compiled(_start)(*start)
 
     def draw(self, misfit: float) -> Drawn:
         search = ParentSearch(self.shapes, misfit)
@@ -81,7 +83,8 @@ class Searched:
     def _search(self, search: ParentSearch) -> tuple[str, ...]:
         """Go on until the last third of the rounds has found no better graph."""
         history, faults = [], []
-        noise = 2 + len(self.problem.names) ** 0.5
+        size = len(self.problem.names)
+        noise = 2 + size**0.5
         with progress_bar(self.plan.label("Search"), None) as advance:
             for done in range(1, _MAX_ROUNDS + 1):
                 self.rounds += 1
@@ -89,7 +92,9 @@ class Searched:
                 self.state, info = step
                 history.append(np.array(jax.device_get(info), float))
                 fit, price, edges = np.transpose(history)
-                scores, recent = fit - price[-1] * edges, max(_PATIENCE, done // 3)
+                # In a dense graph, a round tries few of each variable's moves.
+                recent = max(_PATIENCE, done // 3, int(2 * edges[-1] / size))
+                scores = fit - price[-1] * edges
                 if done > recent and scores[-recent:].max() < scores[:-recent].max() + noise:
                     break
                 advance(1)
@@ -161,9 +166,11 @@ def _draw_exactly(
     return orderings, Tally.of(sets, orderings)
 
 
-def _start(search: ParentSearch, seed: Array, data: Data) -> tuple[Moments, ParentSearchState]:
+def _start(
+    search: ParentSearch, seed: Array, data: Data, rank: Array
+) -> tuple[Moments, ParentSearchState]:
     moments = Moments.of(data)
-    return moments, search.init(as_key(seed), moments)
+    return moments, search.init(as_key(seed), moments, rank)
 
 
 def _step(

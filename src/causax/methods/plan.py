@@ -74,6 +74,8 @@ class Plan:
     def __post_init__(self) -> None:
         check_choice("noise", self.noise, NOISES)
         check_choice("preset", self.preset, PRESETS)
+        if not isinstance(self.robust, bool):
+            raise ValueError(f"robust must be True or False, not {self.robust!r}")
         least = {"chains": 1, "warmup": 0, "sweeps": _MIN_SWEEPS, "factors": 1, "candidates": 1}
         for name, bound in least.items():
             value = getattr(self, name)

@@ -14,6 +14,7 @@ from jaxtyping import Float, PRNGKeyArray, UInt32
 from causax.checks import check_whole
 from causax.kernels import Data
 from causax.results import ConvergenceWarning, Diagnostics
+from causax.sampling.compiling import cpu_device
 from causax.tables import DataWarning, Table
 
 # Below this variance in some direction, float32 cannot resolve the noise.
@@ -26,10 +27,11 @@ _GPU_CELLS = 150_000
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
-    """One data set and its seed."""
+    """One data set and its seed. `precise` asks for float64 whatever the table looks like."""
 
     table: Table
     seed: int
+    precise: bool = False
 
     def __post_init__(self) -> None:
         check_whole("seed", self.seed, 0)
@@ -50,15 +52,15 @@ class Problem:
     @property
     def double(self) -> bool:
         """Whether the samplers need float64."""
-        return self.least_variance < max(_NEARLY_SINGULAR, _ROUNDING * len(self.table.values))
+        least = max(_NEARLY_SINGULAR, _ROUNDING * len(self.table.values))
+        return self.precise or self.least_variance < least
 
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
         """Set the precision and, unless the caller has chosen one, the device."""
         device = jax.default_device.value
         if device is None and self.table.values.size < _GPU_CELLS:
-            with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out.
-                device = jax.devices("cpu")[0]
+            device = cpu_device()
         with jax.enable_x64(self.double), jax.default_device(device):
             yield
 

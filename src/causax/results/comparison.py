@@ -64,5 +64,6 @@ class Comparison(Result):
         return (
             f"Preferred: {meaning}\nLog predictive density, DAG less factor model:"
             f" {self.log_ratio:+.1f} (standard error {self.standard_error:.1f})."
+            + "\nThis verdict includes the outlying rows." * bool(len(self.dag.outlying_rows))
             + ("" if settled else "\nSome chains have not converged, so these figures are rough.")
         )

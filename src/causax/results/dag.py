@@ -40,7 +40,7 @@ class DagResult(Result):
     misfit
         The data were counted as this many times fewer rows, because the model fits them badly.
     gaussian_edges
-        The "factor" method's likely edges with nearly Gaussian noise at both ends.
+        The likely edges whose direction the data cannot tell, with Gaussian noise at both ends.
     """
 
     edge_probability: Float[np.ndarray, "source target"]
@@ -58,14 +58,16 @@ class DagResult(Result):
         found = []
         if rows := len(self.outlying_rows):
             found.append(
-                f"Left out {count(rows, 'outlying row')} (see outlying_rows): extreme residuals"
-                " come in several columns at once, which heavy-tailed noise would not do."
+                f"Left out {count(rows, 'row')} with an extreme residual, because some of these are"
+                " extreme in several columns at once, as wrong cells are. The result lists them as"
+                " outlying_rows; robust=False (--no-robust) keeps them."
             )
         if self.misfit > 1:
             found.append(
                 "The residuals depend on each other, as under nonlinearity, rounding or a hidden"
                 f" cause. The data were given {1 / self.misfit:.0%} of their usual weight, which"
-                " drops faint edges; read the directions with caution."
+                " drops faint edges; read the directions with caution. robust=False"
+                " (--no-robust) gives them full weight."
             )
         if edges := listing(f"{source} -> {target}" for source, target in self.gaussian_edges):
             found.append(
@@ -105,7 +107,7 @@ class DagResult(Result):
             yield graph
 
     def to_networkx(self) -> "networkx.DiGraph":
-        """Return the summary graph, with each edge's probability and weight."""
+        """Return the summary graph, with each edge's probability, its reverse's, and its weight."""
         import networkx
 
         graph = networkx.DiGraph()
@@ -114,6 +116,7 @@ class DagResult(Result):
             graph.add_edge(
                 *(self.names[end] for end in edge),
                 probability=float(self.edge_probability[edge]),
+                reverse=float(self.edge_probability[edge[::-1]]),
                 weight=float(self.weights[edge]),
             )
         return graph
@@ -131,6 +134,6 @@ class DagResult(Result):
 
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")
-        title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely edge')}"
+        title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely link')}"
         table = format_table(self.summary())
         return "\n".join([title, table, *self.cautions, repr(self.diagnostics)])

@@ -11,7 +11,8 @@ def summary_graph(
 ) -> Bool[np.ndarray, "source target"]:
     """Return each link that is more likely than not, in its likelier direction.
 
-    Where those directions form a cycle, the least certain one gives way.
+    Where those directions form a cycle, the least certain one turns, or goes if it was never
+    drawn the other way.
     """
     margin = probability - probability.T
     graph = (probability + probability.T > 0.5) & ((margin > 0) | np.triu(margin == 0))
@@ -20,7 +21,19 @@ def summary_graph(
     reaches = np.eye(len(graph), dtype=bool)
     for source, target in edges[np.argsort(-margin[tuple(edges.T)], kind="stable")]:
         if reaches[target, source]:
-            graph[source, target], graph[target, source] = False, True
+            graph[source, target], graph[target, source] = False, probability[target, source] > 0
         else:
             reaches[reaches[:, source]] |= reaches[target]
     return graph
+
+
+def compelled(
+    graph: Bool[np.ndarray, "source target"], known: Bool[np.ndarray, "source target"]
+) -> Bool[np.ndarray, "source target"]:
+    """Return the edges that colliders and the `known` directions orient, by Meek's first rules."""
+    apart = (~(graph | graph.T | np.eye(len(graph), dtype=bool))).astype(np.float32)
+    fixed, count = graph & (known | (apart @ graph > 0)), -1
+    while count != (count := int(fixed.sum())):
+        arrows = fixed.astype(np.float32)
+        fixed |= graph & ((arrows.T @ apart > 0) | (arrows @ arrows > 0))
+    return fixed

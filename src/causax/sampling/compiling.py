@@ -1,5 +1,6 @@
 """Compiling with the options that suit the samplers."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -21,12 +22,28 @@ def on_cpu() -> bool:
     return getattr(device, "platform", device) == "cpu"
 
 
-def compiled(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
-    """Return `function` jitted, with its first arguments fixed."""
-    return _compiled(on_cpu(), function, *static)
+def cpu_device() -> Any:
+    """Return the CPU, or None if JAX_PLATFORMS leaves it out."""
+    with contextlib.suppress(RuntimeError):
+        return jax.devices("cpu")[0]
+    return None
+
+
+def compiled(
+    function: Callable[..., Any], *static: Hashable, tree_sums: bool = True
+) -> Callable[..., Any]:
+    """Return `function` jitted, with its first arguments fixed.
+
+    XLA splits a long sum into a tree, for accuracy. Sums of integers are quicker without that.
+    """
+    return _compiled(on_cpu(), tree_sums, function, *static)
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(cpu: bool, function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+def _compiled(
+    cpu: bool, tree_sums: bool, function: Callable[..., Any], *static: Hashable
+) -> Callable[..., Any]:
     bound = functools.update_wrapper(functools.partial(function, *static), function, updated=())
-    return jax.jit(bound, compiler_options=CPU_OPTIONS if cpu else None)
+    skipped = f"{CPU_OPTIONS['xla_disable_hlo_passes']},tree_reduction_rewriter"
+    options = CPU_OPTIONS if tree_sums else CPU_OPTIONS | {"xla_disable_hlo_passes": skipped}
+    return jax.jit(bound, compiler_options=options if cpu else None)

@@ -82,7 +82,9 @@ def draw_edges(
         scale, close, start = stored((look_up(precision, at), look_up(near, at), members[:, at]))
         linear = jnp.where(close[None], cross, plain) * scale[None]
         odds = jnp.where(allowed, log_odds, -jnp.inf)
-        problem = Regressions(grams * scale[None, None], linear, slab, odds)
+        # The refit's slab is in units of its own residual, which can be tiny beside another set's.
+        wide = slab + jnp.where(close[None], 0, start + rows / scale[None] / misfit)
+        problem = Regressions(grams * scale[None, None], linear, wide, odds)
         weights, _ = draw_weights_in_order(key, problem, start)
         return weights.reshape(width, block, size).swapaxes(0, 1)
 

@@ -1,6 +1,6 @@
 """Regressions that use the noise's shape, and so see weaker edges than least squares does."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from causax.kernels.linalg import constant, log_sum, matmul, stored, turns
 from causax.kernels.order.score import Moments, rounding
 from causax.kernels.order.shapes import KNOTS, Shapes, influence
 
-_NEWTON_STEPS = 2
+_NEWTON_STEPS = 12
 
 Square = Float[Array, "source target"]
 Slots = Int[Array, "slot target"]
@@ -23,6 +23,8 @@ class Refit(NamedTuple):
 
     Attributes
     ----------
+    gain
+        The log Bayes factor of the noise's shape against the Gaussian.
     effect, error
         Each source's weight and its standard error, with the target's other parents in the
         regression. They are in units of `spread`, the residual's standard deviation.
@@ -33,6 +35,7 @@ class Refit(NamedTuple):
     cross: Square
     noise: Float[Array, " target"]
     spread: Float[Array, " target"]
+    gain: Float[Array, " target"]
     effect: Square
     error: Square
 
@@ -72,9 +75,10 @@ def refit(
     knots = constant(KNOTS)[:, None, None]
     distances = (used[None, None] * jnp.abs(first[None] - knots)).sum(axis=2)
     odds = stored(shapes.log_weights(distances, rows))
-    slopes = matmul(jnp.exp(odds - log_sum(odds)[None]).T, shapes.slopes)
+    gain = log_sum(odds)
+    slopes = matmul(jnp.exp(odds - gain[None]).T, shapes.slopes)
 
-    def climb(carry: tuple[Square, Square, Array], _: None) -> tuple[tuple, None]:
+    def climb(carry: Any) -> Any:
         pull, rate = stored(influence(slopes, residuals(carry[0])))
         curvature = (share * rate).sum(axis=1)
         scatter = (share * pull**2).sum(axis=1) - (share * pull).sum(axis=1) ** 2
@@ -82,11 +86,19 @@ def refit(
         # The sandwich variance, as a share of that of least squares, which stands if it is less.
         noise = jnp.where(curvature > 0, jnp.minimum(scatter / curvature**2, 1), 1)
         cross = jnp.where(noise[None] < 1, matmul(gram, carry[0]) + step, gram)
-        return (solve(cross), cross, noise), None
+        moved = stored(solve(cross)) - carry[0]
+        # The step's length in standard errors, squared.
+        length = rows * (moved * matmul(gram, moved)).sum(axis=0) / (noise * spread**2)
+        return carry[0] + moved, cross, noise, length, carry[4] + 1
 
-    (weights, cross, noise), _ = jax.lax.scan(climb, (weights, gram, spread), length=_NEWTON_STEPS)
-    # The shape was fitted to these same rows, so it promises more precision than it gives.
-    noise = jnp.minimum(noise * (1 + 3.5 / jnp.sqrt(rows)), 1)
+    weights, cross, noise, length, _ = jax.lax.while_loop(
+        lambda carry: (carry[3].max() > 1) & (carry[4] < _NEWTON_STEPS),
+        climb,
+        (weights, gram, spread, 2 + spread, jnp.int32(0)),
+    )
+    # The shape was fitted to these same rows, so it promises more precision than it gives. So
+    # does a fit that has not settled.
+    noise = jnp.minimum(noise * (1 + 3.5 / jnp.sqrt(rows)) * jnp.maximum(length, 1), 1)
     noise *= unbiased(spread**2, parents.sum(axis=0), rows)
 
     def explained(own: tuple[Array, Array]) -> Float[Array, " source"]:
@@ -98,7 +110,7 @@ def refit(
     spare = jnp.maximum(spare, rounding())
     effect = jnp.where(parents, weights, (cross - matmul(gram, weights)) / spare) / spread[None]
     error = jnp.sqrt(noise[None] / (rows * spare)) / spread[None]
-    return Refit(parents, weights, cross, noise, spread, effect, error)
+    return Refit(parents, weights, cross, noise, spread, gain, effect, error)
 
 
 def unbiased(variance: Array, parents: Array, rows: Array) -> Array:

@@ -66,14 +66,15 @@ class ParentSearch(eqx.Module):
     length: int = eqx.field(default=48, static=True)
     probes: int = eqx.field(default=10, static=True)
 
-    def init(self, key: PRNGKeyArray, data: Moments) -> ParentSearchState:
-        """Start from a random ordering, with empty lists."""
+    def init(self, key: PRNGKeyArray, data: Moments, rank: Rank | None = None) -> ParentSearchState:
+        """Start with empty lists, from the given place of each variable or a random one."""
         size = len(data.gram)
         members = jnp.zeros((self.length, size, size), bool)
         scores = jnp.full((self.length, size), IMPOSSIBLE, float)
         sets = ParentSets(members, scores, jnp.ones_like(scores))
         age = jnp.zeros(scores.shape, jnp.int32)
-        return ParentSearchState(sets, age, random_rank(key, size), members[0])
+        rank = random_rank(key, size) if rank is None else jnp.asarray(rank, jnp.int32)
+        return ParentSearchState(sets, age, rank, members[0])
 
     def price(self, state: ParentSearchState, data: Moments) -> Float[Array, ""]:
         """Return the cost of a parent at the current graph's density."""

@@ -47,6 +47,8 @@ class Shapes(NamedTuple):
     @staticmethod
     def named(noise: str = "adaptive") -> "Shapes":
         """Return the shapes of the "adaptive", "laplace" or "student_t" family."""
+        if noise not in _FAMILIES:
+            raise ValueError(f"noise must be {' or '.join(map(repr, _FAMILIES))}, not {noise!r}")
         return _named(noise)
 
     def log_weights(
@@ -101,8 +103,7 @@ def influence(
 def _named(noise: str) -> Shapes:
     grid = np.sinh(np.linspace(-1, 1, 701) * np.arcsinh(_REACH))
     width = np.gradient(grid)
-    members = {"adaptive": _adaptive, "laplace": _laplace, "student_t": _student_t}[noise]
-    masses = np.array([_standardised(*member, grid) * width for member in members()])
+    masses = np.array([_standardised(*member, grid) * width for member in _FAMILIES[noise]()])
     stray = width / (1 + grid**2 / 2) ** 1.5
     masses = (1 - _STRAY) * masses / masses.sum(1, keepdims=True) + _STRAY * stray / stray.sum()
     heights = _project(masses, grid, width)
@@ -175,3 +176,6 @@ def _laplace() -> Iterator[tuple[Density, float]]:
 def _student_t() -> Iterator[tuple[Density, float]]:
     pairs = itertools.product((3, 4, 6, 10, 30), (1.1, 1, 0.8, 0.5))
     return ((_student(degrees), scale) for degrees, scale in pairs)
+
+
+_FAMILIES = {"adaptive": _adaptive, "laplace": _laplace, "student_t": _student_t}
