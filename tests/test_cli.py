@@ -37,6 +37,9 @@ def test_analyze_finds_the_example_and_a_similar_table_compiles_nothing(folder):
     assert likely_edges("out/edges.csv") == pairs(pd.read_csv("example/truth.csv"))
     summary = json.loads((folder / "out/summary.json").read_text())
     assert summary["preferred"] == "dag"
+    links = pd.read_csv("out/links.csv").query("probability > 0.5 and q_value < 0.05")
+    assert set(map(frozenset, pairs(links))) == set(map(frozenset, likely_edges("out/edges.csv")))
+    assert pd.read_csv("out/edges.csv").query("in_summary")["q_value"].max() < 0.05
     assert {*summary["files"], "summary.json"} == {path.name for path in (folder / "out").iterdir()}
 
     compiled = set((folder / "cache").iterdir())
@@ -62,6 +65,8 @@ def test_names_stay_text(folder, command, file, capsys):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("neighbors example/data.csv --out out --target x9", "no column 'x9'"),
+        ("skeleton example/data.csv --out out --fdr 5", "fdr must be between 0 and 1"),
         ("dag nothing.csv --out out", "nothing.csv"),
         ("dag example/data.csv --out out --noise normal", "noise must be"),
         ("factors example/data.csv --out out --factors 0", "factors must be"),
@@ -99,9 +104,28 @@ def test_a_file_that_the_user_made_or_changed_is_never_replaced(folder, capsys, 
 def test_analyze_gives_the_dag_of_a_table_too_short_for_a_factor_model(folder, capsys):
     pd.read_csv("example/data.csv").head(15).to_csv("short.csv", index=False)
     assert main(["analyze", "short.csv", "--out", "out"]) == 0
-    assert "Only the DAG was fitted" in capsys.readouterr().err
+    assert "The factor model was not fitted" in capsys.readouterr().err
     summary = json.loads((folder / "out/summary.json").read_text(), parse_constant=pytest.fail)
-    assert set(summary["files"]) == {"edges.csv", "orderings.csv", "diagnostics.csv"}
+    assert set(summary["files"]) == {"edges.csv", "orderings.csv", "diagnostics.csv", "links.csv"}
+
+
+def test_skeleton_and_neighbors_find_the_examples_links(folder):
+    true = set(map(frozenset, pairs(pd.read_csv("example/truth.csv"))))
+    for line, links in (
+        ("skeleton", true),
+        ("neighbors --target x1", {link for link in true if "x1" in link}),
+    ):
+        assert main([*line.split(), "example/data.csv", "--out", "out", "--fdr", "0.01"]) == 0
+        assert set(map(frozenset, pairs(pd.read_csv("out/edges.csv")))) == links
+        summary = json.loads((folder / "out/summary.json").read_text(), parse_constant=pytest.fail)
+        assert (summary["settings"]["fdr"], summary["skeleton"]["test"]) == (0.01, "fisher_z")
+
+
+def test_analyze_gives_the_links_of_a_categorical_table(folder, capsys):
+    (pd.read_csv("example/data.csv") > 0).astype(int).to_csv("codes.csv", index=False)
+    assert main(["analyze", "codes.csv", "--out", "out", "--all-categorical"]) == 0
+    assert "test: g_squared" in capsys.readouterr().out
+    assert len(pd.read_csv("out/links.csv")) >= 3
 
 
 def test_help_does_not_load_jax():

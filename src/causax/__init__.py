@@ -4,11 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from causax import kernels, metrics, sampling, simulate
+    from causax import fdr, kernels, metrics, sampling, simulate
     from causax.methods.compare import compare_models
     from causax.methods.dag import fit_dag
     from causax.methods.factors import fit_factors
-    from causax.results import Comparison, ConvergenceWarning, DagResult, Diagnostics, FactorResult
+    from causax.methods.skeleton import fit_neighbors, fit_skeleton
+    from causax.results import (
+        Comparison,
+        ConvergenceWarning,
+        DagResult,
+        Diagnostics,
+        FactorResult,
+        SkeletonResult,
+    )
     from causax.tables import DataError, DataWarning, read_table
 
 __all__ = [
@@ -19,9 +27,13 @@ __all__ = [
     "DataWarning",
     "Diagnostics",
     "FactorResult",
+    "SkeletonResult",
     "compare_models",
+    "fdr",
     "fit_dag",
     "fit_factors",
+    "fit_neighbors",
+    "fit_skeleton",
     "kernels",
     "metrics",
     "read_table",
@@ -36,6 +48,8 @@ _HOMES = {
     "compare_models": "methods.compare",
     "fit_dag": "methods.dag",
     "fit_factors": "methods.factors",
+    **dict.fromkeys(["fit_neighbors", "fit_skeleton"], "methods.skeleton"),
+    "SkeletonResult": "results",
     **dict.fromkeys(["DataError", "DataWarning", "read_table"], "tables"),
     **dict.fromkeys(
         ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "FactorResult"], "results"

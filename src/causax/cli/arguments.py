@@ -7,10 +7,14 @@ from typing import NoReturn
 import causax
 
 _FITS = {
-    "analyze": "fit a DAG and a factor model, and say which the data prefer (the main job)",
+    "analyze": "fit a DAG, links and a factor model, and compare them (the main job)",
     "dag": "fit a linear DAG, with a probability for each edge",
     "factors": "fit a sparse factor model",
-    "compare": "like analyze, but print only the verdict",
+    "compare": "say whether the data prefer a DAG or a factor model",
+}
+_LINK_FITS = {
+    "skeleton": "find links, with the share of false ones controlled",
+    "neighbors": "find the links around one column, with the share of false ones controlled",
 }
 
 
@@ -26,6 +30,8 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _FITS.items():
         _add_fit_options(commands.add_parser(name, help=summary, description=summary), name)
+    for name, summary in _LINK_FITS.items():
+        _add_link_options(commands.add_parser(name, help=summary, description=summary), name)
     summary = "write a table whose true structure is known"
     _add_simulation_options(commands.add_parser("simulate", help=summary, description=summary))
     return top
@@ -37,10 +43,47 @@ def _add_common_options(command: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
 
 
-def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
+def _add_table_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("table", type=Path, metavar="TABLE", help="a CSV, TSV, text, Parquet or xlsx file")
     _add_common_options(command)
+    add("--drop", action="append", metavar="COLUMN", help="leave a column out; may be repeated")
+    add("--encoding", default="utf-8-sig", help="the text encoding of TABLE (default: UTF-8)")
+
+
+def _add_fdr_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--fdr", type=float, help="the share of false links (default: 0.05)")
+    add = command.add_mutually_exclusive_group().add_argument
+    text = "a numeric column that holds categories; may be repeated"
+    add("--categorical", action="append", metavar="COLUMN", help=text)
+    text = "every column holds categories"
+    add("--all-categorical", dest="categorical", action="store_const", const=True, help=text)
+
+
+def _add_link_options(command: argparse.ArgumentParser, name: str) -> None:
+    add = command.add_argument
+    _add_table_options(command)
+    if name == "neighbors":
+        add("--target", required=True, metavar="COLUMN", help="the column at the centre")
+        add("--radius", type=int, metavar="R", help="how many links to go out (default: 1)")
+    _add_fdr_options(command)
+    add("--cutoff", type=float, metavar="P", help="instead of --fdr: keep p-values up to P")
+    add("--test", help="fisher_z, rank, g_squared or mixed (default: by the columns' types)")
+    add("--procedure", help="bh (default), by, storey or permutation")
+    add("--algorithm", help="mmpc (default) or hiton")
+    add("--threshold", type=float, metavar="P", help="a larger p-value removes a pair")
+    add("--max-size", type=int, metavar="K", help="the largest conditioning set")
+    add("--max-subsets", type=int, metavar="N", help="the most sets for a pair (default: 4096)")
+    add("--permutations", type=int, metavar="N", help="for that procedure (default: 100)")
+    text = "the published method, with no further tests"
+    add("--no-thorough", dest="thorough", action="store_false", default=None, help=text)
+
+
+def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
+    add = command.add_argument
+    _add_table_options(command)
+    if name == "analyze":
+        _add_fdr_options(command)
     add("--noise", help="the noise family: adaptive (default), laplace or student_t")
     add("--preset", help="paper: the published method and schedule")
     if name == "factors":
@@ -55,8 +98,6 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     add("--chains", type=int, metavar="N", help="the number of chains (default: 4)")
     add("--warmup", type=int, metavar="N", help="the sweeps that each chain discards")
     add("--sweeps", type=int, metavar="N", help="the sweeps that each uses (default: as needed)")
-    add("--drop", action="append", metavar="COLUMN", help="leave a column out; may be repeated")
-    add("--encoding", default="utf-8-sig", help="the text encoding of TABLE (default: UTF-8)")
 
 
 def _add_simulation_options(command: argparse.ArgumentParser) -> None:

@@ -8,12 +8,24 @@ from typing import Any
 import pandas as pd
 
 import causax
+from causax.cli import contents
 from causax.cli.folder import Folder
-from causax.tables import TooManyFactors
+from causax.results.base import format_table
+from causax.tables import DataWarning, TooManyFactors
 
-_DAG_FILES = ("edges.csv", "orderings.csv")
-_CHAIN_FILES = ("diagnostics.csv",)
-_FACTOR_FILES = ("loadings.csv", "noise.csv", "scores.csv")
+_BOTH = (*contents.DAG_FILES, *contents.FACTOR_FILES, "diagnostics.csv")
+_FILES = {
+    "analyze": (*_BOTH, "links.csv"),
+    "compare": _BOTH,
+    "dag": (*contents.DAG_FILES, "diagnostics.csv"),
+    "factors": (*contents.FACTOR_FILES, "diagnostics.csv"),
+    "skeleton": ("edges.csv",),
+    "neighbors": ("edges.csv",),
+}
+_FITS = {
+    "compare": "compare_models",
+    **{name: f"fit_{name}" for name in ("dag", "factors", "skeleton", "neighbors")},
+}
 
 
 def run(arguments: argparse.Namespace) -> str:
@@ -26,83 +38,77 @@ def run(arguments: argparse.Namespace) -> str:
 def _fit(
     command: str, table: Any, out: Any, encoding: str, drop: Sequence[str] = (), **options: Any
 ) -> str:
-    files = {"dag": _DAG_FILES, "factors": _FACTOR_FILES}.get(command, _DAG_FILES + _FACTOR_FILES)
     frame = causax.read_table(table, encoding=encoding)
     if unknown := [name for name in drop if name not in frame]:
         raise ValueError(f"--drop {unknown[0]!r}: the table has no such column")
     frame = frame.drop(columns=list(drop))
-    folder = Folder(out, files + _CHAIN_FILES, spare=table)
+    folder = Folder(out, _FILES[command], spare=table)
     _cache_compiled_code()
-    fit = {"dag": causax.fit_dag, "factors": causax.fit_factors}.get(command, causax.compare_models)
-    try:
-        result: Any = fit(frame, **options)  # type: ignore[operator]
-    except TooManyFactors as error:
-        if command != "analyze" or "preset" in options:
-            raise
-        warnings.warn(f"Only the DAG was fitted, not the factor model. {error}", stacklevel=1)
-        folder = Folder(out, _DAG_FILES + _CHAIN_FILES, spare=table)
-        result = causax.fit_dag(frame, **options)
+    if command == "analyze":
+        result, skeleton = _analyze(frame, **options)
+    else:
+        result, skeleton = getattr(causax, _FITS[command])(frame, **options), None
 
-    summary = {
-        "command": command,
-        "table": table.name,
-        "input_rows": len(frame),
-        "names": result.names,
-    }
-    summary |= {"settings": result.settings, "set_aside": result.set_aside, "notes": result.notes}
-    fits = {"dag" if isinstance(result, causax.DagResult) else "factors": result}
-    chains = {name: own.diagnostics for name, own in fits.items()}
-    if isinstance(result, causax.Comparison):
-        fits, chains = {"dag": result.dag, "factors": result.factors}, result.diagnostics
+    summary = {"command": command, "table": table.name, "input_rows": len(frame)}
+    summary |= {name: getattr(result, name) for name in ("names", "settings", "set_aside", "notes")}
+    compared = isinstance(result, causax.Comparison)
+    fits = [result.dag, result.factors] if compared else [result]
+    dag = next((fit for fit in fits if isinstance(fit, causax.DagResult)), None)
+    tables: dict[str, pd.DataFrame] = {}
+    chains: dict[str, Any] = {}
+    for fit in fits:
+        if isinstance(fit, causax.SkeletonResult):
+            summary["skeleton"], tables["edges.csv"] = contents.of_skeleton(fit), fit.edges()
+            continue
+        name = "dag" if fit is dag else "factors"
+        summary[name], own = (
+            contents.of_dag(fit, skeleton) if fit is dag else contents.of_factors(fit)
+        )
+        tables, chains[name] = tables | own, fit.diagnostics
+    if compared:
         fields = ("preferred", "decisive", "log_ratio", "standard_error")
         summary |= {field: getattr(result, field) for field in fields}
-    tables: dict[str, pd.DataFrame] = {}
-    for name, own in fits.items():
-        own_summary, own_tables = (_describe_dag if name == "dag" else _describe_factors)(own)
-        summary[name] = own_summary | {"diagnostics": _describe_diagnostics(own.diagnostics)}
-        tables |= own_tables
-    parts = {name: own.table for name, own in chains.items()}
-    tables["diagnostics.csv"] = pd.concat(parts, names=["model"]).reset_index("model")
+    if chains := result.diagnostics if compared else chains:
+        parts = {name: own.table for name, own in chains.items()}
+        tables["diagnostics.csv"] = pd.concat(parts, names=["model"]).reset_index("model")
+
+    shown = [repr(part) for part in dict.fromkeys([*fits, result] if skeleton else [result])]
+    if skeleton:
+        summary["skeleton"] = contents.of_skeleton(skeleton) | {"settings": skeleton.settings}
+        tables["links.csv"] = links = contents.links_side_by_side(skeleton, dag)
+        if dag:
+            title = f"Links in either direction, with q-values from the {skeleton.test} test"
+            shown.insert(1, "\n".join([title, format_table(links), *skeleton.cautions]))
     folder.write(summary, tables)
-    shown = dict.fromkeys([*fits.values(), result] if command == "analyze" else [result])
-    return "\n\n".join([*map(repr, shown), f"Wrote {folder}."])
+    return "\n\n".join([*shown, f"Wrote {folder}."])
 
 
-def _describe_dag(dag: Any) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    orderings = dag.orderings.assign(ordering=dag.orderings["ordering"].map(" < ".join))
-    summary = {
-        "edges": dag.summary().to_dict("records"),
-        "ordering": dag.orderings["ordering"][0],
-        "cautions": dag.cautions,
-        "outlying_rows": dag.outlying_rows.tolist(),
-        "misfit": dag.misfit,
-    }
-    edges, chosen = dag.edges(), {(edge["source"], edge["target"]) for edge in summary["edges"]}
-    edges["in_summary"] = [pair in chosen for pair in edges[["source", "target"]].itertuples(False)]
-    return summary, dict(zip(_DAG_FILES, (edges, orderings), strict=True))
-
-
-def _describe_factors(factors: Any) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    noise = pd.DataFrame({"variable": factors.names, "noise_variance": factors.noise_variance})
-    noise = noise[~noise["variable"].isin(list(factors.set_aside))]
-    scores = pd.DataFrame(factors.scores, columns=factors.factor_names).loc[:, factors.active]
-    summary = {
-        "in_use": int(factors.active.sum()),
-        "loadings": factors.table(0.5).to_dict("records"),
-    }
-    loadings = factors.table()
-    tables = (
-        loadings[loadings["factor"].isin(scores.columns)],
-        noise,
-        scores.reset_index(names="row"),
-    )
-    return summary, dict(zip(_FACTOR_FILES, tables, strict=True))
-
-
-def _describe_diagnostics(diagnostics: Any) -> dict[str, Any]:
-    fields = "converged problems max_r_hat min_ess disagreement acceptance chains sweeps restarts"
-    fields += " independent"
-    return {field: getattr(diagnostics, field) for field in fields.split()}
+def _analyze(
+    frame: pd.DataFrame, fdr: float | None = None, categorical: Any = False, **options: Any
+) -> tuple[Any, Any]:
+    """Return the fullest fit that the table allows, and the skeleton."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # The other fit repeats most of them.
+        skeleton = causax.fit_skeleton(frame, fdr, categorical=categorical)
+    kinds = skeleton.settings["categorical"]
+    if len(skeleton.names) - len(skeleton.set_aside) - len(kinds) < 2:
+        warnings.warn("Only links were fitted: a DAG needs two numeric columns.", stacklevel=1)
+        result: Any = skeleton
+    else:
+        # Labels, so that the other fits set aside the numbers that were declared categories.
+        declared = [name for name in kinds if frame[name].dtype.kind in "iuf"]
+        frame = frame.assign(**{name: frame[name].map("category {}".format) for name in declared})
+        try:
+            result = causax.compare_models(frame, **options)
+        except TooManyFactors as error:
+            if "preset" in options:
+                raise
+            warnings.warn(f"The factor model was not fitted. {error}", stacklevel=1)
+            result = causax.fit_dag(frame, **options)
+    for note in skeleton.notes:
+        if result is skeleton or note not in result.notes:
+            warnings.warn(f"Links: {note}", DataWarning, stacklevel=1)
+    return result, skeleton
 
 
 def _simulate(model: str, out: Any, variables: int, rows: int, **options: Any) -> str:

@@ -45,6 +45,7 @@ class Folder:
         contents = {
             name: _encode(_inert(table).to_csv(index=False)) for name, table in tables.items()
         }
+        self.files = (*contents, _SUMMARY)
         origin = {key: summary[key] for key in ("command", "table") if key in summary}
         files = {name: origin | {"sha256": _digest(content)} for name, content in contents.items()}
         summary = {"causax": causax.__version__, **summary, "files": self.ours | files}

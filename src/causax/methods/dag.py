@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from causax.checks import check_choice
 from causax.methods.order import fit_by_order
-from causax.methods.plan import Plan, check_choice
+from causax.methods.plan import Plan
 from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
 from causax.results import DagResult
 from causax.tables import check_table

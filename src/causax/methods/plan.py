@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from causax import kernels
-from causax.checks import check_whole
+from causax.checks import check_choice, check_whole
 from causax.sampling import Schedule
 from causax.tables import DataError, Table, TooManyFactors
 
@@ -171,9 +171,3 @@ def _check_cells(rows: int, size: int, limit: int) -> None:
             f"The table has {rows:,} rows of {size} columns, and the limit is {limit:,} cells:"
             f" fit a sample of {limit // size:,} rows or fewer."
         )
-
-
-def check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
-    """Raise unless `value` is None or one of the choices."""
-    if value is not None and value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")

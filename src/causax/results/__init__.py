@@ -5,6 +5,7 @@ from causax.results.dag import DagResult
 from causax.results.diagnostics import ConvergenceWarning, Diagnostics
 from causax.results.draws import EdgeDraws
 from causax.results.factors import FactorResult
+from causax.results.skeleton import SkeletonResult
 
 __all__ = [
     "Comparison",
@@ -13,4 +14,5 @@ __all__ = [
     "Diagnostics",
     "EdgeDraws",
     "FactorResult",
+    "SkeletonResult",
 ]

@@ -11,8 +11,11 @@ CPU_OPTIONS = {
     # XLA stops at 256-bit vectors unless told; the wider ones make random draws twice as quick.
     "xla_cpu_prefer_vector_width": 512,
     # JAX 0.10 drops optimisation barriers before it fuses, and then repeats the work behind them.
-    # Its pass for tiny loops fails on a barrier that has been kept.
-    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
+    # Its pass for tiny loops fails on a barrier that has been kept. And handing halves of a small
+    # operation to two threads takes longer than doing it.
+    "xla_disable_hlo_passes": (
+        "cse_barrier_expander,small-while-loop-hoisting,cpu-parallel-task-assigner"
+    ),
 }
 
 

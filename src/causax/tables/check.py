@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from causax.tables import screens
 from causax.tables.columns import numeric_columns
+from causax.tables.kinds import Categorical, typed_columns
 from causax.tables.messages import DataError, cells, count, listing
 
 _MIN_ROWS = 5
@@ -81,39 +82,53 @@ def check_table(data: Any) -> Table:
     DataError
         If the table needs a correction that only its owner can make, or too little is left.
     """
-    names, matrix, not_numeric = numeric_columns(data)
+    draft = _screened(*numeric_columns(data))
+    _standardise_continuous(draft)
+    _set_aside_combinations(draft)
+    meaning = "the models take every column as continuous, so edges there, above all their"
+    _note_few_valued(draft, f"{meaning} directions, are less reliable")
+    return draft.table()
+
+
+def check_mixed_table(
+    data: Any, categorical: Categorical = False
+) -> tuple[Table, Bool[np.ndarray, " variable"]]:
+    """Do what `check_table` does, but keep categorical columns, as numbers from 0, and mark them.
+
+    Columns that determine each other stay, since finding them takes a square matrix.
+    """
+    draft = _screened(*typed_columns(data, categorical))
+    _standardise_continuous(draft)
+    _note_few_valued(draft, "they are tested as continuous unless you name them in categorical")
+    return draft.table(), ~draft.continuous
+
+
+def _screened(
+    names: tuple[str, ...],
+    matrix: Float[np.ndarray, "column row"],
+    unusable: dict[int, str],
+    categorical: Bool[np.ndarray, " column"] | None = None,
+) -> "_Draft":
     n_columns, n_rows = matrix.shape
     if n_rows < _MIN_ROWS or n_columns < _MIN_COLUMNS:
         raise DataError(
             f"The table has {count(n_rows, 'row')} and {count(n_columns, 'column')}; give at "
             f"least {_MIN_ROWS} rows (observations) and {_MIN_COLUMNS} columns (variables)."
         )
-
-    draft = _Draft(names, matrix, np.arange(n_columns), np.arange(n_rows))
-    draft.set_aside(not_numeric)
+    kinds = np.zeros(n_columns, bool) if categorical is None else categorical
+    units = np.zeros(n_columns), np.ones(n_columns)
+    draft = _Draft(names, matrix, np.arange(n_columns), np.arange(n_rows), n_rows, kinds, *units)
+    draft.set_aside(unusable)
     _refuse_infinities(draft)
     draft.set_aside_where(screens.counters(draft.matrix), "it counts the rows")
-    labels = map(draft.name, range(len(draft.used)))
-    draft.set_aside_where(screens.identifiers(draft.matrix, labels), "it is named as an ID")
+    labels = (names[column] for column in draft.used.tolist())
+    named_id = screens.identifiers(draft.matrix, labels) & draft.continuous
+    draft.set_aside_where(named_id, "it is named as an ID")
     # Before rows are dropped, so that a useless column's gaps cost none.
     draft.set_aside_where(screens.constants(draft.matrix), "it is constant")
     _blank_typos(draft)
     _drop_missing(draft)
-    mean, scale = np.empty((2, n_columns))
-    mean[draft.used], scale[draft.used] = _standardise(draft.matrix)
-    _set_aside_combinations(draft)
-    _note_few_valued(draft)
-    return Table(
-        names=names,
-        used=draft.used,
-        values=draft.matrix.T,
-        mean=mean[draft.used],
-        scale=scale[draft.used],
-        rows=draft.rows,
-        n_input_rows=n_rows,
-        set_aside={name: draft.reasons[name] for name in names if name in draft.reasons},
-        notes=tuple(draft.notes),
-    )
+    return draft
 
 
 @dataclass
@@ -124,11 +139,37 @@ class _Draft:
     matrix: Float[np.ndarray, "variable row"]
     used: Int[np.ndarray, " variable"]
     rows: Int[np.ndarray, " row"]
+    n_input_rows: int
+    categorical: Bool[np.ndarray, " column"]
+    mean: Float[np.ndarray, " column"]
+    scale: Float[np.ndarray, " column"]
     reasons: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def name(self, index: int | np.integer) -> str:
         return self.names[self.used[index]]
+
+    @property
+    def continuous(self) -> Bool[np.ndarray, " variable"]:
+        return ~self.categorical[self.used]
+
+    def numbers(self) -> tuple[Int[np.ndarray, " number"], Float[np.ndarray, "number row"]]:
+        """Return the continuous columns' indices and values, which are a copy unless all are."""
+        indices = np.flatnonzero(self.continuous)
+        return indices, self.matrix if len(indices) == len(self.used) else self.matrix[indices]
+
+    def table(self) -> Table:
+        return Table(
+            names=self.names,
+            used=self.used,
+            values=self.matrix.T,
+            mean=self.mean[self.used],
+            scale=self.scale[self.used],
+            rows=self.rows,
+            n_input_rows=self.n_input_rows,
+            set_aside={name: self.reasons[name] for name in self.names if name in self.reasons},
+            notes=tuple(self.notes),
+        )
 
     def set_aside(self, reasons: Mapping[int, str]) -> None:
         if not reasons:
@@ -161,7 +202,9 @@ def _refuse_infinities(draft: _Draft) -> None:
 
 
 def _blank_typos(draft: _Draft) -> None:
-    for index, rows in screens.typos(draft.matrix):
+    indices, numbers = draft.numbers()
+    for number, rows in screens.typos(numbers):
+        index = indices[number]
         values = listing(f"{value:.10g}" for value in np.unique(draft.matrix[index, rows]))
         draft.matrix[index, rows] = np.nan
         draft.notes.append(
@@ -200,6 +243,13 @@ def _drop_missing(draft: _Draft) -> None:
     draft.set_aside_where(screens.constants(draft.matrix), "it is constant in the complete rows")
 
 
+def _standardise_continuous(draft: _Draft) -> None:
+    indices, numbers = draft.numbers()
+    draft.mean[draft.used[indices]], draft.scale[draft.used[indices]] = _standardise(numbers)
+    if numbers is not draft.matrix:
+        draft.matrix[indices] = numbers
+
+
 def _standardise(
     matrix: Float[np.ndarray, "variable row"],
 ) -> tuple[Float[np.ndarray, " variable"], Float[np.ndarray, " variable"]]:
@@ -223,13 +273,11 @@ def _set_aside_combinations(draft: _Draft) -> None:
     draft.set_aside(reasons)
 
 
-def _note_few_valued(draft: _Draft) -> None:
+def _note_few_valued(draft: _Draft, meaning: str) -> None:
+    indices, numbers = draft.numbers()
     found = [
-        f"{draft.name(index)!r} ({levels} values)"
-        for index, levels in screens.few_valued(draft.matrix)
+        f"{draft.name(indices[number])!r} ({levels} values)"
+        for number, levels in screens.few_valued(numbers)
     ]
     if found:
-        draft.notes.append(
-            f"Few distinct values in {listing(found, limit=20)}: the models take every column as "
-            "continuous, so edges there, above all their directions, are less reliable."
-        )
+        draft.notes.append(f"Few distinct values in {listing(found, limit=20)}: {meaning}.")

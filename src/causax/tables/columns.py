@@ -30,7 +30,7 @@ def numeric_columns(
     not_numeric : dict
         What each column that is not numeric holds, by position. Its cells are all NaN.
     """
-    frame = _as_frame(data)
+    frame = as_frame(data)
     names = unique_names(frame.columns.tolist())
     if all(isinstance(dtype, np.dtype) and dtype.kind in _REAL_KINDS for dtype in frame.dtypes):
         return names, np.array(frame.to_numpy().T, dtype=np.float64, order="C"), {}
@@ -58,7 +58,8 @@ def unique_names(labels: Iterable[object]) -> tuple[str, ...]:
     return names
 
 
-def _as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Any) -> pd.DataFrame:
+    """Wrap a frame, a mapping of columns or an array."""
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, str | os.PathLike):

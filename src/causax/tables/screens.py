@@ -66,7 +66,11 @@ def typos(
     # The median of about a hundred rows is centre enough. Missing cells sort last.
     sample = np.sort(matrix[:, :: 1 + n_rows // 128])
     centre = sample[np.arange(n_columns), np.isfinite(sample).sum(axis=1) // 2]
-    for index, column in enumerate(matrix):
+    # In most columns, the first rows already show too many cells near the farthest.
+    reach = np.maximum(np.fmax.reduce(matrix, axis=1) - centre, centre - np.fmin.reduce(matrix, 1))
+    near = np.abs(matrix[:, : 10 + n_rows // 4] - centre[:, None]) > reach[:, None] / _MIN_JUMP
+    for index in np.flatnonzero(near.sum(axis=1) <= max(_MAX_TYPOS, n_rows // 10)).tolist():
+        column = matrix[index]
         distance = np.abs(column - centre[index])
         found: list[int] = []
         # A huge typo hides a smaller one, so look again after each find.

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from causax.checks import check_choice
 from causax.kernels.linalg import constant, log_sum, matmul, stored, turns
 
 _HALF = np.array([0.2, 0.45, 0.75, 1.1, 1.5, 1.9, 2.6, 4.0])
@@ -47,8 +48,7 @@ class Shapes(NamedTuple):
     @staticmethod
     def named(noise: str = "adaptive") -> "Shapes":
         """Return the shapes of the "adaptive", "laplace" or "student_t" family."""
-        if noise not in _FAMILIES:
-            raise ValueError(f"noise must be {' or '.join(map(repr, _FAMILIES))}, not {noise!r}")
+        check_choice("noise", noise, tuple(_FAMILIES))
         return _named(noise)
 
     def log_weights(

@@ -1,0 +1,118 @@
+"""Counting contingency tables in two ways, and G squared of each stratum's table."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt8, UInt32, UInt64
+from scipy.special import comb
+
+from causax.kernels.linalg import fold, look_up, stored
+
+# `_excess` is tabulated up to this margin, over these logs of a cell's expected count.
+_MARGIN, _LOGS, _STEPS = 32, (-14, 3.5), 64
+_CACHED_WORDS = 2**15
+
+Terms = Float[Array, "4 stratum"]
+
+
+def by_bit_sets(
+    width: int, bits: UInt64[Array, "set word"], size: int, sets: UInt32[Array, "place stratum"]
+) -> Terms:
+    """Count 64 rows at a time, at a cost for each cell. The last bit set must be empty.
+
+    `sets` holds x's first bit set and its categories, the same for y, and then the `size` bit
+    sets that make up the stratum.
+    """
+
+    def rows_of(index: Array) -> Array:
+        return bits.at[index].get(mode="promise_in_bounds")
+
+    def count(sets: UInt32[Array, "place stratum"]) -> Int[Array, "stratum x y"]:
+        level, sets = jnp.arange(width, dtype=sets.dtype)[None], stored(sets)
+        x, y = (
+            rows_of(jnp.where(level < levels[:, None], first[:, None] + level, len(bits) - 1))
+            for first, levels in (sets[:2], sets[2:4])
+        )
+        rows = jnp.full((sets.shape[1], bits.shape[1]), ~np.uint64(0))
+        rows = jax.lax.fori_loop(0, size, lambda k, rows: rows & rows_of(stored(sets[4 + k])), rows)
+        x, y = stored((x & rows[:, None], y))
+        return stored(jax.lax.population_count(x[:, :, None] & y[:, None]).sum(axis=-1))
+
+    fitting = 1 << (_CACHED_WORDS // (width * bits.shape[1])).bit_length()
+    blocks = sets.reshape(len(sets), -1, min(fitting, sets.shape[1])).swapaxes(0, 1)
+    counts = jax.lax.map(count, blocks).reshape(-1, width, width)
+    return _terms(counts.astype(float).transpose(1, 2, 0))
+
+
+def by_rows(
+    width: int,
+    strata: int,
+    codes: UInt8[Array, "column row"],
+    tests: int,
+    size: int,
+    variables: Int[Array, "test place"],
+    strides: Int[Array, "test place"],
+    starts: Int[Array, " test"],
+) -> Terms:
+    """Count row by row, at a cost for each test, into `strata` tables that the tests share.
+
+    A row's cell is the test's start, plus each of its `size` variables' category times its stride.
+    """
+
+    def add_test(test: Int[Array, ""], counts: Int[Array, " cell"]) -> Array:
+        own, steps = stored((variables[test], strides[test]))
+
+        def add_variable(place: Int[Array, ""], cells: Array) -> Array:
+            column, stride = stored((codes[own[place]], steps[place]))
+            return cells + column.astype(cells.dtype) * stride
+
+        cells = jax.lax.fori_loop(0, size, add_variable, jnp.full(codes.shape[1], starts[test]))
+        return counts.at[cells].add(1, mode="promise_in_bounds")
+
+    counts = jax.lax.fori_loop(0, tests, add_test, jnp.zeros(width**2 * strata, jnp.int32))
+    return _terms(counts.astype(float).reshape(width, width, strata))
+
+
+def _terms(counts: Float[Array, "x y stratum"]) -> Terms:
+    """Return G squared, its degrees of freedom, and its mean and variance under independence."""
+    counts = stored(counts)
+    margins = stored(jnp.stack([fold(jnp.add, counts.swapaxes(0, 1)), fold(jnp.add, counts)]))
+    seen = jnp.maximum(fold(jnp.add, (margins > 0).astype(float).swapaxes(0, 1)) - 1, 0)
+    total = stored(fold(jnp.add, margins[0]))
+    logs, log_total = stored((_log(margins), _log(total)))
+    expected = logs[0, :, None] + logs[1, None] - log_total[None, None]
+    deviance = 2 * counts * (_log(counts) - expected)
+
+    # Given the margins a cell is hypergeometric, so its mean deviance follows from them.
+    others = stored(1 - margins / jnp.maximum(total, 1)[None, None])
+    least = jnp.minimum(jnp.minimum(margins[0, :, None], margins[1, None]), _MARGIN).astype(int)
+    step = ((jnp.clip(expected, *_LOGS) - _LOGS[0]) * _STEPS + 0.5).astype(int)
+    excess = look_up(jnp.asarray(_excess()), stored(least * _excess().shape[1] + step))
+    mean = excess * others[0, :, None] * others[1, None] * (total / (total - 1))[None, None]
+
+    # A count in a cell that expects almost none is rare, and moves the statistic a long way.
+    variance = 2 * mean * jnp.maximum(1, -expected - 1.7)
+
+    terms = stored(jnp.stack([deviance, mean, variance], axis=2))
+    statistic, mean, variance = fold(jnp.add, stored(fold(jnp.add, terms)))
+    degrees = seen[0] * seen[1]
+    return jnp.where((degrees > 0)[None], jnp.stack([statistic, degrees, mean, variance]), 0)
+
+
+def _log(counts: Array) -> Array:
+    return jnp.log(jnp.maximum(counts, 1))
+
+
+@functools.cache
+def _excess() -> Float[np.ndarray, "margin step"]:
+    """Tabulate the mean of 2 n log(n / e) / (1 - p), for n binomial on a margin with mean e."""
+    means = np.exp(np.arange(_LOGS[0] * _STEPS, _LOGS[1] * _STEPS + 1) / _STEPS)[:, None]
+    table = np.zeros((_MARGIN + 1, len(means)))
+    for margin in range(1, _MARGIN + 1):
+        share, count = np.minimum(means / margin, 1 - 1e-4), np.arange(1, margin + 1)
+        chance = comb(margin, count) * share**count * (1 - share) ** (margin - count)
+        table[margin] = (2 * chance * count * np.log(count / (margin * share)) / (1 - share)).sum(1)
+    table[-1, -1] = 1
+    return table

@@ -1,0 +1,187 @@
+"""Partial correlation, for continuous columns."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+from scipy.special import ndtr, ndtri
+
+from causax.fdr.independence import (
+    Given,
+    IndependenceTest,
+    Index,
+    PerTest,
+    in_chunks,
+    packed,
+    precisely,
+)
+from causax.kernels.linalg import eliminate
+from causax.sampling.compiling import compiled
+
+# A column that the others explain down to this share of its variance is determined by them.
+_DETERMINED = 1e-10
+_CHUNK = 9 * 1024
+_SMALL = 3
+_BLOCK_CELLS = 2**17
+
+
+class FisherZ(IndependenceTest):
+    """Fisher's z of the partial correlation. Its evidence is |z|.
+
+    Correlations are computed for the columns that the tests need, so a few targets in a wide table
+    cost no square matrix.
+    """
+
+    name = "fisher_z"
+
+    def __init__(self, table: Float[ArrayLike, "row column"]) -> None:
+        columns = np.asarray(table, float).T
+        self.columns, self.rows = columns.shape
+        # Columns of unit length, and one of zeros that stands for an unused place.
+        self._unit = np.zeros((self.columns + 1, self.rows))
+        unit = np.subtract(columns, columns.mean(axis=1, keepdims=True), out=self._unit[:-1])
+        unit /= np.maximum(np.sqrt(np.einsum("cr,cr->c", unit, unit)), 1e-300)[:, None]
+        self._known, self._count = np.empty((0, self.columns + 1)), 0
+        self._place = np.full(self.columns + 1, -1)
+
+    def p_value(self, evidence: PerTest) -> PerTest:
+        return 2 * ndtr(-evidence)
+
+    def evidence_at(self, p_value: float) -> float:
+        return float(-ndtri(p_value / 2))
+
+    def marginal(self, targets: Index) -> Float[np.ndarray, "target column"]:
+        place = self._places(targets)
+        return self._z(self._known[place, :-1], 0)
+
+    def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
+        return self._z(self.partial_correlation(x, y, given), (given >= 0).sum(axis=1))
+
+    def partial_correlation(self, x: Index, y: Index, given: Given) -> PerTest:
+        """Return NaN where `given` determines either variable."""
+        if given.shape[1] <= _SMALL:
+            return self._correlate(x, y, given)
+        found, given = np.empty(len(x)), packed(given)
+        # Most sets are small, and should not pay for the width of a few.
+        large = given[:, _SMALL:].max(axis=1, initial=-1) >= 0
+        for part, width in (~large, _SMALL), (large, None):
+            found[part] = self._correlate(x[part], y[part], given[part, :width])
+        return found
+
+    def _correlate(self, x: Index, y: Index, given: Given) -> PerTest:
+        size = _SMALL
+        while size < given.shape[1]:
+            size *= 2
+        variables = np.full((size + 2, len(x)), self.columns)
+        variables[0], variables[1] = y, x
+        np.copyto(variables[2 : 2 + given.shape[1]], given.T, where=given.T >= 0)
+        starts = self._places(variables[1:]) * (self.columns + 1)
+        later, earlier = _pairs(size + 2)
+
+        def kernel(starts: np.ndarray, variables: np.ndarray) -> Array:
+            entries = self._known.take(starts[later - 1] + variables[earlier], mode="clip")
+            return compiled(_partial_correlation, size + 2)(entries)
+
+        with precisely():
+            return (
+                in_chunks(kernel, max(16, _CHUNK // size**2), starts, variables)
+                if len(x)
+                else np.empty(0)
+            )
+
+    def _places(self, variables: np.ndarray) -> np.ndarray:
+        """Return where each variable's correlations are kept, computing any that are new."""
+        if self._count <= self.columns and (new := variables[self._place[variables] < 0]).size:
+            new = np.unique(new)
+            if 4 * (self._count + len(new)) > self.columns or self.columns < 256:
+                self._known, self._count = self._unit @ self._unit.T, self.columns + 1
+                self._place = np.arange(self._count)
+                return variables
+            end = self._count + len(new)
+            if end > len(self._known):
+                self._known = np.resize(self._known, (2 * end, self.columns + 1))
+            self._known[self._count : end] = self._unit[new] @ self._unit.T
+            self._place[new], self._count = np.arange(self._count, end), end
+        return self._place[variables]
+
+    def _z(self, correlation: np.ndarray, size: np.ndarray | int) -> np.ndarray:
+        spare = self.rows - 3 - size
+        strength = np.arctanh(np.minimum(np.abs(correlation), 1 - 1e-15))
+        return strength * np.sqrt(np.where(spare > 0, spare, np.nan))
+
+    def confirm(self, x: Index, y: Index, given: Given, evidence: PerTest) -> PerTest:
+        """Test clipped residuals too where both have skew or heavy tails.
+
+        Two such columns whose extremes share a row by chance reach a large z far too often.
+        """
+        ends = np.stack([x, y])
+        peak = np.maximum(self._unit.max(axis=1), -self._unit.min(axis=1))
+        doubtful = np.flatnonzero(evidence < 7 + 2 * peak[ends].prod(axis=0) * self.rows**0.5)
+        evidence, step = evidence.copy(), 1 + _BLOCK_CELLS // self.rows
+        for first in range(0, len(doubtful), step):
+            part = doubtful[first : first + step]
+            clipped = self._clipped_evidence(ends[:, part].T, packed(given[part]))
+            evidence[part] = np.fmin(evidence[part], clipped)
+        return evidence
+
+    def _residuals(self, ends: Given, given: Given) -> Float[np.ndarray, "test 2 row"]:
+        given = given % (self.columns + 1)
+        place = self._places(given)[..., None]
+        gram = self._known[place, given[:, None]] + _DETERMINED * np.eye(given.shape[1])
+        weights = np.linalg.solve(gram, self._known[place, ends[:, None]]).mT
+        weights = np.dstack([np.ones(ends.shape), -weights]).reshape(ends.size, -1)
+        columns = np.column_stack([ends.ravel(), given.repeat(2, axis=0)])
+        used = weights != 0
+        starts = np.append(0, used.sum(axis=1).cumsum())
+        unmixing = csr_array((weights[used], columns[used], starts), (ends.size, self.columns + 1))
+        return (unmixing @ self._unit).reshape(*ends.shape, -1)
+
+    def _clipped_evidence(self, ends: Given, given: Given) -> PerTest:
+        left = _unit_length(self._residuals(ends, given).astype(np.float32))
+        squares = left**2
+        skew, kurtosis = (np.vecdot(squares, power).prod(axis=1) for power in (left, squares))
+        # The third and fourth cumulants of z, if the residuals are independent.
+        risky = (np.abs(skew) * self.rows**0.5 > 0.02) | (
+            kurtosis * self.rows - 9 / self.rows > 0.02
+        )
+        left, found = left[risky], np.full(len(ends), np.inf)
+        reach = 1.5 * np.abs(left).mean(axis=2, keepdims=True)
+        left = np.clip(left, -reach, reach)
+        left = _unit_length(left - left.mean(axis=2, keepdims=True))
+        correlation = np.vecdot(left[:, 0], left[:, 1]).astype(float)
+        found[risky] = self._z(correlation, (given[risky] >= 0).sum(axis=1))
+        return found
+
+
+class RankFisherZ(FisherZ):
+    """Fisher's z on the normal scores of the ranks. No monotone change of a column affects it."""
+
+    name = "rank"
+
+    def __init__(self, table: Float[ArrayLike, "row column"]) -> None:
+        ranks = pd.DataFrame(np.asarray(table, float)).rank().to_numpy()
+        super().__init__(ndtri(ranks / (len(ranks) + 1)))
+
+
+def _unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-30)[..., None]
+
+
+@functools.cache
+def _pairs(size: int) -> tuple[np.ndarray, ...]:
+    return np.tril_indices(size, -1)
+
+
+def _partial_correlation(size: int, entries: Float[Array, "pair test"]) -> Float[Array, " test"]:
+    """Take the correlations below the diagonal, and condition the first two on the rest."""
+    place, (later, earlier) = np.full((size, size), len(entries)), _pairs(size)
+    place[later, earlier] = place[earlier, later] = np.arange(len(entries))
+    matrix = jnp.concatenate([entries, jnp.ones_like(entries[:1])])[place]
+    floor, given = jnp.full(matrix.shape[1:], _DETERMINED), jnp.arange(size)[:, None] >= 2
+    left, _ = eliminate(matrix, floor, given, floor)
+    testable = jnp.minimum(left[0, 0], left[1, 1]) > _DETERMINED
+    return jnp.where(testable, left[1, 0] / jnp.sqrt(left[0, 0] * left[1, 1]), jnp.nan)

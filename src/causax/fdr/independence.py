@@ -1,0 +1,140 @@
+"""What every batched test of conditional independence has."""
+
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+from scipy.special import chdtrc, gammaln
+
+from causax.sampling.compiling import cpu_device
+
+Index = Int[np.ndarray, " test"]
+Given = Int[np.ndarray, "test size"]
+PerTest = Float[np.ndarray, " test"]
+
+
+class IndependenceTest(abc.ABC):
+    """Tests of `x[i]` against `y[i]` given `given[i]`, all column numbers; -1 in `given` is unused.
+
+    Calling a test returns p-values, with NaN where the data cannot support the test. The searches
+    compare `evidence` instead, which falls as the p-value rises and does not underflow.
+    """
+
+    name: str
+    columns: int
+
+    def __call__(self, x: ArrayLike, y: ArrayLike, given: ArrayLike | None = None) -> PerTest:
+        return self.p_value(self.evidence(*self._checked(x, y, given)))
+
+    @abc.abstractmethod
+    def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
+        """Measure dependence. Unless `p_value` and `evidence_at` are replaced, it is -log p."""
+
+    def p_value(self, evidence: PerTest) -> PerTest:
+        return np.exp(-evidence)
+
+    def evidence_at(self, p_value: float) -> float:
+        return float(-np.log(p_value))
+
+    def marginal(self, targets: Index) -> Float[np.ndarray, "target column"]:
+        """Return the evidence between each target and every other column, given nothing."""
+        place = np.full(self.columns, len(targets))
+        place[targets] = np.arange(len(targets))
+        # A pair of targets is tested once.
+        row, y = np.nonzero(place > np.arange(len(targets))[:, None])
+        found = np.zeros((len(targets) + 1, self.columns))
+        found[row, y] = found[place[y], targets[row]] = self.evidence(targets[row], y, _none(row))
+        return found[:-1]
+
+    def confirm(self, x: Index, y: Index, given: Given, evidence: PerTest) -> PerTest:
+        """Lower the `evidence` of the links that survive, by a check too slow for every test."""
+        return evidence
+
+    def _checked(self, x: Any, y: Any, given: Any) -> tuple[Index, Index, Given]:
+        x, y = np.broadcast_arrays(np.atleast_1d(x), y)
+        given = np.atleast_2d(given) if given is not None and np.size(given) else _none(x)
+        given = np.broadcast_to(given, (len(x), given.shape[1]))
+        for name, index, least in ("x", x, 0), ("y", y, 0), ("given", given, -1):
+            if index.dtype.kind not in "iu" or ((index < least) | (index >= self.columns)).any():
+                raise ValueError(f"{name} must hold column numbers from 0 to {self.columns - 1}")
+        return x.astype(np.intp), y.astype(np.intp), given.astype(np.intp)
+
+
+def log_tail(statistic: PerTest, degrees: PerTest) -> PerTest:
+    """Return the log of the chi-square tail, however small; NaN with no degrees of freedom."""
+    degrees = np.where(degrees > 0, degrees, np.nan)
+    tail = chdtrc(degrees, np.maximum(statistic, 0))
+    found, far = np.log(np.maximum(tail, 1e-300)), tail < 1e-280
+    shape, half = degrees[far] / 2, statistic[far] / 2
+    # The first two terms of the continued fraction, which has long since converged out here.
+    fraction = half + 1 - shape + (shape - 1) / (half + 3 - shape)
+    found[far] = shape * np.log(half) - half - gammaln(shape) - np.log(fraction)
+    return found
+
+
+def packed(given: Given) -> Given:
+    """Move the variables of each set to the front, and drop the columns that are then unused."""
+    given = np.sort(given, axis=1)[:, ::-1]
+    return given[:, : np.count_nonzero(given.max(axis=0, initial=-1) >= 0)]
+
+
+def in_chunks(kernel: Callable[..., Any], size: int, *arrays: np.ndarray) -> np.ndarray:
+    """Apply a compiled kernel along the arrays' last axis, in chunks of one `size`."""
+    count, parts = arrays[0].shape[-1], []
+    for first in range(0, count, size):
+        chunk = [np.zeros((*array.shape[:-1], size), array.dtype) for array in arrays]
+        for own, array in zip(chunk, arrays, strict=True):
+            own[..., : count - first] = array[..., first : first + size]
+        parts.append(np.asarray(kernel(*chunk)))
+    return np.concatenate(parts, axis=-1)[..., :count]
+
+
+@contextlib.contextmanager
+def precisely() -> Any:
+    """Use float64 on the CPU: the host waits on each small chunk, which would idle a GPU."""
+    with jax.enable_x64(True), jax.default_device(cpu_device()):
+        yield
+
+
+def _none(tests: Index) -> Given:
+    return np.empty((len(tests), 0), np.intp)
+
+
+def strata_of(levels: Int[np.ndarray, "test size"]) -> tuple[Index, Index, np.ndarray]:
+    """List every combination of each test's given categories.
+
+    Returns the test of each stratum, each test's first stratum, and `[place, stratum]` categories.
+    """
+    levels = levels.astype(np.uint32)
+    counts = levels.prod(axis=1, dtype=np.intp)
+    test, starts = np.arange(len(levels)).repeat(counts), counts.cumsum() - counts
+    number = (np.arange(len(test)) - starts[test]).astype(np.uint32)
+    level = np.empty((levels.shape[1], len(test)), np.uint32)
+    for place, column in enumerate(levels.T):
+        number, level[place] = np.divmod(number, column[test])
+    return test, starts, level
+
+
+class CustomTest(IndependenceTest):
+    """A user's test, or function from (x, y, given) to p-values, with the columns renumbered."""
+
+    def __init__(self, test: Callable[..., ArrayLike], numbers: Index) -> None:
+        self.name = str(getattr(test, "name", None) or getattr(test, "__name__", "custom"))
+        self.columns, self._test, self._numbers = len(numbers), test, np.append(numbers, -1)
+
+    def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
+        if not len(x):
+            return np.empty(0)
+        arguments = (self._numbers[part] for part in (x, y, packed(given)))
+        p_values = np.asarray(self._test(*arguments), float)
+        if p_values.shape != x.shape or ((p_values < 0) | (p_values > 1)).any():
+            raise ValueError(
+                f"The test {self.name!r} must return one p-value from 0 to 1, or NaN, for each of"
+                f" the {len(x)} tests; it returned an array of shape {p_values.shape}."
+            )
+        return -np.log(np.maximum(p_values, np.finfo(float).smallest_subnormal))

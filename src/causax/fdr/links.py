@@ -1,0 +1,93 @@
+"""From extended neighbours to links with p-value bounds: the symmetry rule, and further tests."""
+
+import numpy as np
+from jaxtyping import Int
+
+from causax.fdr.extended import Extended, Pairs, Search
+from causax.fdr.independence import Given, Index, packed
+
+# The most variables in the large set that each link is also tested with.
+_POOL = 24
+
+
+class Learner:
+    """Finds links. It keeps each E(T), so a region can grow without repeating a search."""
+
+    def __init__(self, search: Search, thorough: bool = True) -> None:
+        self.search, self.thorough = search, thorough
+        self._searched = np.zeros(search.test.columns, bool)
+        self._found: list[Extended] = []
+        self._late: list[Pairs] = []
+
+    def links(self, centres: Index) -> Pairs:
+        """Return the pairs with an end among the centres that no test separates."""
+        members = self._members(centres)
+        members = self._members(np.union1d(centres, members.y[np.isin(members.x, centres)]))
+        links = _symmetric(members, len(self._searched))
+        links = links.select(np.isin(links.x, centres) | np.isin(links.y, centres))
+        if not (self.thorough and len(links.x)):
+            return links
+        test, (x, y, evidence, given, _) = self.search.test, links
+        links = links._replace(evidence=test.confirm(x, y, given, evidence))
+        pool = self._pool(links, members)
+        links = links.weakened(np.arange(len(x)), test.evidence(x, y, pool), pool)
+        kept = links.evidence >= self.search.least
+        self._late.append(links.select(~kept))
+        return links.select(kept)
+
+    def separated(self) -> Pairs:
+        """Return each pair that a conditioning set removed, with that set."""
+        return Pairs.join([*(found.separated for found in self._found), *self._late])
+
+    def untested(self, centres: Index) -> Int[np.ndarray, "2 pair"]:
+        """Return the pairs with an end among the centres that had no test at all."""
+        pairs = np.hstack([found.untested for found in self._found])
+        return np.unique(np.sort(pairs[:, np.isin(pairs[0], centres)], axis=0), axis=1)
+
+    def _members(self, targets: Index) -> Pairs:
+        if len(new := targets[~self._searched[targets]]):
+            self._found.append(self.search.extended(new))
+            self._searched[new] = True
+        return Pairs.join([found.members for found in self._found])
+
+    def _pool(self, links: Pairs, members: Pairs) -> Given:
+        """Return a large set for each link: its ends' members, their associates, then any others.
+
+        In a dense graph, paths that cancel hide a true neighbour from E(T), and with it the set
+        that a false link needs. One large set finds most of those. A search over many sets finds
+        more, but loses true links to further chance cancellations.
+        """
+        columns, most = len(self._searched), min(_POOL, self.search.max_size)
+        associated = Pairs.join([found.associated for found in self._found])
+        ends = np.stack([links.x, links.y], axis=1)
+        parts = [_partners(pairs, columns, most)[ends].mT for pairs in (members, associated)]
+        rest = np.broadcast_to(
+            np.arange(min(most + 2, columns)), (len(ends), min(most + 2, columns))
+        )
+        listed = np.hstack([ends, *(part.reshape(len(ends), -1) for part in parts), rest])
+        # Sorting by variable and then by place brings repeats together.
+        variable, place = np.divmod(np.sort(listed * 256 + np.arange(listed.shape[1])), 256)
+        first = (variable >= 0) & (np.diff(variable, prepend=-1) > 0) & (place >= 2)
+        kept = np.sort(np.where(first, place * columns + variable, 256 * columns))[:, :most]
+        return packed(np.where(kept < 256 * columns, kept % columns, -1))
+
+
+def _symmetric(members: Pairs, columns: int) -> Pairs:
+    """Keep the pairs that are in both extended sets, each once, with its weaker side."""
+    low, high = np.minimum(members.x, members.y), np.maximum(members.x, members.y)
+    order = np.lexsort((members.x, members.evidence, high, low))
+    both = np.flatnonzero(np.diff((low * columns + high)[order]) == 0)
+    weaker, other = order[both], order[both + 1]
+    depth = np.minimum(members.depth[weaker], members.depth[other])
+    return members.select(weaker)._replace(x=low[weaker], y=high[weaker], depth=depth)
+
+
+def _partners(pairs: Pairs, columns: int, most: int) -> Given:
+    """List each x's partners, strongest first."""
+    order = np.argsort(pairs.x + 1 / (2 + pairs.evidence))
+    x, y = pairs.x[order], pairs.y[order]
+    counts = np.bincount(x)
+    place = np.arange(len(x)) - (counts.cumsum() - counts)[x]
+    lists = np.full((columns, min(most, place.max(initial=-1) + 1)), -1, np.int32)
+    lists[x[place < most], place[place < most]] = y[place < most]
+    return lists

@@ -1,0 +1,153 @@
+"""A test for tables that have both continuous and categorical columns."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from numpy.typing import ArrayLike
+from scipy.special import log_ndtr, ndtri_exp
+
+from causax.fdr.correlation import FisherZ
+from causax.fdr.g_squared import GSquared
+from causax.fdr.independence import (
+    Given,
+    IndependenceTest,
+    Index,
+    PerTest,
+    in_chunks,
+    log_tail,
+    packed,
+    precisely,
+    strata_of,
+)
+from causax.sampling.compiling import compiled
+
+_ROWS_PER_TERM = 5
+_TERMS = 3
+_CHUNK_CELLS = 2**15
+_BLOCK_TESTS = 4096
+
+
+class MixedTest(IndependenceTest):
+    """Fisher's z or G squared where a test's variables are of one kind, and otherwise a score test.
+
+    That test takes each combination of the given categories apart. In each it regresses x and y,
+    as indicators if categorical, on smooth curves of the given continuous variables, and sums the
+    squared canonical correlations of the residuals. It is valid if either regression is right.
+    """
+
+    name = "mixed"
+
+    def __init__(
+        self, table: Float[ArrayLike, "row column"], categorical: Bool[ArrayLike, " column"]
+    ) -> None:
+        columns, kinds = np.array(np.asarray(table, float).T), np.asarray(categorical, bool)
+        self.columns, self.rows = columns.shape
+        self._fisher, self._g = FisherZ(columns[~kinds].T), GSquared(columns[kinds].T)
+        # Each column's number in the test of its own kind, and its categories; last, "unused".
+        self._own = np.append(np.where(kinds, kinds.cumsum(), (~kinds).cumsum()) - 1, -1)
+        self._categorical, self._continuous = np.append(kinds, False), np.append(~kinds, False)
+        self._levels = np.append(np.where(kinds, columns.max(axis=1) + 1, 1), 1).astype(np.intp)
+        centred = columns[~kinds] - columns[~kinds].mean(axis=1, keepdims=True)
+        columns[~kinds] = centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-300)
+        with precisely():
+            self._values = jax.device_put(np.pad(columns, ((0, 1), (0, 0))))
+
+    def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
+        continuous, categorical = self._pure(x, y, given)
+        found, own = np.empty(len(x)), (self._own[x], self._own[y], self._own[given])
+        found[continuous] = _from_z(self._fisher.evidence(*(part[continuous] for part in own)))
+        found[categorical] = self._g.evidence(*(part[categorical] for part in own))
+        rest = np.flatnonzero(~continuous & ~categorical)
+        for part in np.split(rest, range(_BLOCK_TESTS, len(rest), _BLOCK_TESTS)):
+            found[part] = -log_tail(*self.statistics(x[part], y[part], given[part]))
+        return found
+
+    def confirm(self, x: Index, y: Index, given: Given, evidence: PerTest) -> PerTest:
+        continuous, evidence = self._pure(x, y, given)[0], evidence.copy()
+        z = -ndtri_exp(-evidence[continuous] - np.log(2))
+        own = (self._own[part[continuous]] for part in (x, y, given))
+        lower = self._fisher.confirm(*own, z)  # type: ignore[call-arg, arg-type]
+        evidence[continuous] = np.where(lower < z, _from_z(lower), evidence[continuous])
+        return evidence
+
+    def statistics(self, x: Index, y: Index, given: Given) -> Float[np.ndarray, "2 test"]:
+        """Return the score statistic and its degrees of freedom, which are 0 with too few rows."""
+        levels, found = self._levels, np.zeros((2, len(x)))
+        curves = self._continuous[given].sum(axis=1)
+        terms = levels[given].prod(axis=1, dtype=float) * (levels[x] * levels[y] + _TERMS * curves)
+        # Sizes are rounded up, so that few programs are compiled.
+        size = np.select([curves <= 1, curves <= 4], [1, 4], 32)
+        width = np.where(np.maximum(levels[x], levels[y]) <= 5, 4, max(levels.max() - 1, 4))
+        possible = (terms * _ROWS_PER_TERM <= self.rows) & (curves <= size)
+        for shape in set(zip(size[possible].tolist(), width[possible].tolist(), strict=True)):
+            part = possible & (size == shape[0]) & (width == shape[1])
+            found[:, part] = self._sum(*shape, x[part], y[part], given[part])
+        return found
+
+    def _sum(self, size: int, width: int, x: Index, y: Index, given: Given) -> np.ndarray:
+        groups = packed(np.where(self._categorical[given], given, -1))
+        curves = packed(np.where(self._continuous[given], given, -1))
+        test, starts, level = strata_of(self._levels[groups])
+        ends = np.stack([x, y])[:, test]
+        most = self.rows.bit_length()
+        parts = np.full((size, len(test)), -1), np.full((most, len(test)), -1)
+        parts[0][: curves.shape[1]], parts[1][: groups.shape[1]] = (
+            curves.T[:, test],
+            groups.T[:, test],
+        )
+        level = np.pad(level, ((0, most - len(level)), (0, 0)))
+        with precisely():
+            kernel = functools.partial(compiled(_strata, width), self._values, groups.shape[1])
+            chunk = max(1, _CHUNK_CELLS // self.rows)
+            terms = in_chunks(kernel, chunk, ends, self._categorical[ends], *parts, level)
+        return np.add.reduceat(terms, starts, axis=1)
+
+    def _pure(self, x: Index, y: Index, given: Given) -> tuple[np.ndarray, np.ndarray]:
+        """Mark the tests with only continuous variables, and those with only categorical ones."""
+        variables = np.column_stack([x, y, given])
+        return ~self._categorical[variables].any(axis=1), ~self._continuous[variables].any(axis=1)
+
+
+def _from_z(z: PerTest) -> PerTest:
+    return -log_ndtr(-z) - np.log(2)
+
+
+def _strata(width: int, values: Float[Array, "column row"], count: int, *parts: Array) -> Array:
+    return jax.vmap(functools.partial(_stratum, width, values, count), -1, -1)(*parts)
+
+
+def _stratum(
+    width: int,
+    values: Float[Array, "column row"],
+    count: int,
+    ends: Int[Array, " 2"],
+    categorical: Bool[Array, " 2"],
+    curves: Int[Array, " size"],
+    groups: Int[Array, " most"],
+    level: Int[Array, " most"],
+) -> Float[Array, " 2"]:
+    """Return one stratum's statistic and degrees of freedom."""
+    everything = jnp.ones(values.shape[1], bool)
+    inside = jax.lax.fori_loop(
+        0, count, lambda k, rows: rows & (values[groups[k]] == level[k]), everything
+    )
+    z, rows = values[curves], inside.sum()
+    basis = jnp.concatenate([jnp.ones_like(z[:1]), z, z / jnp.sqrt(0.5 + z**2), 1 / (1 + z**2) - 1])
+    basis *= inside[None]
+    own, number = values[ends][:, None], jnp.arange(1, width + 1)[None, :, None]
+    left = jnp.where(categorical[:, None, None], own == number, own * (number == 1))
+    left = (left * inside[None, None]).reshape(2 * width, -1)
+    gram = basis @ basis.T
+    inverse = jnp.linalg.inv(gram + 1e-9 * jnp.eye(len(gram)))
+    left = (left - left @ basis.T @ inverse @ basis).reshape(2, width, -1)
+    variances, axes = jnp.linalg.eigh(left @ left.mT)
+    kept = variances > 1e-7
+    unit = (axes * jnp.where(kept, jax.lax.rsqrt(variances), 0)[:, None]).mT @ left
+    degrees, spare = kept.sum(axis=1).prod(), rows - (inverse * gram).sum()
+    # Where x and y are both noisy in the same rows, their products vary more.
+    excess = rows * (unit**2).sum(axis=1).prod(axis=0).sum() / jnp.maximum(degrees, 1)
+    statistic = spare * ((unit[0] @ unit[1].T) ** 2).sum() / jnp.maximum(excess, 1)
+    return jnp.where(spare >= _ROWS_PER_TERM, jnp.stack([statistic, degrees]), 0)

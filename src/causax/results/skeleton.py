@@ -1,0 +1,186 @@
+"""Links with a bound on the share of false ones."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from causax.results.base import Result, format_table
+from causax.tables.messages import count
+
+# With fewer discoveries than this, one false link moves their share a long way.
+_FEW = 10
+
+
+class Links(NamedTuple):
+    """The pairs that no set separated, by rising p-value; their ends are input positions.
+
+    `rate` bounds the FDR of cutting off at each. `depth` is the size up to which every
+    conditioning set was tested, or -1 if none of any size was skipped.
+    """
+
+    source: Int[np.ndarray, " link"]
+    target: Int[np.ndarray, " link"]
+    p_value: Float[np.ndarray, " link"]
+    q_value: Float[np.ndarray, " link"]
+    rate: Float[np.ndarray, " link"]
+    depth: Int[np.ndarray, " link"]
+
+
+class Certificates(NamedTuple):
+    """Why the other pairs were removed: by a set, or else by the empty one if they were tested."""
+
+    searched: Int[np.ndarray, " variable"]
+    ends: Int[np.ndarray, "2 pair"]
+    given: Int[np.ndarray, "pair size"]
+    untested: Int[np.ndarray, "2 untested"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class SkeletonResult(Result):
+    """What `fit_skeleton` and `fit_neighbors` return. Its matrices are symmetric, over `names`.
+
+    Attributes
+    ----------
+    columns
+        Every input column. `names` has only the region of a `fit_neighbors`.
+    discoveries
+        How many of `links` were selected.
+    hypotheses
+        The number of pairs that the FDR is controlled over.
+    """
+
+    columns: tuple[str, ...]
+    links: Links
+    discoveries: int
+    hypotheses: int
+    certificates: Certificates
+
+    @property
+    def test(self) -> str:
+        """The name of the test of independence."""
+        return self.settings["test"]
+
+    @property
+    def fdr_bound(self) -> float:
+        """The bound on the expected share of false links among the discoveries; 0 with none."""
+        return float(self.links.rate[self.discoveries - 1]) if self.discoveries else 0.0
+
+    def bound(self, cutoff: float) -> float:
+        """Bound the FDR of the links whose p-values are at most `cutoff` (B-FDR)."""
+        if not 0 <= cutoff <= 1:
+            raise ValueError(f"cutoff must be a p-value from 0 to 1, not {cutoff}")
+        found = int(np.searchsorted(self.links.p_value, cutoff, "right"))
+        return float(self.links.rate[found - 1]) if found else 0.0
+
+    @property
+    def tested_size(self) -> int | None:
+        """The k of the relaxed guarantee FD(T, k); None if every discovery was fully tested."""
+        depths = self.links.depth[: self.discoveries]
+        return int(depths[depths >= 0].min()) if (depths >= 0).any() else None
+
+    @property
+    def guarantee(self) -> str:
+        """Either "full" or "FD(T, k)", where a link is false only if k variables separate it."""
+        return "full" if self.tested_size is None else f"FD(T, {self.tested_size})"
+
+    @property
+    def cautions(self) -> list[str]:
+        """A sentence for each thing that limits the bound."""
+        found = []
+        if partly := np.count_nonzero(self.links.depth[: self.discoveries] >= 0):
+            found.append(
+                f"{count(int(partly), 'link')} could not be tested given every set (see"
+                f" fully_tested). So the guarantee is {self.guarantee}: it counts a link as false"
+                f" only if at most {count(self.tested_size or 0, 'variable')} can separate it."
+            )
+        if untested := self.certificates.untested.shape[1]:
+            found.append(
+                f"{count(untested, 'pair')} could not be tested at all, for too few rows, and"
+                " cannot be discovered."
+            )
+        if 0 < self.discoveries < _FEW:
+            found.append(
+                f"With only {count(self.discoveries, 'link')}, the bound holds on average but says"
+                " little about this table: one false link would be a large share."
+            )
+        return found
+
+    @functools.cached_property
+    def adjacency(self) -> Bool[np.ndarray, "variable variable"]:
+        """The discoveries."""
+        return self._square(np.arange(len(self.links.source)) < self.discoveries, False)
+
+    @functools.cached_property
+    def p_values(self) -> Float[np.ndarray, "variable variable"]:
+        """Each pair's p-value bound; 1 if it was removed."""
+        return self._square(self.links.p_value, 1.0)
+
+    @functools.cached_property
+    def q_values(self) -> Float[np.ndarray, "variable variable"]:
+        """The least FDR at which each pair is a discovery; 1 if it was removed."""
+        return self._square(self.links.q_value, 1.0)
+
+    def edges(self, fdr: float | None = None) -> pd.DataFrame:
+        """List the discoveries, surest first, or those at another `fdr`. They have no direction."""
+        if fdr is not None and not 0 <= fdr <= 1:
+            raise ValueError(f"fdr must be from 0 to 1, not {fdr}")
+        found = self.discoveries if fdr is None else np.count_nonzero(self.links.q_value <= fdr)
+        links, names = Links(*(part[:found] for part in self.links)), np.array(self.columns, object)
+        ends = {"source": names[links.source], "target": names[links.target]}
+        values = {"p_value": links.p_value, "q_value": links.q_value}
+        return pd.DataFrame(ends | values | {"fully_tested": links.depth < 0})
+
+    def separating_set(self, first: Any, second: Any) -> tuple[str, ...] | None:
+        """Return the variables given which a test found two independent; None if no test did."""
+        pair, (searched, ends, given, untested) = (
+            self._positions([first, second]),
+            self.certificates,
+        )
+
+        def among(ends: Any) -> Int[np.ndarray, " match"]:
+            return np.flatnonzero(np.isin(ends[0], pair) & np.isin(ends[1], pair))
+
+        aside = any(self.columns[end] in self.set_aside for end in pair)
+        if pair[0] == pair[1] or aside or not np.isin(pair, searched).any():
+            raise ValueError(f"The pair {first!r}, {second!r} was not part of the search.")
+        if len(among(self.links)) or len(among(untested)):
+            return None
+        chosen = np.sort(given[among(ends)[:1]].ravel())
+        return tuple(self.columns[variable] for variable in chosen[chosen >= 0])
+
+    def to_networkx(self) -> Any:
+        """Return the discoveries as an undirected graph, with the columns of `edges()`."""
+        import networkx
+
+        graph = networkx.empty_graph(self.names)
+        graph.update(networkx.from_pandas_edgelist(self.edges(), edge_attr=True))
+        return graph
+
+    def _positions(self, names: list[Any]) -> Int[np.ndarray, " name"]:
+        positions = pd.Index(self.columns).get_indexer(pd.Index(map(str, names)))
+        if (positions < 0).any():
+            raise ValueError(f"The table has no column {names[positions.argmin()]!r}.")
+        return positions
+
+    def _square(self, values: np.ndarray, otherwise: float) -> np.ndarray:
+        place = np.full(len(self.columns), -1)
+        place[self._positions(list(self.names))] = np.arange(len(self.names))
+        source, target = place[self.links.source], place[self.links.target]
+        inside, square = (source >= 0) & (target >= 0), np.full((len(self.names),) * 2, otherwise)
+        square[source[inside], target[inside]] = square[target[inside], source[inside]] = values[
+            inside
+        ]
+        return square
+
+    def __repr__(self) -> str:
+        what = f"Skeleton of {count(len(self.names) - len(self.set_aside), 'variable')}"
+        if "target" in self.settings:
+            what = f"Links within {self.settings['radius']} of {self.settings['target']!r}"
+        title = f"{what}: {count(self.discoveries, 'link')}, FDR at most {self.fdr_bound:.2g}"
+        return "\n".join(
+            [f"{title} (test: {self.test})", format_table(self.edges()), *self.cautions]
+        )
