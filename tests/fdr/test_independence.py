@@ -118,5 +118,5 @@ def test_the_mixed_test_keeps_its_level_and_has_power():
 def test_bad_arguments_are_refused():
     with pytest.raises(ValueError, match="y must hold column numbers from 0 to 2"):
         fdr.FisherZ(np.eye(3))(0, 3)
-    with pytest.raises(ValueError, match="whole numbers from 0 to 255"):
+    with pytest.raises(ValueError, match="whole number from 0 to 255"):
         fdr.GSquared([[0.5, 1], [1, 0]])

@@ -1,6 +1,7 @@
 """Local learning: exact with an oracle, and with its false discovery rate controlled on data."""
 
 import itertools
+import pickle
 import tracemalloc
 
 import networkx as nx
@@ -170,7 +171,7 @@ def test_categories_are_the_same_however_they_are_written():
     data = mixed_table()[["season", "wet", "moon"]]
     messy = data.astype(str).assign(site="north", ticket=[f"t{row}" for row in range(len(data))])
     messy.loc[::2, "season"] += " "
-    messy.loc[len(messy)] = ["NA", "True", "1", "north", "t"]
+    messy.loc[len(messy)] = [None, "True", "1", "north", "t"]
     with pytest.warns(cx.DataWarning):
         fit = cx.fit_skeleton(messy)
     assert list(fit.set_aside) == ["site", "ticket"]
@@ -264,11 +265,71 @@ def test_a_pair_with_too_few_rows_is_reported_and_not_called_independent():
         ({"fdr": 0.1, "cutoff": 0.1}, "not both"),
         ({"procedure": "holm"}, "procedure must be"),
         ({"test": "g_squared"}, "they are numeric"),
-        ({"test": lambda x, y, given: 0.5}, "one p-value from 0 to 1"),
+        ({"test": lambda x, y, given: 0.5}, "one p-value for each"),
         ({"categorical": ["x9"]}, "no such column"),
+        ({"test": lambda x, y, given: x + 2.0}, "which is no p-value"),
+        ({"test": cx.fdr.FisherZ(np.eye(4))}, "another number of columns"),
         ({"max_size": -1}, "max_size must be"),
     ],
 )
 def test_bad_requests_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         cx.fit_skeleton(np.random.default_rng(0).normal(size=(50, 3)), **options)
+
+
+@pytest.mark.filterwarnings("ignore::causax.DataWarning")
+@pytest.mark.parametrize("size", [np.ones_like, np.exp, np.positive])
+def test_columns_that_are_mostly_zero_get_no_false_links(size):
+    rng = np.random.default_rng(0)
+    tables = (
+        (rng.random((1000, 40)) < 0.02) * size(rng.normal(size=(1000, 40))) for _ in range(60)
+    )
+    assert sum(cx.fit_skeleton(table).discoveries > 0 for table in tables) <= 3 + 2 * 3**0.5
+
+
+def test_the_further_tests_keep_power_on_short_tables_and_ignore_unrelated_categories():
+    short = [simulate.sparse_dag(40, 30, degree=1.5, noise="gaussian", seed=s) for s in range(20)]
+    assert measured(short)[1] > 0.8 * measured(short, thorough=False)[1] > 0.1
+    data = simulate.sparse_dag(20, 10_000, degree=6, noise="gaussian").data
+    rng = np.random.default_rng(0)
+    extra = data.assign(**{name: rng.choice(list("pqrs"), len(data)) for name in "abc"})
+    options = {"threshold": 0.01, "max_subsets": 4096}
+    alone, mixed = (cx.fit_skeleton(own, **options).p_values[:20, :20] < 1 for own in (data, extra))
+    assert (cx.fit_skeleton(data, thorough=False, **options).p_values < 1).sum() > alone.sum()
+    np.testing.assert_array_equal(mixed, alone)
+
+
+def test_a_steep_common_cause_links_no_categories():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=4000)
+    data = {"z": z, **{name: 10 * z + rng.logistic(size=4000) > 4 for name in "ab"}}
+    assert cx.fit_skeleton(data, thorough=False).adjacency[1, 2]
+    assert links(cx.fit_skeleton(data).edges()) == {frozenset("za"), frozenset("zb")}
+
+
+def test_near_copies_are_named():
+    data = simulate.sparse_dag(4, 500).data
+    fit = cx.fit_skeleton(data.assign(again=data["x1"].round(2)))
+    assert fit.near_copies == (("x1", "again"),)
+    assert "nearly copies" in repr(fit)
+
+
+def test_signs_are_categories_and_dates_and_stray_words_are_not(tmp_path):
+    data = mixed_table(500).drop(columns="moon")
+    dates = [f"2020-01-{day % 20 + 10}" for day in range(500)]
+    data.assign(wet=np.where(data["wet"], "+", "-"), day=dates).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    with pytest.warns(cx.DataWarning, match="'day' was set aside: it holds dates"):
+        fit = cx.fit_skeleton(cx.read_table(tmp_path / "t.csv"))
+    assert (len(fit.notes), links(fit.edges())) == (1, links(cx.fit_skeleton(data).edges()))
+    with pytest.raises(cx.DataError, match="'unknown' in the numeric column 'count'"):
+        cx.fit_skeleton(data.assign(count=["unknown", *map(str, np.arange(499) % 5)]))
+    assert cx.fit_skeleton(data[["rain", "slip"]].round(1).astype(object)).test == "fisher_z"
+
+
+def test_a_pickled_test_gives_the_same_p_values():
+    data = mixed_table(500)
+    codes = data.assign(season=data["season"].factorize()[0]).astype(float)
+    test, requests = cx.fdr.MixedTest(codes, [1, 0, 1, 0, 1]), (0, [2, 2, 3], [[4], [1], [2]])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(test))(*requests), test(*requests))

@@ -73,7 +73,7 @@ def _add_link_options(command: argparse.ArgumentParser, name: str) -> None:
     add("--algorithm", help="mmpc (default) or hiton")
     add("--threshold", type=float, metavar="P", help="a larger p-value removes a pair")
     add("--max-size", type=int, metavar="K", help="the largest conditioning set")
-    add("--max-subsets", type=int, metavar="N", help="the most sets for a pair (default: 4096)")
+    add("--max-subsets", type=int, metavar="N", help="the most sets for a pair at one end")
     add("--permutations", type=int, metavar="N", help="for that procedure (default: 100)")
     text = "the published method, with no further tests"
     add("--no-thorough", dest="thorough", action="store_false", default=None, help=text)

@@ -78,6 +78,8 @@ def _fit(
         tables["links.csv"] = links = contents.links_side_by_side(skeleton, dag)
         if dag:
             title = f"Links in either direction, with q-values from the {skeleton.test} test"
+            if set(dag.set_aside) - set(skeleton.set_aside):
+                title += " (which also takes columns that the DAG set aside)"
             shown.insert(1, "\n".join([title, format_table(links), *skeleton.cautions]))
     folder.write(summary, tables)
     return "\n\n".join([*shown, f"Wrote {folder}."])

@@ -41,6 +41,8 @@ class FisherZ(IndependenceTest):
     def __init__(self, table: Float[ArrayLike, "row column"]) -> None:
         columns = np.asarray(table, float).T
         self.columns, self.rows = columns.shape
+        if not np.isfinite(columns.sum()):
+            raise ValueError("The table has missing or infinite cells; drop their rows first")
         # Columns of unit length, and one of zeros that stands for an unused place.
         self._unit = np.zeros((self.columns + 1, self.rows))
         unit = np.subtract(columns, columns.mean(axis=1, keepdims=True), out=self._unit[:-1])
@@ -142,18 +144,18 @@ class FisherZ(IndependenceTest):
 
     def _clipped_evidence(self, ends: Given, given: Given) -> PerTest:
         left = _unit_length(self._residuals(ends, given).astype(np.float32))
-        squares = left**2
-        skew, kurtosis = (np.vecdot(squares, power).prod(axis=1) for power in (left, squares))
-        # The third and fourth cumulants of z, if the residuals are independent.
-        risky = (np.abs(skew) * self.rows**0.5 > 0.02) | (
-            kurtosis * self.rows - 9 / self.rows > 0.02
-        )
-        left, found = left[risky], np.full(len(ends), np.inf)
-        reach = 1.5 * np.abs(left).mean(axis=2, keepdims=True)
-        left = np.clip(left, -reach, reach)
+        skew, kurtosis = _cumulants(left)
+        risky, found = (np.abs(skew) > 0.02) | (kurtosis > 0.02), np.full(len(ends), np.inf)
+        reach = 1.5 * np.abs(left[risky]).mean(axis=2, keepdims=True)
+        left = np.clip(left[risky], -reach, reach)
         left = _unit_length(left - left.mean(axis=2, keepdims=True))
         correlation = np.vecdot(left[:, 0], left[:, 1]).astype(float)
-        found[risky] = self._z(correlation, (given[risky] >= 0).sum(axis=1))
+        z = self._z(correlation, (given[risky] >= 0).sum(axis=1))
+        # Clipping cannot tame a column that is mostly one value. So take the tail of a gamma
+        # distribution as skewed as z, by Wilson and Hilferty's cube root.
+        skew, kurtosis = _cumulants(left)
+        skew = np.maximum(skew * np.sign(correlation), np.sqrt(np.maximum(kurtosis / 1.5, 1e-8)))
+        found[risky] = np.minimum(z, 6 / skew * (np.cbrt(1 + skew * z / 2) - 1) + skew / 6)
         return found
 
 
@@ -165,6 +167,15 @@ class RankFisherZ(FisherZ):
     def __init__(self, table: Float[ArrayLike, "row column"]) -> None:
         ranks = pd.DataFrame(np.asarray(table, float)).rank().to_numpy()
         super().__init__(ndtri(ranks / (len(ranks) + 1)))
+
+
+def _cumulants(left: Float[np.ndarray, "test 2 row"]) -> tuple[PerTest, PerTest]:
+    """Return the skew and excess kurtosis of z, if the two unit residuals are independent."""
+    squares, rows = left**2, left.shape[2]
+    third, fourth = (
+        np.vecdot(squares, power).prod(axis=1, dtype=float) for power in (left, squares)
+    )
+    return third * rows**0.5, fourth * rows - 9 / rows
 
 
 def _unit_length(vectors: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
@@ -30,7 +31,7 @@ Terms = Float[np.ndarray, "4 test"]
 
 
 class GSquared(IndependenceTest):
-    """G squared, for columns of category numbers from 0 to 255.
+    """G squared, for columns of labels, or of category numbers from 0 to 255.
 
     The usual degrees of freedom reject too often at a few rows a cell, and too seldom where some
     categories are rare. So the chi-square is matched to the statistic's mean and variance under
@@ -43,13 +44,15 @@ class GSquared(IndependenceTest):
 
     def __init__(self, table: Int[ArrayLike, "row column"], rows_per_cell: float = 3) -> None:
         given = np.asarray(table).T
+        if given.dtype.kind not in "biuf":
+            given = np.array([pd.factorize(column)[0] for column in given])
         (self.columns, self.rows), self.rows_per_cell = given.shape, rows_per_cell
         # A last column with one category stands for an unused place.
         codes = np.zeros((self.columns + 1, self.rows), np.uint8)
         with np.errstate(invalid="ignore"):
             codes[:-1] = given
         if (codes[:-1] != given).any():
-            raise ValueError("The table must hold category numbers: whole numbers from 0 to 255")
+            raise ValueError("Every cell must hold a label, or a whole number from 0 to 255")
         most = int(codes.max()) + 1
         bits = np.zeros((len(codes), most, -(-self.rows // 512) * 64), np.uint8)
         for level in range(most):

@@ -31,6 +31,10 @@ class IndependenceTest(abc.ABC):
     def __call__(self, x: ArrayLike, y: ArrayLike, given: ArrayLike | None = None) -> PerTest:
         return self.p_value(self.evidence(*self._checked(x, y, given)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        # JAX would cut its 64-bit arrays to 32 bits on loading them.
+        return jax.device_get(vars(self))
+
     @abc.abstractmethod
     def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
         """Measure dependence. Unless `p_value` and `evidence_at` are replaced, it is -log p."""
@@ -56,8 +60,8 @@ class IndependenceTest(abc.ABC):
         return evidence
 
     def _checked(self, x: Any, y: Any, given: Any) -> tuple[Index, Index, Given]:
-        x, y = np.broadcast_arrays(np.atleast_1d(x), y)
-        given = np.atleast_2d(given) if given is not None and np.size(given) else _none(x)
+        given = np.atleast_2d(given if given is not None and np.size(given) else np.arange(0))
+        x, y, _ = np.broadcast_arrays(x, y, np.arange(len(given)))
         given = np.broadcast_to(given, (len(x), given.shape[1]))
         for name, index, least in ("x", x, 0), ("y", y, 0), ("given", given, -1):
             if index.dtype.kind not in "iu" or ((index < least) | (index >= self.columns)).any():
@@ -132,9 +136,11 @@ class CustomTest(IndependenceTest):
             return np.empty(0)
         arguments = (self._numbers[part] for part in (x, y, packed(given)))
         p_values = np.asarray(self._test(*arguments), float)
-        if p_values.shape != x.shape or ((p_values < 0) | (p_values > 1)).any():
+        if p_values.shape != x.shape:
             raise ValueError(
-                f"The test {self.name!r} must return one p-value from 0 to 1, or NaN, for each of"
-                f" the {len(x)} tests; it returned an array of shape {p_values.shape}."
+                f"The test {self.name!r} must return one p-value for each of the {len(x)} tests;"
+                f" it returned an array of shape {p_values.shape}."
             )
+        if (wrong := p_values[(p_values < 0) | (p_values > 1)]).size:
+            raise ValueError(f"The test {self.name!r} returned {wrong[0]}, which is no p-value.")
         return -np.log(np.maximum(p_values, np.finfo(float).smallest_subnormal))

@@ -1,20 +1,23 @@
 """From extended neighbours to links with p-value bounds: the symmetry rule, and further tests."""
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from causax.fdr.extended import Extended, Pairs, Search
 from causax.fdr.independence import Given, Index, packed
 
-# The most variables in the large set that each link is also tested with.
-_POOL = 24
+# The large set that each link is also tested with grows with the rows, to this size.
+_POOL, _POOL_ROWS = 48, 2000
 
 
 class Learner:
     """Finds links. It keeps each E(T), so a region can grow without repeating a search."""
 
-    def __init__(self, search: Search, thorough: bool = True) -> None:
-        self.search, self.thorough = search, thorough
+    def __init__(
+        self, search: Search, thorough: bool, rows: int, continuous: Bool[np.ndarray, " variable"]
+    ) -> None:
+        self.search, self.thorough, self._continuous = search, thorough, continuous
+        self._pool_size = min(_POOL * min(rows, _POOL_ROWS) // _POOL_ROWS, search.max_size)
         self._searched = np.zeros(search.test.columns, bool)
         self._found: list[Extended] = []
         self._late: list[Pairs] = []
@@ -28,9 +31,16 @@ class Learner:
         if not (self.thorough and len(links.x)):
             return links
         test, (x, y, evidence, given, _) = self.search.test, links
-        links = links._replace(evidence=test.confirm(x, y, given, evidence))
-        pool = self._pool(links, members)
-        links = links.weakened(np.arange(len(x)), test.evidence(x, y, pool), pool)
+        links, every = (
+            links._replace(evidence=test.confirm(x, y, given, evidence)),
+            np.arange(len(x)),
+        )
+        # A chance link's weakest set is not the one that separates it, which is the empty set.
+        none = given[:, :0]
+        links = links.weakened(every, test.confirm(x, y, none, test.evidence(x, y, none)), none)
+        if self._continuous.any():
+            pool = self._pool(links, members)
+            links = links.weakened(every, test.evidence(x, y, pool), pool)
         kept = links.evidence >= self.search.least
         self._late.append(links.select(~kept))
         return links.select(kept)
@@ -57,13 +67,13 @@ class Learner:
         that a false link needs. One large set finds most of those. A search over many sets finds
         more, but loses true links to further chance cancellations.
         """
-        columns, most = len(self._searched), min(_POOL, self.search.max_size)
+        columns, most = len(self._searched), self._pool_size
         associated = Pairs.join([found.associated for found in self._found])
+        # Each category splits the rows, so only members are worth it.
+        associated = associated.select(self._continuous[associated.y])
         ends = np.stack([links.x, links.y], axis=1)
         parts = [_partners(pairs, columns, most)[ends].mT for pairs in (members, associated)]
-        rest = np.broadcast_to(
-            np.arange(min(most + 2, columns)), (len(ends), min(most + 2, columns))
-        )
+        rest = np.tile(np.flatnonzero(self._continuous)[: most + 2], (len(ends), 1))
         listed = np.hstack([ends, *(part.reshape(len(ends), -1) for part in parts), rest])
         # Sorting by variable and then by place brings repeats together.
         variable, place = np.divmod(np.sort(listed * 256 + np.arange(listed.shape[1])), 256)

@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 from scipy.special import log_ndtr, ndtri_exp
@@ -26,6 +27,8 @@ from causax.sampling.compiling import compiled
 
 _ROWS_PER_TERM = 5
 _TERMS = 3
+_SIZES = np.array([1, 3, 6, 12, 48])
+_ROWS_PER_BIN, _MOST_BINS = 250, 16
 _CHUNK_CELLS = 2**15
 _BLOCK_TESTS = 4096
 
@@ -45,6 +48,10 @@ class MixedTest(IndependenceTest):
     ) -> None:
         columns, kinds = np.array(np.asarray(table, float).T), np.asarray(categorical, bool)
         self.columns, self.rows = columns.shape
+        if kinds.shape != (self.columns,) or kinds.all() or not kinds.any():
+            raise ValueError(
+                "categorical must hold True or False for each column, and some of each"
+            )
         self._fisher, self._g = FisherZ(columns[~kinds].T), GSquared(columns[kinds].T)
         # Each column's number in the test of its own kind, and its categories; last, "unused".
         self._own = np.append(np.where(kinds, kinds.cumsum(), (~kinds).cumsum()) - 1, -1)
@@ -52,8 +59,18 @@ class MixedTest(IndependenceTest):
         self._levels = np.append(np.where(kinds, columns.max(axis=1) + 1, 1), 1).astype(np.intp)
         centred = columns[~kinds] - columns[~kinds].mean(axis=1, keepdims=True)
         columns[~kinds] = centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-300)
+        # Each continuous column also has a copy cut at its quantiles, which counts as categorical.
+        count = min(self.rows // _ROWS_PER_BIN, _MOST_BINS) or 1
+        bins = (
+            (pd.DataFrame(columns[~kinds].T).rank(method="min").to_numpy().T - 1)
+            * count
+            // self.rows
+        )
+        self._levels = np.insert(self._levels, -1, np.full(len(bins), count))
+        self._categorical = np.insert(self._categorical, -1, np.ones(len(bins), bool))
+        self._continuous = np.insert(self._continuous, -1, np.zeros(len(bins), bool))
         with precisely():
-            self._values = jax.device_put(np.pad(columns, ((0, 1), (0, 0))))
+            self._values = jax.device_put(np.vstack([columns, bins, np.zeros(self.rows)]))
 
     def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
         continuous, categorical = self._pure(x, y, given)
@@ -71,6 +88,11 @@ class MixedTest(IndependenceTest):
         own = (self._own[part[continuous]] for part in (x, y, given))
         lower = self._fisher.confirm(*own, z)  # type: ignore[call-arg, arg-type]
         evidence[continuous] = np.where(lower < z, _from_z(lower), evidence[continuous])
+        # Two categories may both turn more steeply with a number than a few curves can follow.
+        both = self._categorical[x] & self._categorical[y]
+        link, place = np.nonzero(self._continuous[given] & both[:, None])
+        finer = np.column_stack([given[link], self.columns + self._own[given[link, place]]])
+        np.fmin.at(evidence, link, -log_tail(*self.statistics(x[link], y[link], finer)))
         return evidence
 
     def statistics(self, x: Index, y: Index, given: Given) -> Float[np.ndarray, "2 test"]:
@@ -79,7 +101,7 @@ class MixedTest(IndependenceTest):
         curves = self._continuous[given].sum(axis=1)
         terms = levels[given].prod(axis=1, dtype=float) * (levels[x] * levels[y] + _TERMS * curves)
         # Sizes are rounded up, so that few programs are compiled.
-        size = np.select([curves <= 1, curves <= 4], [1, 4], 32)
+        size = _SIZES[np.searchsorted(_SIZES[:-1], curves)]
         width = np.where(np.maximum(levels[x], levels[y]) <= 5, 4, max(levels.max() - 1, 4))
         possible = (terms * _ROWS_PER_TERM <= self.rows) & (curves <= size)
         for shape in set(zip(size[possible].tolist(), width[possible].tolist(), strict=True)):

@@ -16,13 +16,15 @@ from causax.fdr.links import Learner
 from causax.methods.problem import warn_of_notes
 from causax.results.skeleton import Certificates, Links, SkeletonResult
 from causax.tables import DataError, Table, check_mixed_table
-from causax.tables.kinds import Categorical
+from causax.tables.kinds import Categorical, column_name
 from causax.tables.messages import listing
 
 ALGORITHMS = ("mmpc", "hiton")
 TESTS = ("fisher_z", "rank", "g_squared", "mixed")
 # At this width the skeleton's correlations take 3.2 GB.
 MAX_SKELETON_COLUMNS = 20_000
+
+_NEAR_COPY = 0.99
 
 Positions = Int[np.ndarray, " variable"]
 
@@ -39,7 +41,7 @@ class Options:
     algorithm: str = "mmpc"
     threshold: float | None = None
     max_size: int | None = None
-    max_subsets: int = 4096
+    max_subsets: int | None = None
     thorough: bool = True
     permutations: int = 100
     seed: int = 0
@@ -59,9 +61,16 @@ class Options:
             raise ValueError("procedure='permutation' cannot shuffle the data of your own test")
         if not isinstance(self.thorough, bool):
             raise ValueError(f"thorough must be True or False, not {self.thorough!r}")
-        check_whole("max_size", 0 if self.max_size is None else self.max_size, 0)
-        for name, least in ("max_subsets", 1), ("permutations", 1), ("seed", 0):
-            check_whole(name, getattr(self, name), least)
+        for name, least in ("max_size", 0), ("max_subsets", 1), ("permutations", 1), ("seed", 0):
+            if getattr(self, name) is not None or not name.startswith("max"):
+                check_whole(name, getattr(self, name), least)
+
+    @classmethod
+    def of(cls, fdr: float | None, options: dict[str, Any]) -> "Options":
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := options.keys() - known:
+            raise TypeError(f"There is no option {min(unknown)!r}; there are {', '.join(known)}.")
+        return cls(fdr, **options)
 
     @property
     def level(self) -> float:
@@ -96,14 +105,15 @@ def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> Skeleto
     threshold
         A test with a larger p-value removes a pair. By default 0.05, and less on wide tables.
     max_size, max_subsets
-        The largest conditioning set, and the most sets for one pair at one of its ends.
+        The largest conditioning set, and the most sets for one pair at one of its ends: by
+        default 4096, and 256 for the slower "mixed" test.
     thorough
         Test each link further than the published method does, which dense graphs and heavy tails
         need for the bound to hold.
     permutations, seed
         The reruns of procedure="permutation", and their seed. Nothing else is random.
     """
-    fit = _Fit(data, Options(fdr, **options))
+    fit = _Fit(data, Options.of(fdr, options))
     if (columns := fit.test.columns) > MAX_SKELETON_COLUMNS:
         raise DataError(
             f"The table has {columns:,} columns, and a skeleton's limit is"
@@ -122,8 +132,8 @@ def fit_neighbors(
     It runs only the tests that the region needs. The other arguments are `fit_skeleton`'s.
     """
     check_whole("radius", radius, 1)
-    fit, target = _Fit(data, Options(fdr, **options)), str(target)
-    table = fit.table
+    fit = _Fit(data, Options.of(fdr, options))
+    table, target = fit.table, column_name(fit.table.names, target)
     if target in table.set_aside:
         raise DataError(f"The target {target!r} cannot be used: {table.set_aside[target]}.")
     if target not in table.names:
@@ -161,21 +171,25 @@ class _Fit:
     def _learner(self, values: Float[np.ndarray, "variable row"]) -> Learner:
         options = self.options
         size = EVERY if options.max_size is None else min(options.max_size, EVERY)
-        search = Search(
-            self._test(values.T), self.threshold, options.algorithm, size, options.max_subsets
-        )
-        return Learner(search, options.thorough)
+        test = self._test(values.T)
+        subsets = options.max_subsets or (256 if isinstance(test, tests.MixedTest) else 4096)
+        search = Search(test, self.threshold, options.algorithm, size, subsets)
+        return Learner(search, options.thorough, values.shape[1], ~self.categorical)
 
     def _test(self, values: Float[np.ndarray, "row variable"]) -> tests.IndependenceTest:
         name, kinds = self.options.test, self.categorical
         if callable(name):
+            if getattr(name, "columns", len(self.table.names)) != len(self.table.names):
+                raise ValueError("The test was built on a table with another number of columns")
             return CustomTest(name, self.positions)
         natural = "g_squared" if kinds.all() else "mixed" if kinds.any() else "fisher_z"
         if name == "rank" and natural == "fisher_z":
             return tests.RankFisherZ(values)
         if name not in (None, "mixed", natural):
             wrong = np.sort(self.positions[kinds != (name == "g_squared")])
-            kind = "numeric; name them in categorical" if name == "g_squared" else "categorical"
+            kind = (
+                "numeric; see categorical (--categorical)" if name == "g_squared" else "categorical"
+            )
             names = listing(repr(self.table.names[position]) for position in wrong)
             raise DataError(f"test={name!r} does not suit these columns, {names}: they are {kind}.")
         if natural == "mixed":
@@ -221,6 +235,15 @@ class _Fit:
             )
         return reruns
 
+    def _near_copies(self, links: Links) -> tuple[tuple[str, str], ...]:
+        """Name the linked columns that are so alike that each separates the other from the rest."""
+        table, rows = self.table, len(self.table.rows)
+        ends = np.stack(links[:2])[:, links.p_value <= np.exp(-rows / 2)]
+        ends = ends[:, ~np.isin(ends, self.positions[self.categorical]).any(axis=0)]
+        first, second = table.values.T[np.searchsorted(table.used, ends)]
+        alike = np.abs(np.vecdot(first, second)) > _NEAR_COPY * rows
+        return tuple((table.names[one], table.names[other]) for one, other in ends.T[alike])
+
     def result(
         self, centres: Positions, links: Links, names: tuple[str, ...], more: dict[str, Any]
     ) -> SkeletonResult:
@@ -238,6 +261,7 @@ class _Fit:
             "test": self.test.name,
             "categorical": [table.names[at] for at in np.sort(self.positions[self.categorical])],
             "threshold": self.threshold,
+            "max_subsets": self.learner.search.max_subsets,
         }
         ends = back[np.stack([separated.x, separated.y])]
         return SkeletonResult(
@@ -249,6 +273,7 @@ class _Fit:
             links=links,
             discoveries=self.selected(links),
             hypotheses=self._pairs_touching(len(centres)),
+            near_copies=self._near_copies(links),
             certificates=Certificates(back[centres], ends, back[separated.given], back[untested]),
         )
 

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from causax.results.base import Result, format_table
-from causax.tables.messages import count
+from causax.tables.messages import count, listing
 
 # With fewer discoveries than this, one false link moves their share a long way.
 _FEW = 10
@@ -51,12 +51,15 @@ class SkeletonResult(Result):
         How many of `links` were selected.
     hypotheses
         The number of pairs that the FDR is controlled over.
+    near_copies
+        Linked columns with a correlation above 0.99.
     """
 
     columns: tuple[str, ...]
     links: Links
     discoveries: int
     hypotheses: int
+    near_copies: tuple[tuple[str, str], ...]
     certificates: Certificates
 
     @property
@@ -84,18 +87,29 @@ class SkeletonResult(Result):
 
     @property
     def guarantee(self) -> str:
-        """Either "full" or "FD(T, k)", where a link is false only if k variables separate it."""
+        """Either "full" or "FD(T, k)", where a link is false only if k neighbours separate it."""
         return "full" if self.tested_size is None else f"FD(T, {self.tested_size})"
 
     @property
     def cautions(self) -> list[str]:
         """A sentence for each thing that limits the bound."""
         found = []
-        if partly := np.count_nonzero(self.links.depth[: self.discoveries] >= 0):
+        if (size := self.tested_size) is not None:
+            partly = count(int((self.links.depth[: self.discoveries] >= 0).sum()), "link")
             found.append(
-                f"{count(int(partly), 'link')} could not be tested given every set (see"
-                f" fully_tested). So the guarantee is {self.guarantee}: it counts a link as false"
-                f" only if at most {count(self.tested_size or 0, 'variable')} can separate it."
+                f"{partly} could not be tested given every set (see fully_tested), for too few"
+                " rows, too many sets, or columns that determine each other. So the guarantee is"
+                f" {self.guarantee}: a link counts as false only if {size} or fewer neighbours of"
+                " one end separate it."
+            )
+        if copies := listing(f"{one!r} and {other!r}" for one, other in self.near_copies):
+            found.append(
+                f"These columns are nearly copies, and may hide each other's links: {copies}."
+                " Drop one of each pair."
+            )
+        if self.settings["procedure"] == "permutation" and (self.links.q_value[:1] > 0.01).any():
+            found.append(
+                f"The least q-value is {self.links.q_value[0]:.2g}. More permutations may lower it."
             )
         if untested := self.certificates.untested.shape[1]:
             found.append(
@@ -180,7 +194,8 @@ class SkeletonResult(Result):
         what = f"Skeleton of {count(len(self.names) - len(self.set_aside), 'variable')}"
         if "target" in self.settings:
             what = f"Links within {self.settings['radius']} of {self.settings['target']!r}"
-        title = f"{what}: {count(self.discoveries, 'link')}, FDR at most {self.fdr_bound:.2g}"
+        title = f"{what}: {count(self.discoveries, 'link')}"
+        title += f", FDR at most {self.fdr_bound:.2g}" * bool(self.discoveries)
         return "\n".join(
             [f"{title} (test: {self.test})", format_table(self.edges()), *self.cautions]
         )

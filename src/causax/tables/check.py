@@ -99,7 +99,9 @@ def check_mixed_table(
     """
     draft = _screened(*typed_columns(data, categorical))
     _standardise_continuous(draft)
-    _note_few_valued(draft, "they are tested as continuous unless you name them in categorical")
+    _note_few_valued(
+        draft, "they are tested as continuous unless you name them in categorical (--categorical)"
+    )
     return draft.table(), ~draft.continuous
 
 

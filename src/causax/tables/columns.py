@@ -13,7 +13,7 @@ from causax.tables.messages import DataError, cells, listing
 from causax.tables.spelling import MISSING_WORDS, looks_numeric, sample
 
 _REAL_KINDS = "biuf"
-_DATE = r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}|\w{3,9} \d\d?, \d{4}|\d\d?:\d\d"
+DATE = r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}|\w{3,9} \d\d?, \d{4}|\d\d?:\d\d"
 
 
 def numeric_columns(
@@ -93,7 +93,7 @@ def _other_contents(column: pd.Series) -> str | None:
     words = values.map(str).astype(str).str.strip()
     written = ~words.isin(MISSING_WORDS).to_numpy()
     values, words = values[written], words[written]
-    if column.dtype.kind in "mM" or words.str.match(_DATE).mean() > 0.5:
+    if column.dtype.kind in "mM" or words.str.match(DATE).mean() > 0.5:
         return "dates or times"
     if values.empty or pd.to_numeric(values, errors="coerce").notna().mean() > 0.5:
         return None

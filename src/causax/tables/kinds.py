@@ -1,5 +1,6 @@
 """Tell categorical columns from continuous ones, for the methods that take both."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,13 +8,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from causax.tables.columns import as_frame, numeric_columns, unique_names
+from causax.tables.columns import DATE, as_frame, numeric_columns, unique_names
 from causax.tables.messages import DataError
-from causax.tables.spelling import MISSING_WORDS, looks_numeric
+from causax.tables.spelling import looks_numeric
 
 MAX_CATEGORIES = 100
 # Text that spells more numbers than this holds measurements.
 _MAX_NUMERALS = 20
+# Other words for "missing" can be categories, and `read_table` has already judged a file's.
+_BLANK = ("", "nan", "<NA>")
 
 Categorical = bool | str | Iterable[Any]
 
@@ -44,10 +47,18 @@ def typed_columns(
     return names, matrix, unusable, categorical
 
 
-def _declared(names: tuple[str, ...], declared: Categorical) -> Bool[np.ndarray, " column"]:
-    if isinstance(declared, bool):
-        return np.full(len(names), declared)
-    wanted = {str(name) for name in ([declared] if isinstance(declared, str) else declared)}
+def column_name(names: tuple[str, ...], label: Any) -> str:
+    """Return a label as text. A number stands for a column that was named by its position."""
+    by_position = isinstance(label, int | np.integer) and f"x{label}" in names[label : label + 1]
+    return f"x{label}" if by_position and str(label) not in names else str(label)
+
+
+def _declared(names: tuple[str, ...], declared: Any) -> Bool[np.ndarray, " column"]:
+    if declared is None or isinstance(declared, bool | np.bool_):
+        return np.full(len(names), bool(declared))
+    wanted = {
+        column_name(names, name) for name in ([declared] if np.isscalar(declared) else declared)
+    }
     if unknown := sorted(wanted.difference(names)):
         raise DataError(f"categorical names {unknown[0]!r}, but the table has no such column.")
     return np.array([name in wanted for name in names], bool)
@@ -59,13 +70,22 @@ def _codes(column: pd.Series, declared: bool) -> Int[np.ndarray, " row"] | None:
     if isinstance(values, pd.Categorical):
         few = len(values.categories) <= MAX_CATEGORIES
         return (values if few else values.remove_unused_categories()).codes
-    if column.dtype.kind in "mM" and not declared:
+    kind = pd.api.types.infer_dtype(values)
+    if not declared and kind not in ("string", "bytes", "boolean", "mixed-integer"):
         return None
     codes, labels = pd.factorize(values)
     if not declared and len(labels) > max(len(codes) / 2, 2):
         return None
-    words = [str(label).strip() for label in labels]
-    if not declared and len(words) > _MAX_NUMERALS and np.mean([*map(looks_numeric, words)]) > 0.5:
+    words = pd.Series([str(label).strip() for label in labels], dtype=object)
+    if not declared and not _are_categories(words, np.bincount(codes + 1)[1:]):
         return None
-    spelled, _ = pd.factorize(np.array([None if w in MISSING_WORDS else w for w in words], object))
-    return np.append(spelled, -1)[codes]
+    return np.append(pd.factorize(words.mask(words.isin(_BLANK)))[0], -1)[codes]
+
+
+def _are_categories(words: pd.Series, counts: Int[np.ndarray, " word"]) -> bool:
+    """Text holds categories, unless it spells dates, many numbers, or numbers and a stray word."""
+    if sum(re.match(DATE, word) is not None for word in words) > len(words) / 2:
+        return False
+    numerals = np.array([looks_numeric(word) for word in words], bool)
+    strays = counts[~numerals & ~words.isin(_BLANK)].sum()
+    return numerals.sum() <= _MAX_NUMERALS and not 0 < strays <= counts.sum() / 100

@@ -9,7 +9,7 @@ import warnings
 import zlib
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -109,6 +109,11 @@ def _read_text(stream: TextIO, separator: str, path: Path | None = None) -> pd.D
     mark = decimal_mark(chain.from_iterable(data.values()))
 
     stream.seek(0)
+    # Beside "+", a "-" is a category.
+    signed = {at for row in data.values() for at, cell in enumerate(row) if cell.strip() == "+"}
+    missing: Any = {
+        at: list(MISSING_WORDS - ({"-"} if at in signed else set())) for at in range(len(header))
+    }
     # Columns of mixed types are settled below, so pandas need not warn of them.
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         frame = pd.read_csv(
@@ -120,7 +125,7 @@ def _read_text(stream: TextIO, separator: str, path: Path | None = None) -> pd.D
             names=range(len(header)),
             decimal=mark,
             skipinitialspace=True,
-            na_values=list(MISSING_WORDS),
+            na_values=missing if signed else list(MISSING_WORDS),
             keep_default_na=False,
         )
     for index, column in frame.items():

@@ -63,7 +63,7 @@ def parse_cells(column: pd.Series, mark: str) -> pd.Series:
         cells = column.str.strip()
     else:  # pandas has converted part of the column
         cells = column.map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
-    cells = cells.mask(cells.isin(MISSING_WORDS))
+    cells = cells.mask(cells.isin(MISSING_WORDS - {"-"} if (cells == "+").any() else MISSING_WORDS))
     if np.mean([isinstance(_parse(cell, mark), str) for cell in sample(cells)] or 0) > 0.5:
         return cells
     return pd.Series([_parse(cell, mark) for cell in cells.tolist()], index=column.index)
