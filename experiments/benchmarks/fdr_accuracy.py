@@ -130,7 +130,8 @@ def local(quick):
         scores = {key: [] for key in itertools.product((1, 2), VARIANTS)}
         for seed in seeds(200, quick):
             table, true = generate(seed)
-            target = table.columns[np.random.default_rng([seed, 1]).integers(table.shape[1])]
+            varying = table.columns[(table != table.iloc[0]).any()]
+            target = np.random.default_rng([seed, 1]).choice(varying)
             for (radius, variant), rows in scores.items():
                 fit = cx.fit_neighbors(table, target, fdr=FDR, radius=radius, **VARIANTS[variant])
                 rows.append(score(fit, true, region(true, target, radius)))

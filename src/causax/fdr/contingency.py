@@ -82,23 +82,26 @@ def _terms(counts: Float[Array, "x y stratum"]) -> Terms:
     seen = jnp.maximum(fold(jnp.add, (margins > 0).astype(float).swapaxes(0, 1)) - 1, 0)
     total = stored(fold(jnp.add, margins[0]))
     logs, log_total = stored((_log(margins), _log(total)))
-    expected = logs[0, :, None] + logs[1, None] - log_total[None, None]
-    deviance = 2 * counts * (_log(counts) - expected)
+    expected = stored(logs[0, :, None] + logs[1, None] - log_total[None, None])
+    deviance = stored(2 * counts * (_log(counts) - expected))
 
     # Given the margins a cell is hypergeometric, so its mean deviance follows from them.
     others = stored(1 - margins / jnp.maximum(total, 1)[None, None])
     least = jnp.minimum(jnp.minimum(margins[0, :, None], margins[1, None]), _MARGIN).astype(int)
     step = ((jnp.clip(expected, *_LOGS) - _LOGS[0]) * _STEPS + 0.5).astype(int)
     excess = look_up(jnp.asarray(_excess()), stored(least * _excess().shape[1] + step))
-    mean = excess * others[0, :, None] * others[1, None] * (total / (total - 1))[None, None]
+    mean = stored(stored(excess) * others[0, :, None] * others[1, None])
 
     # A count in a cell that expects almost none is rare, and moves the statistic a long way.
     variance = 2 * mean * jnp.maximum(1, -expected - 1.7)
 
-    terms = stored(jnp.stack([deviance, mean, variance], axis=2))
-    statistic, mean, variance = fold(jnp.add, stored(fold(jnp.add, terms)))
-    degrees = seen[0] * seen[1]
-    return jnp.where((degrees > 0)[None], jnp.stack([statistic, degrees, mean, variance]), 0)
+    statistic, mean, variance = (
+        stored(fold(jnp.add, stored(fold(jnp.add, cells))))
+        for cells in (deviance, mean, stored(variance))
+    )
+    degrees, finite = seen[0] * seen[1], total / (total - 1)
+    terms = jnp.stack([statistic, degrees, finite * mean, finite * variance])
+    return jnp.where((degrees > 0)[None], terms, 0)
 
 
 def _log(counts: Array) -> Array:

@@ -1,6 +1,7 @@
 """Partial correlation, for continuous columns."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,7 +25,9 @@ from causax.sampling.compiling import compiled
 
 # A column that the others explain down to this share of its variance is determined by them.
 _DETERMINED = 1e-10
-_CHUNK = 9 * 1024
+# The sizes that conditioning sets are padded to, and the tests that go in one call.
+_CHUNKS = {1: 4096, 3: 2048, 6: 512, 12: 64, 24: 32, 48: 16}
+_UNROLLED = 8
 _SMALL = 3
 _BLOCK_CELLS = 2**17
 
@@ -56,44 +59,54 @@ class FisherZ(IndependenceTest):
     def evidence_at(self, p_value: float) -> float:
         return float(-ndtri(p_value / 2))
 
-    def marginal(self, targets: Index) -> Float[np.ndarray, "target column"]:
-        place = self._places(targets)
-        return self._z(self._known[place, :-1], 0)
+    def associated(self, targets: Index, least: float) -> tuple[Index, Index, PerTest]:
+        if self.rows <= 3:
+            return super().associated(targets, least)
+        places, parts = self._places(targets), []
+        step, limit = 1 + _BLOCK_CELLS // self.columns, np.tanh(least / (self.rows - 3) ** 0.5)
+        for first in range(0, len(targets), step):
+            block = self._known[places[first : first + step]]
+            row, y = np.divmod(np.flatnonzero(np.abs(block) >= limit), self.columns + 1)
+            parts.append((targets[first + row], y, block[row, y]))
+        x, y, correlation = map(np.concatenate, zip(*parts, strict=True))
+        return x[x != y], y[x != y], self._z(correlation[x != y], 0)
 
     def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
-        return self._z(self.partial_correlation(x, y, given), (given >= 0).sum(axis=1))
+        return self._z(
+            self.partial_correlation(x, y, given), sum(column >= 0 for column in given.T)
+        )
 
     def partial_correlation(self, x: Index, y: Index, given: Given) -> PerTest:
         """Return NaN where `given` determines either variable."""
         if given.shape[1] <= _SMALL:
             return self._correlate(x, y, given)
-        found, given = np.empty(len(x)), packed(given)
         # Most sets are small, and should not pay for the width of a few.
-        large = given[:, _SMALL:].max(axis=1, initial=-1) >= 0
-        for part, width in (~large, _SMALL), (large, None):
-            found[part] = self._correlate(x[part], y[part], given[part, :width])
+        found, last = np.empty(len(x)), np.zeros(len(x), int)
+        for place in range(_SMALL, given.shape[1]):
+            last[given[:, place] >= 0] = place
+        for low, high in (0, _SMALL), (_SMALL, 2 * _SMALL), (2 * _SMALL, given.shape[1]):
+            if len(part := np.flatnonzero((low <= last) & (last < high))):
+                found[part] = self._correlate(x[part], y[part], given[part, :high])
         return found
 
     def _correlate(self, x: Index, y: Index, given: Given) -> PerTest:
-        size = _SMALL
-        while size < given.shape[1]:
-            size *= 2
+        if not given.size:
+            place = self._places(x)
+            return self._known[place, y]
+        size = next((size for size in _CHUNKS if size >= given.shape[1]), given.shape[1])
         variables = np.full((size + 2, len(x)), self.columns)
         variables[0], variables[1] = y, x
         np.copyto(variables[2 : 2 + given.shape[1]], given.T, where=given.T >= 0)
         starts = self._places(variables[1:]) * (self.columns + 1)
-        later, earlier = _pairs(size + 2)
-
-        def kernel(starts: np.ndarray, variables: np.ndarray) -> Array:
-            entries = self._known.take(starts[later - 1] + variables[earlier], mode="clip")
-            return compiled(_partial_correlation, size + 2)(entries)
-
+        (later, earlier), chunk = _pairs(size + 2), _CHUNKS.get(size, 16)
+        found = np.empty(len(x))
         with precisely():
-            return (
-                in_chunks(kernel, max(16, _CHUNK // size**2), starts, variables)
-                if len(x)
-                else np.empty(0)
-            )
+            correlate = compiled(_partial_correlation, size + 2)
+            for part in (np.s_[first : first + chunk] for first in range(0, len(x), chunk)):
+                places = starts[later - 1, part]
+                places += variables[earlier, part]
+                found[part] = in_chunks(correlate, chunk, self._known.take(places, mode="wrap"))
+        return found
 
     def _places(self, variables: np.ndarray) -> np.ndarray:
         """Return where each variable's correlations are kept, computing any that are new."""
@@ -121,14 +134,17 @@ class FisherZ(IndependenceTest):
         Two such columns whose extremes share a row by chance reach a large z far too often.
         """
         ends = np.stack([x, y])
-        peak = np.maximum(self._unit.max(axis=1), -self._unit.min(axis=1))
-        doubtful = np.flatnonzero(evidence < 7 + 2 * peak[ends].prod(axis=0) * self.rows**0.5)
+        doubtful = np.flatnonzero(evidence < 7 + 2 * self._peak[ends].prod(axis=0) * self.rows**0.5)
         evidence, step = evidence.copy(), 1 + _BLOCK_CELLS // self.rows
         for first in range(0, len(doubtful), step):
             part = doubtful[first : first + step]
             clipped = self._clipped_evidence(ends[:, part].T, packed(given[part]))
             evidence[part] = np.fmin(evidence[part], clipped)
         return evidence
+
+    @functools.cached_property
+    def _peak(self) -> Float[np.ndarray, " column"]:
+        return np.maximum(self._unit.max(axis=1), -self._unit.min(axis=1))
 
     def _residuals(self, ends: Given, given: Given) -> Float[np.ndarray, "test 2 row"]:
         given = given % (self.columns + 1)
@@ -191,8 +207,17 @@ def _partial_correlation(size: int, entries: Float[Array, "pair test"]) -> Float
     """Take the correlations below the diagonal, and condition the first two on the rest."""
     place, (later, earlier) = np.full((size, size), len(entries)), _pairs(size)
     place[later, earlier] = place[earlier, later] = np.arange(len(entries))
-    matrix = jnp.concatenate([entries, jnp.ones_like(entries[:1])])[place]
-    floor, given = jnp.full(matrix.shape[1:], _DETERMINED), jnp.arange(size)[:, None] >= 2
-    left, _ = eliminate(matrix, floor, given, floor)
+    if size <= _UNROLLED:
+        rows = [*entries, 1.0]
+        left: Any = {(i, j): rows[place[i, j]] for i in range(size) for j in range(i + 1)}
+        for k in range(size - 1, 1, -1):
+            inverse = 1 / jnp.maximum(left[k, k], _DETERMINED)
+            left = {
+                (i, j): left[i, j] - left[k, i] * left[k, j] * inverse for i, j in left if i < k
+            }
+    else:
+        matrix = jnp.concatenate([entries, jnp.ones_like(entries[:1])])[place]
+        floor, given = jnp.full(matrix.shape[1:], _DETERMINED), jnp.arange(size)[:, None] >= 2
+        left, _ = eliminate(matrix, floor, given, floor)
     testable = jnp.minimum(left[0, 0], left[1, 1]) > _DETERMINED
     return jnp.where(testable, left[1, 0] / jnp.sqrt(left[0, 0] * left[1, 1]), jnp.nan)

@@ -18,7 +18,6 @@ from causax.fdr.independence import Given, IndependenceTest, Index, PerTest
 
 # The `depth` of a pair that was tested given every subset.
 EVERY = np.iinfo(np.int16).max
-_BLOCK_CELLS = 2**22
 _BLOCK_TESTS = 2**16
 
 
@@ -35,7 +34,8 @@ class Pairs(NamedTuple):
     depth: Index
 
     def select(self, which: np.ndarray) -> "Pairs":
-        return Pairs(*(part[which] for part in self))
+        which = np.flatnonzero(which) if which.dtype == bool else which
+        return Pairs(*(part.take(which, axis=0) for part in self))
 
     @classmethod
     def join(cls, parts: list["Pairs"]) -> "Pairs":
@@ -111,21 +111,10 @@ class Search:
         return Extended(members, Pairs.join(separated), associated, untested)
 
     def _associated(self, targets: Index) -> tuple[Pairs, np.ndarray]:
-        parts, untested, step = (
-            [],
-            [np.empty((2, 0), np.intp)],
-            1 + _BLOCK_CELLS // self.test.columns,
-        )
-        for block in np.split(targets, range(step, len(targets), step)):
-            evidence = self.test.marginal(block)
-            evidence[np.arange(len(block)), block] = -np.inf
-            if np.isnan(evidence.max()):
-                row, y = np.nonzero(np.isnan(evidence))
-                untested.append(np.stack([block[row], y]))
-            row, y = np.nonzero(evidence >= self.least)
-            none, depth = np.empty((len(y), 0), np.int32), np.full(len(y), EVERY)
-            parts.append(Pairs(block[row], y, evidence[row, y], none, depth))
-        return Pairs.join(parts), np.hstack(untested)
+        x, y, evidence = self.test.associated(targets, self.least)
+        pairs = Pairs(x, y, evidence, np.empty((len(x), 0), np.int32), np.full(len(x), EVERY))
+        untested = np.isnan(evidence)
+        return pairs.select(~untested), np.stack([x[untested], y[untested]])
 
     def _round(
         self, pairs: Pairs, admitted: Bool[np.ndarray, " test"], newest: Index, going: np.ndarray

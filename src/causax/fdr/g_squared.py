@@ -20,11 +20,11 @@ from causax.fdr.independence import (
     precisely,
     strata_of,
 )
-from causax.sampling.compiling import compiled
+from causax.sampling.compiling import TINY_LOOPS, TREE_SUMS, compiled
 
 # Up to this many cells, bit sets count a table more quickly than a pass over the rows does.
 _FEW_CELLS = 400
-_CHUNK_CELLS = 2**14
+_CHUNK_CELLS = 2**13
 _CHUNK_TESTS = 256
 
 Terms = Float[np.ndarray, "4 test"]
@@ -94,7 +94,8 @@ class GSquared(IndependenceTest):
         sets = np.zeros((4 + max(8, size), len(test)), np.uint32)
         sets[:4] = np.array([first[x], levels[x], first[y], levels[y]], np.uint32)[:, test]
         sets[4 : 4 + size] = first[given.T][:, test] + level
-        kernel = functools.partial(compiled(by_bit_sets, width, tree_sums=False), self._bits, size)
+        count = compiled(by_bit_sets, width, without=(TINY_LOOPS, TREE_SUMS))
+        kernel = functools.partial(count, self._bits, size)
         return np.add.reduceat(in_chunks(kernel, _strata_in(width) // 2, sets), starts, axis=1)
 
     def _by_rows(self, width: int, x: Index, y: Index, given: Given) -> Terms:

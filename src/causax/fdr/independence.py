@@ -13,6 +13,8 @@ from scipy.special import chdtrc, gammaln
 
 from causax.sampling.compiling import cpu_device
 
+_BLOCK_TESTS = 2**16
+
 Index = Int[np.ndarray, " test"]
 Given = Int[np.ndarray, "test size"]
 PerTest = Float[np.ndarray, " test"]
@@ -45,15 +47,22 @@ class IndependenceTest(abc.ABC):
     def evidence_at(self, p_value: float) -> float:
         return float(-np.log(p_value))
 
-    def marginal(self, targets: Index) -> Float[np.ndarray, "target column"]:
-        """Return the evidence between each target and every other column, given nothing."""
+    def associated(self, targets: Index, least: float) -> tuple[Index, Index, PerTest]:
+        """List, by target, the pairs whose evidence given nothing is at least `least`, or NaN."""
         place = np.full(self.columns, len(targets))
         place[targets] = np.arange(len(targets))
-        # A pair of targets is tested once.
-        row, y = np.nonzero(place > np.arange(len(targets))[:, None])
-        found = np.zeros((len(targets) + 1, self.columns))
-        found[row, y] = found[place[y], targets[row]] = self.evidence(targets[row], y, _none(row))
-        return found[:-1]
+        parts, step = [], 1 + _BLOCK_TESTS // self.columns
+        for first in range(0, len(targets), step):
+            # A pair of targets is tested once.
+            row, y = np.nonzero(place > place[targets[first : first + step], None])
+            x = targets[first + row]
+            evidence = self.evidence(x, y, _none(x))
+            kept = ~(evidence < least)
+            both = kept & (place[y] < len(targets))
+            parts += [(x[kept], y[kept], evidence[kept]), (y[both], x[both], evidence[both])]
+        x, y, evidence = map(np.concatenate, zip(*parts, strict=True))
+        order = np.lexsort((y, x))
+        return x[order], y[order], evidence[order]
 
     def confirm(self, x: Index, y: Index, given: Given, evidence: PerTest) -> PerTest:
         """Lower the `evidence` of the links that survive, by a check too slow for every test."""
@@ -91,9 +100,12 @@ def in_chunks(kernel: Callable[..., Any], size: int, *arrays: np.ndarray) -> np.
     """Apply a compiled kernel along the arrays' last axis, in chunks of one `size`."""
     count, parts = arrays[0].shape[-1], []
     for first in range(0, count, size):
-        chunk = [np.zeros((*array.shape[:-1], size), array.dtype) for array in arrays]
-        for own, array in zip(chunk, arrays, strict=True):
-            own[..., : count - first] = array[..., first : first + size]
+        chunk = [array[..., first : first + size] for array in arrays]
+        if first + size > count:
+            padding = [
+                np.zeros((*own.shape[:-1], first + size - count), own.dtype) for own in chunk
+            ]
+            chunk = [np.concatenate(both, axis=-1) for both in zip(chunk, padding, strict=True)]
         parts.append(np.asarray(kernel(*chunk)))
     return np.concatenate(parts, axis=-1)[..., :count]
 

@@ -52,7 +52,8 @@ class Learner:
     def untested(self, centres: Index) -> Int[np.ndarray, "2 pair"]:
         """Return the pairs with an end among the centres that had no test at all."""
         pairs = np.hstack([found.untested for found in self._found])
-        return np.unique(np.sort(pairs[:, np.isin(pairs[0], centres)], axis=0), axis=1)
+        pairs = np.sort(pairs[:, np.isin(pairs[0], centres)], axis=0)
+        return np.unique(pairs, axis=1) if pairs.size else pairs
 
     def _members(self, targets: Index) -> Pairs:
         if len(new := targets[~self._searched[targets]]):

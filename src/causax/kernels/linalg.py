@@ -70,12 +70,14 @@ def eliminate(
     later `active` ones integrated out and the other later ones at zero. `floor` is a known lower
     bound on each diagonal entry, which rounding must not cross.
     """
+    # XLA compiles a tiny loop in a way that allows no barrier.
+    once = stored if precision.size >= 256 else lambda array: array
 
     def finish_row(carry: tuple[Array, Array], j: Int[Array, ""]) -> tuple[tuple, None]:
         # Each row is written once, which is ten times as quick as updating all of them each turn.
         system, inverse = carry
-        shares = stored(system[:, j] * inverse)
-        row = stored(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
+        shares = once(system[:, j] * inverse)
+        row = once(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
         pivot = jnp.where(active[j], 1 / jnp.maximum(row[j], floor[j]), 0)
         return (put(system, j, row), put(inverse, j, pivot)), None
 

@@ -11,12 +11,13 @@ CPU_OPTIONS = {
     # XLA stops at 256-bit vectors unless told; the wider ones make random draws twice as quick.
     "xla_cpu_prefer_vector_width": 512,
     # JAX 0.10 drops optimisation barriers before it fuses, and then repeats the work behind them.
-    # Its pass for tiny loops fails on a barrier that has been kept. And handing halves of a small
-    # operation to two threads takes longer than doing it.
-    "xla_disable_hlo_passes": (
-        "cse_barrier_expander,small-while-loop-hoisting,cpu-parallel-task-assigner"
-    ),
+    # And handing halves of a small operation to two threads takes longer than doing it.
+    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
 }
+# This pass speeds up loops over less than a kilobyte, but fails if one holds a barrier.
+TINY_LOOPS = "small-while-loop-hoisting"
+# This one splits a long sum into a tree, for accuracy. Sums of integers are quicker without it.
+TREE_SUMS = "tree_reduction_rewriter"
 
 
 def on_cpu() -> bool:
@@ -33,20 +34,17 @@ def cpu_device() -> Any:
 
 
 def compiled(
-    function: Callable[..., Any], *static: Hashable, tree_sums: bool = True
+    function: Callable[..., Any], *static: Hashable, without: tuple[str, ...] = (TINY_LOOPS,)
 ) -> Callable[..., Any]:
-    """Return `function` jitted, with its first arguments fixed.
-
-    XLA splits a long sum into a tree, for accuracy. Sums of integers are quicker without that.
-    """
-    return _compiled(on_cpu(), tree_sums, function, *static)
+    """Return `function` jitted, with its first arguments fixed, and `without` some CPU passes."""
+    return _compiled(on_cpu(), without, function, *static)
 
 
 @functools.lru_cache(maxsize=256)
 def _compiled(
-    cpu: bool, tree_sums: bool, function: Callable[..., Any], *static: Hashable
+    cpu: bool, without: tuple[str, ...], function: Callable[..., Any], *static: Hashable
 ) -> Callable[..., Any]:
     bound = functools.update_wrapper(functools.partial(function, *static), function, updated=())
-    skipped = f"{CPU_OPTIONS['xla_disable_hlo_passes']},tree_reduction_rewriter"
-    options = CPU_OPTIONS if tree_sums else CPU_OPTIONS | {"xla_disable_hlo_passes": skipped}
+    skipped = ",".join([str(CPU_OPTIONS["xla_disable_hlo_passes"]), *without])
+    options = CPU_OPTIONS | {"xla_disable_hlo_passes": skipped}
     return jax.jit(bound, compiler_options=options if cpu else None)

@@ -152,7 +152,7 @@ def sample_many(
         for first in range(0, skipped + schedule.draws, chunk):
             if stop.is_set():
                 break
-            advance = compiled(_advance, observe, tally, chunk, schedule.thin)
+            advance = compiled(_advance, observe, tally, chunk, schedule.thin, without=())
             state, *seen = advance(kernel, *batch, state, np.uint32(first * schedule.thin))
             drawn, summed = jax.tree.map(np.asarray, jax.block_until_ready((state, seen))[1])
             if first >= skipped:
