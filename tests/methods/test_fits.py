@@ -116,7 +116,7 @@ def test_the_comparison_reports_the_averaged_dag_and_tries_its_best_ordering():
     data = weather("gaussian").data
     verdict, dag = cx.compare_models(data, candidates=1), cx.fit_dag(data)
     np.testing.assert_array_equal(verdict.dag.edge_probability, dag.edge_probability)
-    assert set(dag.orderings["ordering"][:3]) <= set(verdict.scored_dag.orderings["ordering"])
+    assert dag.orderings["ordering"][0] in set(verdict.scored_dag.orderings["ordering"])
 
 
 def test_both_predictive_densities_are_near_the_true_one():

@@ -139,20 +139,22 @@ def sample_many(
     key_words, key_kind = np.asarray(jax.random.key_data(keys)), jax.random.key_impl(keys)
     data, starts, states = jax.device_get((data, starts, states))
     stop = threading.Event()
+    # Made before the threads start, which could otherwise each make and compile their own.
+    start = compiled(_start)
+    advance = compiled(_advance, observe, tally, chunk, schedule.thin, without=())
 
     def run(group: tuple[slice, slice]) -> tuple[Any, Any, Any]:
         own_data = jax.device_put(take(data, group[0]))
         own_keys = jax.random.wrap_key_data(jax.device_put(key_words[group[0]]), impl=key_kind)
         batch = own_keys, np.arange(chains, dtype=np.uint32)[group[1]], own_data
         if states is None:
-            state = compiled(_start)(kernel, *batch, take(starts, group))
+            state = start(kernel, *batch, take(starts, group))
         else:
             state = take(states, group)
         draws, total = [], None
         for first in range(0, skipped + schedule.draws, chunk):
             if stop.is_set():
                 break
-            advance = compiled(_advance, observe, tally, chunk, schedule.thin, without=())
             state, *seen = advance(kernel, *batch, state, np.uint32(first * schedule.thin))
             drawn, summed = jax.tree.map(np.asarray, jax.block_until_ready((state, seen))[1])
             if first >= skipped:
