@@ -41,7 +41,7 @@ class FisherZ(IndependenceTest):
 
     name = "fisher_z"
 
-    def __init__(self, table: Float[ArrayLike, "row column"]) -> None:
+    def __init__(self, table: ArrayLike) -> None:
         columns = np.asarray(table, float).T
         self.columns, self.rows = columns.shape
         if not np.isfinite(columns.sum()):
@@ -180,7 +180,7 @@ class RankFisherZ(FisherZ):
 
     name = "rank"
 
-    def __init__(self, table: Float[ArrayLike, "row column"]) -> None:
+    def __init__(self, table: ArrayLike) -> None:
         ranks = pd.DataFrame(np.asarray(table, float)).rank().to_numpy()
         super().__init__(ndtri(ranks / (len(ranks) + 1)))
 

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from causax.fdr.contingency import by_bit_sets, by_rows
@@ -42,7 +42,7 @@ class GSquared(IndependenceTest):
 
     name = "g_squared"
 
-    def __init__(self, table: Int[ArrayLike, "row column"], rows_per_cell: float = 3) -> None:
+    def __init__(self, table: ArrayLike, rows_per_cell: float = 3) -> None:
         given = np.asarray(table).T
         if given.dtype.kind not in "biuf":
             given = np.array([pd.factorize(column)[0] for column in given])

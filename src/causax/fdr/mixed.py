@@ -43,9 +43,7 @@ class MixedTest(IndependenceTest):
 
     name = "mixed"
 
-    def __init__(
-        self, table: Float[ArrayLike, "row column"], categorical: Bool[ArrayLike, " column"]
-    ) -> None:
+    def __init__(self, table: ArrayLike, categorical: ArrayLike) -> None:
         columns, kinds = np.array(np.asarray(table, float).T), np.asarray(categorical, bool)
         self.columns, self.rows = columns.shape
         if kinds.shape != (self.columns,) or kinds.all() or not kinds.any():
