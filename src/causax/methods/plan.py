@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from causax import kernels
-from causax.checks import check_choice, check_whole
+from causax.checks import check_choice, check_flag, check_whole
 from causax.sampling import Schedule
 from causax.tables import DataError, Table, TooManyFactors
 
@@ -16,7 +16,7 @@ MAX_FACTORS = 100
 MAX_VARIABLES = 2000
 # At this many cells each running chain needs about 1.5 GB.
 MAX_CELLS = 20_000_000
-# At either of these the "order" method needs about 3 GB. Draws are counted for each column.
+# The limits of the "order" method. Draws are counted for each column.
 MAX_ORDER_CELLS = 50_000_000
 MAX_ORDER_DRAWS = 5_000_000
 # With fewer rows than this for each factor, chance patterns pass for structure.
@@ -74,8 +74,7 @@ class Plan:
     def __post_init__(self) -> None:
         check_choice("noise", self.noise, NOISES)
         check_choice("preset", self.preset, PRESETS)
-        if not isinstance(self.robust, bool):
-            raise ValueError(f"robust must be True or False, not {self.robust!r}")
+        check_flag("robust", self.robust)
         least = {"chains": 1, "warmup": 0, "sweeps": _MIN_SWEEPS, "factors": 1, "candidates": 1}
         for name, bound in least.items():
             value = getattr(self, name)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from causax import fdr as tests
-from causax.checks import check_choice, check_whole
+from causax.checks import check_choice, check_flag, check_whole
 from causax.fdr import procedures
 from causax.fdr.extended import EVERY, Search
 from causax.fdr.independence import CustomTest
@@ -59,8 +59,7 @@ class Options:
             check_choice("test", self.test, TESTS)
         elif self.procedure == "permutation":
             raise ValueError("procedure='permutation' cannot shuffle the data of your own test")
-        if not isinstance(self.thorough, bool):
-            raise ValueError(f"thorough must be True or False, not {self.thorough!r}")
+        check_flag("thorough", self.thorough)
         for name, least in ("max_size", 0), ("max_subsets", 1), ("permutations", 1), ("seed", 0):
             if getattr(self, name) is not None or not name.startswith("max"):
                 check_whole(name, getattr(self, name), least)
