@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from causax import fdr, kernels, metrics, sampling, simulate
+    from causax.batch.many import fit_many, iter_fits
     from causax.methods.compare import compare_models
     from causax.methods.dag import fit_dag
     from causax.methods.factors import fit_factors
@@ -15,8 +16,11 @@ if TYPE_CHECKING:
         DagResult,
         Diagnostics,
         FactorResult,
+        FailedFit,
+        Fits,
         SkeletonResult,
     )
+    from causax.sweeps.run import sweep
     from causax.tables import DataError, DataWarning, read_table
 
 __all__ = [
@@ -27,18 +31,23 @@ __all__ = [
     "DataWarning",
     "Diagnostics",
     "FactorResult",
+    "FailedFit",
+    "Fits",
     "SkeletonResult",
     "compare_models",
     "fdr",
     "fit_dag",
     "fit_factors",
+    "fit_many",
     "fit_neighbors",
     "fit_skeleton",
+    "iter_fits",
     "kernels",
     "metrics",
     "read_table",
     "sampling",
     "simulate",
+    "sweep",
 ]
 
 __version__ = "0.1.0"
@@ -49,7 +58,9 @@ _HOMES = {
     "fit_dag": "methods.dag",
     "fit_factors": "methods.factors",
     **dict.fromkeys(["fit_neighbors", "fit_skeleton"], "methods.skeleton"),
-    "SkeletonResult": "results",
+    **dict.fromkeys(["fit_many", "iter_fits"], "batch.many"),
+    "sweep": "sweeps.run",
+    **dict.fromkeys(["FailedFit", "Fits", "SkeletonResult"], "results"),
     **dict.fromkeys(["DataError", "DataWarning", "read_table"], "tables"),
     **dict.fromkeys(
         ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "FactorResult"], "results"

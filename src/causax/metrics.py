@@ -17,6 +17,8 @@ __all__ = [
     "ordering_errors",
     "reversed_edges",
     "score",
+    "score_links",
+    "score_loadings",
     "shd",
     "true_negative_rate",
     "true_positive_rate",
@@ -117,6 +119,35 @@ def score(estimate: Graph, truth: Graph, *, order: ArrayLike | None = None) -> d
     return scores
 
 
+def score_links(estimate: Graph, truth: Graph) -> dict[str, float]:
+    """The metrics that ignore direction, which are those of a skeleton."""
+    found, true = (np.triu(edges | edges.T) for edges in _edges(estimate, truth))
+    rates = shd, true_positive_rate, true_negative_rate, false_discovery_rate, f1
+    return {metric.__name__: metric(found, true) for metric in rates}
+
+
+def score_loadings(estimate: Any, truth: ArrayLike) -> dict[str, float]:
+    """Score a factor model's fit against true `[factor, variable]` loadings, once they are paired.
+
+    `loading_error` is the size of the difference relative to that of the truth. The rates are
+    those of the loadings that are more likely than not.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    parts = estimate.loadings, estimate.inclusion_probability > 0.5, np.asarray(truth, float)
+    count = max(map(len, parts))
+    mean, found, true = (np.pad(part, ((0, count - len(part)), (0, 0))) for part in parts)
+    pairing = linear_sum_assignment(-np.abs(true @ mean.T))[1]
+    mean, found = mean[pairing], found[pairing]
+    mean *= np.where(np.vecdot(mean, true) < 0, -1, 1)[:, None]
+    return {
+        "factors_found": int(found.any(axis=1).sum()),
+        "loading_error": float(np.linalg.norm(mean - true) / np.linalg.norm(true)),
+        "true_positive_rate": _share(found[true != 0], empty=1.0),
+        "false_discovery_rate": _share(true[found] == 0, empty=0.0),
+    }
+
+
 def _magnitude(graph: Graph, role: str) -> Float[np.ndarray, "d d"]:
     matrix = np.abs(np.asarray(getattr(graph, "adjacency", graph), dtype=float))
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
@@ -151,7 +182,7 @@ def _edges(
 
 def _links(edges: Bool[np.ndarray, "d d"]) -> Bool[np.ndarray, " pairs"]:
     """For each unordered pair, whether an edge joins it in either direction."""
-    return (edges | edges.T)[np.triu_indices(len(edges), 1)]
+    return (edges | edges.T)[~np.tri(len(edges), dtype=bool)]
 
 
 def _share(flags: Bool[np.ndarray, " n"], empty: float) -> float:

@@ -12,6 +12,7 @@ from causax.methods.chains import Quantities, diagnose, run_chains
 from causax.methods.factors import align
 from causax.methods.plan import Length
 from causax.methods.problem import Problem
+from causax.sampling.lockstep import in_lockstep
 from causax.tables import check_table
 
 
@@ -28,12 +29,16 @@ class Modes(eqx.Module):
 
 def diagnostics(starts, rate=None):
     problem = Problem(check_table(np.random.default_rng(0).normal(size=(20, 2))), 0)
-    length, starts = Length(4, 0, 500, 1, budget=1e8), np.float32([starts])
+    length, starts = Length(4, 0, 500, 1, budget=1e8), np.float32(starts)
 
     def monitor(problem, draws):
         return Quantities(["x"], draws[..., 2:])
 
-    (run,) = run_chains(Modes(), [problem], length, "toy", monitor, rate, starts)
+    async def rating(problem, draws):
+        return rate(problem, draws)
+
+    steps = run_chains(Modes(), problem, length, "toy", monitor, rate and rating, starts)
+    ((_, run),) = in_lockstep([steps])
     return diagnose(run, run.draws[:, 0, :1], {})
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from causax import kernels
 from causax.sampling import Schedule, driver, sample, sample_many
+from causax.sampling.layout import Layout
 
 KEY = jax.random.key(0)
 
@@ -74,7 +75,7 @@ def test_draws_depend_on_neither_chunks_nor_the_bar_nor_other_chains(monkeypatch
     assert "Sampling" in terminal.getvalue()
 
 
-def test_one_vmap_over_everything_gives_the_same_draws(monkeypatch):
+def test_one_vmap_over_everything_gives_the_same_draws():
     arguments = (
         Autoregression(),
         jax.random.split(KEY, 3),
@@ -83,8 +84,8 @@ def test_one_vmap_over_everything_gives_the_same_draws(monkeypatch):
     )
     starts = np.arange(6.0).reshape(3, 2)
     apart = sample_many(*arguments, starts=starts)
-    monkeypatch.setattr(driver, "_group_shape", lambda *shape: shape)
-    np.testing.assert_allclose(sample_many(*arguments, starts=starts).draws, apart.draws, atol=1e-5)
+    together = sample_many(*arguments, starts=starts, layout=Layout.of(3, vectorise=True))
+    np.testing.assert_allclose(together.draws, apart.draws, atol=1e-5)
 
 
 def test_a_chain_that_is_not_finite_is_flagged_alone():

@@ -2,10 +2,11 @@
 
 import argparse
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import causax
 
+_TABLE = "a CSV, TSV, text, Parquet or xlsx file"
 _FITS = {
     "analyze": "fit a DAG, links and a factor model, and compare them (the main job)",
     "dag": "fit a linear DAG, with a probability for each edge",
@@ -28,13 +29,48 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="causax", description="Learn causal structure from a table.")
     top.add_argument("--version", action="version", version=f"causax {causax.__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _FITS.items():
-        _add_fit_options(commands.add_parser(name, help=summary, description=summary), name)
-    for name, summary in _LINK_FITS.items():
-        _add_link_options(commands.add_parser(name, help=summary, description=summary), name)
+    for name, summary in (_FITS | _LINK_FITS).items():
+        command = _add_command(commands, name, summary)
+        command.add_argument("table", type=Path, metavar="TABLE", help=_TABLE)
+        (_add_fit_options if name in _FITS else _add_link_options)(command, name)
+    batch = _add_command(commands, "batch", "run one fit on many files; it resumes after a kill")
+    fits = batch.add_subparsers(dest="fit", required=True, metavar="FIT")
+    for name in "dag", "factors", "compare", "skeleton":
+        command = _add_command(fits, name, (_FITS | _LINK_FITS)[name])
+        command.add_argument("tables", type=Path, nargs="+", metavar="TABLE", help=_TABLE)
+        (_add_fit_options if name in _FITS else _add_link_options)(command, name)
+        _add_shard_options(command)
+        command.add_argument("--shard-size", type=int, metavar="N", help="the tables in a shard")
+    command = _add_command(commands, "sweep", "score methods on a grid of simulated tables")
+    command.add_argument("grid", type=Path, metavar="GRID", help="a TOML file; see docs/sweeps.md")
+    command.add_argument("--out", type=Path, metavar="DIR", help="(default: GRID without .toml)")
+    _add_shard_options(command)
     summary = "write a table whose true structure is known"
-    _add_simulation_options(commands.add_parser("simulate", help=summary, description=summary))
+    _add_simulation_options(_add_command(commands, "simulate", summary))
+    command = _add_command(
+        commands, "gpu-check", "compare the GPU's fits with the CPU's; time them"
+    )
+    command.add_argument("--quick", action="store_true", help="one small check, on any device")
     return top
+
+
+def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    return commands.add_parser(name, help=summary, description=summary)
+
+
+def _add_shard_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--workers", type=int, metavar="N", help="run the shards in N processes")
+    add("--scheduler", metavar="ADDRESS", help="run the shards on a Dask cluster")
+    text = "run only part I of N, counting from 0 or 1, as in a SLURM array"
+    command.add_argument("--shard", type=_part, metavar="I/N", help=text)
+
+
+def _part(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise argparse.ArgumentTypeError(f"write it like 3/8, not {text!r}")
+    return int(index), int(count)
 
 
 def _add_common_options(command: argparse.ArgumentParser) -> None:
@@ -45,7 +81,6 @@ def _add_common_options(command: argparse.ArgumentParser) -> None:
 
 def _add_table_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("table", type=Path, metavar="TABLE", help="a CSV, TSV, text, Parquet or xlsx file")
     _add_common_options(command)
     add("--drop", action="append", metavar="COLUMN", help="leave a column out; may be repeated")
     add("--encoding", default="utf-8-sig", help="the text encoding of TABLE (default: UTF-8)")
@@ -98,6 +133,8 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     add("--chains", type=int, metavar="N", help="the number of chains (default: 4)")
     add("--warmup", type=int, metavar="N", help="the sweeps that each chain discards")
     add("--sweeps", type=int, metavar="N", help="the sweeps that each uses (default: as needed)")
+    text = "save the fit's state there as it goes, and go on from it after a kill"
+    add("--checkpoint", metavar="DIR", help=text)
 
 
 def _add_simulation_options(command: argparse.ArgumentParser) -> None:

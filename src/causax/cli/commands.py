@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,17 +12,8 @@ import causax
 from causax.cli import contents
 from causax.cli.folder import Folder
 from causax.results.base import format_table
-from causax.tables import DataWarning, TooManyFactors
+from causax.tables import DataError, DataWarning, TooManyFactors
 
-_BOTH = (*contents.DAG_FILES, *contents.FACTOR_FILES, "diagnostics.csv")
-_FILES = {
-    "analyze": (*_BOTH, "links.csv"),
-    "compare": _BOTH,
-    "dag": (*contents.DAG_FILES, "diagnostics.csv"),
-    "factors": (*contents.FACTOR_FILES, "diagnostics.csv"),
-    "skeleton": ("edges.csv",),
-    "neighbors": ("edges.csv",),
-}
 _FITS = {
     "compare": "compare_models",
     **{name: f"fit_{name}" for name in ("dag", "factors", "skeleton", "neighbors")},
@@ -32,47 +24,43 @@ def run(arguments: argparse.Namespace) -> str:
     """Run the command that the arguments name."""
     options = {name: value for name, value in vars(arguments).items() if value is not None}
     command = options.pop("command")
+    if command in ("batch", "sweep"):
+        from causax.cli import many
+
+        return getattr(many, command)(**options)
+    if command == "gpu-check":
+        from causax.cli.gpu_check import gpu_check
+
+        return gpu_check(**options)
     return _simulate(**options) if command == "simulate" else _fit(command, **options)
 
 
-def _fit(
-    command: str, table: Any, out: Any, encoding: str, drop: Sequence[str] = (), **options: Any
-) -> str:
+def read_without(table: Path, encoding: str, drop: Sequence[str]) -> pd.DataFrame:
+    """Read a table, less the columns to drop."""
     frame = causax.read_table(table, encoding=encoding)
     if unknown := [name for name in drop if name not in frame]:
-        raise ValueError(f"--drop {unknown[0]!r}: the table has no such column")
-    frame = frame.drop(columns=list(drop))
-    folder = Folder(out, _FILES[command], spare=table)
-    _cache_compiled_code()
+        raise DataError(f"--drop {unknown[0]!r}: the table has no such column")
+    return frame.drop(columns=list(drop)) if drop else frame
+
+
+def _fit(
+    command: str, table: Path, out: Path, encoding: str, drop: Sequence[str] = (), **options: Any
+) -> str:
+    frame = read_without(table, encoding, drop)
+    folder = Folder(out, contents.FILES[command], spare=[table])
+    cache_compiled_code()
     if command == "analyze":
         result, skeleton = _analyze(frame, **options)
     else:
         result, skeleton = getattr(causax, _FITS[command])(frame, **options), None
 
     summary = {"command": command, "table": table.name, "input_rows": len(frame)}
-    summary |= {name: getattr(result, name) for name in ("names", "settings", "set_aside", "notes")}
-    compared = isinstance(result, causax.Comparison)
-    fits = [result.dag, result.factors] if compared else [result]
-    dag = next((fit for fit in fits if isinstance(fit, causax.DagResult)), None)
-    tables: dict[str, pd.DataFrame] = {}
-    chains: dict[str, Any] = {}
-    for fit in fits:
-        if isinstance(fit, causax.SkeletonResult):
-            summary["skeleton"], tables["edges.csv"] = contents.of_skeleton(fit), fit.edges()
-            continue
-        name = "dag" if fit is dag else "factors"
-        summary[name], own = (
-            contents.of_dag(fit, skeleton) if fit is dag else contents.of_factors(fit)
-        )
-        tables, chains[name] = tables | own, fit.diagnostics
-    if compared:
-        fields = ("preferred", "decisive", "log_ratio", "standard_error")
-        summary |= {field: getattr(result, field) for field in fields}
-    if chains := result.diagnostics if compared else chains:
-        parts = {name: own.table for name, own in chains.items()}
-        tables["diagnostics.csv"] = pd.concat(parts, names=["model"]).reset_index("model")
-
-    shown = [repr(part) for part in dict.fromkeys([*fits, result] if skeleton else [result])]
+    summary |= contents.summary(result)
+    fits, tables = contents.parts(result), contents.tables(result, skeleton)
+    dag = fits.get("dag")
+    shown = [
+        repr(part) for part in dict.fromkeys([*fits.values(), result] if skeleton else [result])
+    ]
     if skeleton:
         summary["skeleton"] = contents.of_skeleton(skeleton) | {"settings": skeleton.settings}
         tables["links.csv"] = links = contents.links_side_by_side(skeleton, dag)
@@ -133,7 +121,7 @@ def _simulate(model: str, out: Any, variables: int, rows: int, **options: Any) -
     return f"Simulated {rows} rows of {variables} variables. Wrote {folder}."
 
 
-def _cache_compiled_code() -> None:
+def cache_compiled_code() -> None:
     """Keep compiled programs between runs, in the user's cache unless JAX has been given one."""
     import jax
 

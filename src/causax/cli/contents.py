@@ -5,15 +5,66 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-Contents = tuple[dict[str, Any], dict[str, pd.DataFrame]]
+from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
 
-DAG_FILES = ("edges.csv", "orderings.csv")
-FACTOR_FILES = ("loadings.csv", "noise.csv", "scores.csv")
+_DAG = ("edges.csv", "orderings.csv")
+_FACTORS = ("loadings.csv", "noise.csv", "scores.csv")
+FILES = {
+    "analyze": (*_DAG, *_FACTORS, "diagnostics.csv", "links.csv"),
+    "compare": (*_DAG, *_FACTORS, "diagnostics.csv"),
+    "dag": (*_DAG, "diagnostics.csv"),
+    "factors": (*_FACTORS, "diagnostics.csv"),
+    "skeleton": ("edges.csv",),
+    "neighbors": ("edges.csv",),
+}
+_VERDICT = ("preferred", "decisive", "log_ratio", "standard_error")
 
 
-def of_dag(dag: Any, skeleton: Any = None) -> Contents:
-    orderings = dag.orderings.assign(ordering=dag.orderings["ordering"].map(" < ".join))
-    summary = {
+def parts(result: Any) -> dict[str, Any]:
+    """Return the fits that a result is made of, by their names in the summary."""
+    if isinstance(result, Comparison):
+        return {"dag": result.dag, "factors": result.factors}
+    names = {DagResult: "dag", FactorResult: "factors", SkeletonResult: "skeleton"}
+    return {names[type(result)]: result}
+
+
+def summary(result: Any) -> dict[str, Any]:
+    """Return what `summary.json` says of a result."""
+    fields = "names", "settings", "set_aside", "notes", *_VERDICT * isinstance(result, Comparison)
+    of = {"dag": _of_dag, "factors": _of_factors, "skeleton": of_skeleton}
+    found = {field: getattr(result, field) for field in fields}
+    return found | {name: of[name](fit) for name, fit in parts(result).items()}
+
+
+def headline(result: Any) -> dict[str, Any]:
+    """Return a result's row in a batch's `datasets.csv`."""
+    found = {field: getattr(result, field) for field in _VERDICT if hasattr(result, field)}
+    if isinstance(result, SkeletonResult):
+        return {"links": result.discoveries, "fdr_bound": result.fdr_bound}
+    return found | {"converged": all(own.converged for own in _chains(result).values())}
+
+
+def tables(result: Any, skeleton: Any = None) -> dict[str, pd.DataFrame]:
+    """Return a result's tables by file name. `skeleton` adds its q-values to a DAG's edges."""
+    if isinstance(result, SkeletonResult):
+        return {"edges.csv": result.edges()}
+    fits, found = parts(result), dict[str, pd.DataFrame]()
+    if "dag" in fits:
+        found |= zip(_DAG, _dag_tables(fits["dag"], skeleton), strict=True)
+    if "factors" in fits:
+        found |= zip(_FACTORS, _factor_tables(fits["factors"]), strict=True)
+    chains = {name: own.table for name, own in _chains(result).items()}
+    return found | {"diagnostics.csv": pd.concat(chains, names=["model"]).reset_index("model")}
+
+
+def _chains(result: Any) -> dict[str, Any]:
+    if isinstance(result, Comparison):
+        return result.diagnostics
+    return {name: fit.diagnostics for name, fit in parts(result).items()}
+
+
+def _of_dag(dag: Any) -> dict[str, Any]:
+    return {
         "edges": dag.summary().to_dict("records"),
         "ordering": dag.orderings["ordering"][0],
         "cautions": dag.cautions,
@@ -21,30 +72,31 @@ def of_dag(dag: Any, skeleton: Any = None) -> Contents:
         "misfit": dag.misfit,
         "diagnostics": _of_diagnostics(dag.diagnostics),
     }
-    edges = dag.edges()
-    ends = tuple(pd.Index(dag.names).get_indexer(edges[end]) for end in ("source", "target"))
+
+
+def _dag_tables(dag: Any, skeleton: Any) -> tuple[pd.DataFrame, ...]:
+    edges, place = dag.edges(), {name: at for at, name in enumerate(dag.names)}
+    ends = tuple([place[name] for name in edges[end].tolist()] for end in ("source", "target"))
     edges["in_summary"] = dag.adjacency[ends]
     if skeleton:
         edges["q_value"] = skeleton.q_values[ends]
-    return summary, dict(zip(DAG_FILES, (edges, orderings), strict=True))
+    return edges, dag.orderings.assign(ordering=list(map(" < ".join, dag.orderings["ordering"])))
 
 
-def of_factors(factors: Any) -> Contents:
-    noise = pd.DataFrame({"variable": factors.names, "noise_variance": factors.noise_variance})
-    noise = noise[~noise["variable"].isin(list(factors.set_aside))]
-    scores = pd.DataFrame(factors.scores, columns=factors.factor_names).loc[:, factors.active]
-    summary = {
+def _of_factors(factors: Any) -> dict[str, Any]:
+    return {
         "in_use": int(factors.active.sum()),
         "loadings": factors.table(0.5).to_dict("records"),
         "diagnostics": _of_diagnostics(factors.diagnostics),
     }
+
+
+def _factor_tables(factors: Any) -> tuple[pd.DataFrame, ...]:
+    noise = pd.DataFrame({"variable": factors.names, "noise_variance": factors.noise_variance})
+    noise = noise[~noise["variable"].isin(list(factors.set_aside))]
+    scores = pd.DataFrame(factors.scores, columns=factors.factor_names).loc[:, factors.active]
     loadings = factors.table()
-    tables = (
-        loadings[loadings["factor"].isin(scores.columns)],
-        noise,
-        scores.reset_index(names="row"),
-    )
-    return summary, dict(zip(FACTOR_FILES, tables, strict=True))
+    return loadings[loadings["factor"].isin(scores.columns)], noise, scores.reset_index(names="row")
 
 
 def of_skeleton(skeleton: Any) -> dict[str, Any]:

@@ -1,15 +1,17 @@
 """The output folder. It replaces only files that are as causax wrote them."""
 
+import contextlib
 import hashlib
 import json
 import os
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import causax
+from causax.files import draft_of, file_digest
 
 _SUMMARY = "summary.json"
 
@@ -17,27 +19,27 @@ _SUMMARY = "summary.json"
 class Folder:
     """A folder that is checked before the work starts, and written when it is done.
 
-    `spare` is a file that must not be replaced even if causax wrote it.
+    `spare` lists the files that must not be replaced even if causax wrote them.
     """
 
-    def __init__(self, path: Path, files: tuple[str, ...], spare: Path | None = None) -> None:
+    def __init__(self, path: Path, files: tuple[str, ...], spare: Sequence[Path] = ()) -> None:
         self.path, self.files = path, (*files, _SUMMARY)
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise ValueError(
                 f"{nearest} is not a folder that can be written to; choose another --out"
             )
+        present = [path / name for name in self.files if (path / name).exists()]
         self.ours = _written_before(path / _SUMMARY)
-        for name in self.files:
-            target = path / name
-            if target.exists() and (not self._is_ours(name) or (spare and target.samefile(spare))):
+        for target in present:
+            if not self._is_ours(target.name) or any(map(target.samefile, spare)):
                 raise ValueError(f"{target} would be overwritten; move it, or choose another --out")
 
     def _is_ours(self, name: str) -> bool:
         """Whether a file is as causax left it."""
         if name == _SUMMARY:
             return bool(self.ours)
-        return self.ours.get(name, {}).get("sha256") == _digest((self.path / name).read_bytes())
+        return self.ours.get(name, {}).get("sha256") == file_digest(self.path / name)
 
     def write(self, summary: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
         """Write the tables and the summary, which says what each file in the folder came from."""
@@ -51,11 +53,13 @@ class Folder:
         summary = {"causax": causax.__version__, **summary, "files": self.ours | files}
         contents[_SUMMARY] = _encode(json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
         # All drafts come first, so that a full disk leaves the earlier results as they were.
-        with tempfile.TemporaryDirectory(dir=self.path, prefix=".draft") as drafts:
+        # The summary takes its name first, so even after a kill it vouches for each file there.
+        with contextlib.ExitStack() as drafts:
             for name, content in contents.items():
-                Path(drafts, name).write_bytes(content)
-            for name in contents:
-                Path(drafts, name).replace(self.path / name)
+                drafts.enter_context(draft_of(self.path / name)).write_bytes(content)
+            for name, entry in files.items():
+                if self.ours.get(name, entry)["sha256"] != entry["sha256"]:
+                    (self.path / name).unlink(missing_ok=True)
 
     def __str__(self) -> str:
         return f"{', '.join(self.files)} in {self.path}"

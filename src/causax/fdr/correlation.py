@@ -36,12 +36,13 @@ class FisherZ(IndependenceTest):
     """Fisher's z of the partial correlation. Its evidence is |z|.
 
     Correlations are computed for the columns that the tests need, so a few targets in a wide table
-    cost no square matrix.
+    cost no square matrix. `table` may hold `tables` of one width side by side, whose tests then go
+    together; no test may reach from one into another.
     """
 
     name = "fisher_z"
 
-    def __init__(self, table: ArrayLike) -> None:
+    def __init__(self, table: ArrayLike, tables: int = 1) -> None:
         columns = np.asarray(table, float).T
         self.columns, self.rows = columns.shape
         if not np.isfinite(columns.sum()):
@@ -50,8 +51,11 @@ class FisherZ(IndependenceTest):
         self._unit = np.zeros((self.columns + 1, self.rows))
         unit = np.subtract(columns, columns.mean(axis=1, keepdims=True), out=self._unit[:-1])
         unit /= np.maximum(np.sqrt(np.einsum("cr,cr->c", unit, unit)), 1e-300)[:, None]
-        self._known, self._count = np.empty((0, self.columns + 1)), 0
+        # A variable's correlations are row `_place` of `_known`, and it is their column `_slot`.
+        self._width = self.columns // tables
+        self._known, self._count = np.empty((0, self._width + 1)), 0
         self._place = np.full(self.columns + 1, -1)
+        self._slot = np.append(np.arange(self.columns) % self._width, self._width)
 
     def p_value(self, evidence: PerTest) -> PerTest:
         return 2 * ndtr(-evidence)
@@ -63,11 +67,12 @@ class FisherZ(IndependenceTest):
         if self.rows <= 3:
             return super().associated(targets, least)
         places, parts = self._places(targets), []
-        step, limit = 1 + _BLOCK_CELLS // self.columns, np.tanh(least / (self.rows - 3) ** 0.5)
+        step, limit = 1 + _BLOCK_CELLS // self._width, np.tanh(least / (self.rows - 3) ** 0.5)
         for first in range(0, len(targets), step):
             block = self._known[places[first : first + step]]
-            row, y = np.divmod(np.flatnonzero(np.abs(block) >= limit), self.columns + 1)
-            parts.append((targets[first + row], y, block[row, y]))
+            row, y = np.divmod(np.flatnonzero(np.abs(block) >= limit), self._width + 1)
+            x = targets[first + row]
+            parts.append((x, y + x - self._slot[x], block[row, y]))
         x, y, correlation = map(np.concatenate, zip(*parts, strict=True))
         return x[x != y], y[x != y], self._z(correlation[x != y], 0)
 
@@ -92,19 +97,20 @@ class FisherZ(IndependenceTest):
     def _correlate(self, x: Index, y: Index, given: Given) -> PerTest:
         if not given.size:
             place = self._places(x)
-            return self._known[place, y]
+            return self._known[place, self._slot[y]]
         size = next((size for size in _CHUNKS if size >= given.shape[1]), given.shape[1])
         variables = np.full((size + 2, len(x)), self.columns)
         variables[0], variables[1] = y, x
         np.copyto(variables[2 : 2 + given.shape[1]], given.T, where=given.T >= 0)
-        starts = self._places(variables[1:]) * (self.columns + 1)
+        starts = self._places(variables[1:]) * (self._width + 1)
+        slots = variables if self._width == self.columns else self._slot[variables]
         (later, earlier), chunk = _pairs(size + 2), _CHUNKS.get(size, 16)
         found = np.empty(len(x))
         with precisely():
             correlate = compiled(_partial_correlation, size + 2)
             for part in (np.s_[first : first + chunk] for first in range(0, len(x), chunk)):
                 places = starts[later - 1, part]
-                places += variables[earlier, part]
+                places += slots[earlier, part]
                 found[part] = in_chunks(correlate, chunk, self._known.take(places, mode="wrap"))
         return found
 
@@ -112,8 +118,9 @@ class FisherZ(IndependenceTest):
         """Return where each variable's correlations are kept, computing any that are new."""
         if self._count <= self.columns and (new := variables[self._place[variables] < 0]).size:
             new = np.unique(new)
-            if 4 * (self._count + len(new)) > self.columns or self.columns < 256:
-                self._known, self._count = self._unit @ self._unit.T, self.columns + 1
+            many = 4 * (self._count + len(new)) > self.columns or self._width < self.columns
+            if many or self.columns < 256:
+                self._known, self._count = self._every_correlation(), self.columns + 1
                 self._place = np.arange(self._count)
                 return variables
             end = self._count + len(new)
@@ -122,6 +129,13 @@ class FisherZ(IndependenceTest):
             self._known[self._count : end] = self._unit[new] @ self._unit.T
             self._place[new], self._count = np.arange(self._count, end), end
         return self._place[variables]
+
+    def _every_correlation(self) -> Float[np.ndarray, "column slot"]:
+        known = np.zeros((self.columns + 1, self._width + 1))
+        for first in range(0, self.columns, self._width):
+            own = np.s_[first : first + self._width]
+            np.matmul(self._unit[own], self._unit[own].T, out=known[own, :-1])
+        return known
 
     def _z(self, correlation: np.ndarray, size: np.ndarray | int) -> np.ndarray:
         spare = self.rows - 3 - size
@@ -149,8 +163,8 @@ class FisherZ(IndependenceTest):
     def _residuals(self, ends: Given, given: Given) -> Float[np.ndarray, "test 2 row"]:
         given = given % (self.columns + 1)
         place = self._places(given)[..., None]
-        gram = self._known[place, given[:, None]] + _DETERMINED * np.eye(given.shape[1])
-        weights = np.linalg.solve(gram, self._known[place, ends[:, None]]).mT
+        gram = self._known[place, self._slot[given][:, None]] + _DETERMINED * np.eye(given.shape[1])
+        weights = np.linalg.solve(gram, self._known[place, self._slot[ends][:, None]]).mT
         weights = np.dstack([np.ones(ends.shape), -weights]).reshape(ends.size, -1)
         columns = np.column_stack([ends.ravel(), given.repeat(2, axis=0)])
         used = weights != 0
@@ -180,9 +194,9 @@ class RankFisherZ(FisherZ):
 
     name = "rank"
 
-    def __init__(self, table: ArrayLike) -> None:
+    def __init__(self, table: ArrayLike, tables: int = 1) -> None:
         ranks = pd.DataFrame(np.asarray(table, float)).rank().to_numpy()
-        super().__init__(ndtri(ranks / (len(ranks) + 1)))
+        super().__init__(ndtri(ranks / (len(ranks) + 1)), tables)
 
 
 def _cumulants(left: Float[np.ndarray, "test 2 row"]) -> tuple[PerTest, PerTest]:

@@ -1,5 +1,8 @@
 """From extended neighbours to links with p-value bounds: the symmetry rule, and further tests."""
 
+import itertools
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Bool, Int
 
@@ -10,8 +13,25 @@ from causax.fdr.independence import Given, Index, packed
 _POOL, _POOL_ROWS = 48, 2000
 
 
+class Found(NamedTuple):
+    """The links, the pairs that a set removed, and the pairs that had no test at all."""
+
+    links: Pairs
+    separated: Pairs
+    untested: Int[np.ndarray, "2 pair"]
+
+    def split(self, tables: int, width: int) -> list["Found"]:
+        """Return the findings of each of the tables that were searched side by side."""
+        links, separated = (_by_table(pairs, tables, width) for pairs in self[:2])
+        table, untested = self.untested[0] // width, self.untested % width
+        return [Found(links[at], separated[at], untested[:, table == at]) for at in range(tables)]
+
+
 class Learner:
-    """Finds links. It keeps each E(T), so a region can grow without repeating a search."""
+    """Finds links. It keeps each E(T), so a region can grow without repeating a search.
+
+    `continuous` marks the variables of one table; the test may hold several like it side by side.
+    """
 
     def __init__(
         self, search: Search, thorough: bool, rows: int, continuous: Bool[np.ndarray, " variable"]
@@ -21,6 +41,10 @@ class Learner:
         self._searched = np.zeros(search.test.columns, bool)
         self._found: list[Extended] = []
         self._late: list[Pairs] = []
+
+    def find(self, centres: Index) -> Found:
+        """Search around the centres."""
+        return Found(self.links(centres), self._separated(), self._untested(centres))
 
     def links(self, centres: Index) -> Pairs:
         """Return the pairs with an end among the centres that no test separates."""
@@ -45,11 +69,11 @@ class Learner:
         self._late.append(links.select(~kept))
         return links.select(kept)
 
-    def separated(self) -> Pairs:
+    def _separated(self) -> Pairs:
         """Return each pair that a conditioning set removed, with that set."""
         return Pairs.join([*(found.separated for found in self._found), *self._late])
 
-    def untested(self, centres: Index) -> Int[np.ndarray, "2 pair"]:
+    def _untested(self, centres: Index) -> Int[np.ndarray, "2 pair"]:
         """Return the pairs with an end among the centres that had no test at all."""
         pairs = np.hstack([found.untested for found in self._found])
         pairs = np.sort(pairs[:, np.isin(pairs[0], centres)], axis=0)
@@ -71,16 +95,24 @@ class Learner:
         columns, most = len(self._searched), self._pool_size
         associated = Pairs.join([found.associated for found in self._found])
         # Each category splits the rows, so only members are worth it.
-        associated = associated.select(self._continuous[associated.y])
+        width = len(self._continuous)
+        associated = associated.select(self._continuous[associated.y % width])
         ends = np.stack([links.x, links.y], axis=1)
         parts = [_partners(pairs, columns, most)[ends].mT for pairs in (members, associated)]
-        rest = np.tile(np.flatnonzero(self._continuous)[: most + 2], (len(ends), 1))
+        rest = np.flatnonzero(self._continuous)[: most + 2] + ends[:, :1] // width * width
         listed = np.hstack([ends, *(part.reshape(len(ends), -1) for part in parts), rest])
         # Sorting by variable and then by place brings repeats together.
         variable, place = np.divmod(np.sort(listed * 256 + np.arange(listed.shape[1])), 256)
         first = (variable >= 0) & (np.diff(variable, prepend=-1) > 0) & (place >= 2)
         kept = np.sort(np.where(first, place * columns + variable, 256 * columns))[:, :most]
         return packed(np.where(kept < 256 * columns, kept % columns, -1))
+
+
+def _by_table(pairs: Pairs, tables: int, width: int) -> list[Pairs]:
+    x, y, evidence, given, depth = pairs.select(np.argsort(pairs.x // width, kind="stable"))
+    local = x % width, y % width, evidence, np.where(given < 0, given, given % width), depth
+    bounds = np.searchsorted(x // width, np.arange(tables + 1)).tolist()
+    return [Pairs(*(part[a:b] for part in local)) for a, b in itertools.pairwise(bounds)]
 
 
 def _symmetric(members: Pairs, columns: int) -> Pairs:
@@ -95,7 +127,7 @@ def _symmetric(members: Pairs, columns: int) -> Pairs:
 
 def _partners(pairs: Pairs, columns: int, most: int) -> Given:
     """List each x's partners, strongest first."""
-    order = np.argsort(pairs.x + 1 / (2 + pairs.evidence))
+    order = np.lexsort((-pairs.evidence, pairs.x))
     x, y = pairs.x[order], pairs.y[order]
     counts = np.bincount(x)
     place = np.arange(len(x)) - (counts.cumsum() - counts)[x]

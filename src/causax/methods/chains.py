@@ -1,17 +1,16 @@
 """Running a fit's chains until they agree, and judging them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Int
 
 from causax.methods.plan import Length
-from causax.methods.problem import Problem, batch_data, batch_keys
+from causax.methods.problem import Problem
 from causax.results.diagnostics import R_HAT_LIMIT, Diagnostics
-from causax.sampling import Samples, Schedule, effective_sample_size, r_hat, sample_many, take
+from causax.sampling import Samples, Schedule, effective_sample_size, r_hat, take
 
 # Chains disagree while an R-hat is above this.
 _DISAGREE_ABOVE = 1.05
@@ -30,7 +29,7 @@ class Quantities(NamedTuple):
 
 
 Monitor = Callable[[Problem, Any], Quantities]
-Rating = Callable[[Problem, Any], float]
+Rating = Callable[[Problem, Any], Awaitable[float]]
 
 
 class Run(NamedTuple):
@@ -49,9 +48,9 @@ class Run(NamedTuple):
         return bool((self.r_hat > _DISAGREE_ABOVE).any())
 
 
-def run_chains(
+async def run_chains(
     kernel: Any,
-    problems: Sequence[Problem],
+    problem: Problem,
     length: Length,
     stage: str,
     monitor: Monitor,
@@ -59,63 +58,48 @@ def run_chains(
     starts: Any = None,
     width: int | None = None,
     **options: Any,
-) -> list[Run]:
-    """Run each problem's chains, and give more work to those that disagree.
+) -> Run:
+    """Run the chains, and give them more work if they disagree.
 
     `rate` estimates the log posterior of one chain's draws. A chain that it finds far behind moves
     to the state of a good one, and the run so far becomes warm-up. After that chains just run on.
     `width` is the number of factors, if that differs from the number of variables.
     """
-    schedule, data = length.schedule, batch_data([problem.table for problem in problems])
-    keys, sweeps = batch_keys(problems, stage), schedule.sweeps
-    batch = sample_many(
-        kernel, keys, data, schedule, chains=length.chains, starts=starts, **options
-    )
-    samples = [take(batch, index) for index in range(len(problems))]
-    runs = [judge(*pair, monitor, sweeps) for pair in zip(problems, samples, strict=True)]
-    restarts = [0] * len(problems)
-    # A sweep visits each cell, and eliminates one small matrix for each factor or variable.
-    work = data.values[0].size + (width or data.values.shape[1]) ** 4 / 2
+    schedule, data, restarts = length.schedule, problem.data, 0
+    sweeps = schedule.sweeps
 
-    def resume(states: dict[int, Any], schedule: Schedule, name: str) -> dict[int, Samples]:
-        if not states:
-            return {}
-        keys = batch_keys([problems[index] for index in states], f"{stage} {name}")
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *states.values())
-        own = take(data, list(states))
-        batch = sample_many(kernel, keys, own, schedule, states=stacked, **options)
-        return {index: take(batch, place) for place, index in enumerate(states)}
+    def sample(name: str, schedule: Schedule, **begin: Any) -> Awaitable[Samples]:
+        return problem.place.sample(kernel, problem.words(name), data, schedule, **begin, **options)
 
-    going: Iterable[int] = range(len(problems))
+    samples = await sample(stage, schedule, chains=length.chains, starts=starts)
+    run = judge(problem, samples, monitor, sweeps)
     for attempt in range(_MAX_RESTARTS):
-        states = {}
-        for index in going:
-            if not (rate and runs[index].disagrees):
-                continue
-            donors = _donors(problems[index], samples[index], rate)
-            if moved := np.count_nonzero(donors != np.arange(length.chains)):
-                states[index] = take(samples[index].state, donors)
-                restarts[index] += int(moved)
-        for index, new in resume(states, schedule, f"restart {attempt}").items():
-            samples[index], runs[index] = new, judge(problems[index], new, monitor, sweeps)
-        going = states
-
-    for doubling in range(_MAX_DOUBLINGS if length.budget else 0):
-        sweeps *= 2
-        if sweeps * work > length.budget:
+        if not (rate and run.disagrees):
             break
-        states = {index: samples[index].state for index, run in enumerate(runs) if run.disagrees}
+        donors = await _donors(problem, samples, rate)
+        if not (moved := np.count_nonzero(donors != np.arange(length.chains))):
+            break
+        states, restarts = take(samples.state, donors), restarts + int(moved)
+        samples = await sample(f"{stage} restart {attempt}", schedule, states=states)
+        run = judge(problem, samples, monitor, sweeps)
+
+    # A sweep visits each cell, and eliminates one small matrix for each factor or variable.
+    work = data.values.size + (width or len(data.values)) ** 4 / 2
+    for doubling in range(_MAX_DOUBLINGS):
+        sweeps *= 2
+        if sweeps * work > length.budget or not run.disagrees:
+            break
         more = Schedule(0, schedule.draws * 2**doubling, schedule.thin)
-        for index, new in resume(states, more, f"doubling {doubling}").items():
-            samples[index] = _join(samples[index], new, 2**doubling)
-            runs[index] = judge(problems[index], samples[index], monitor, sweeps)
-    return [run._replace(restarts=count) for run, count in zip(runs, restarts, strict=True)]
+        new = await sample(f"{stage} doubling {doubling}", more, states=samples.state)
+        samples = _join(samples, new, 2**doubling)
+        run = judge(problem, samples, monitor, sweeps)
+    return run._replace(restarts=restarts)
 
 
-def _donors(problem: Problem, samples: Samples, rate: Rating) -> Int[np.ndarray, " chain"]:
+async def _donors(problem: Problem, samples: Samples, rate: Rating) -> Int[np.ndarray, " chain"]:
     """Return the chain that each should go on from: itself, unless it lags."""
     chains = np.flatnonzero(samples.finite)
-    ratings = np.array([rate(problem, take(samples.draws, [chain])) for chain in chains])
+    ratings = np.array([await rate(problem, take(samples.draws, [chain])) for chain in chains])
     lagging = ratings < ratings.max() - _LAGGING_BY
     donors = np.arange(len(samples.finite))
     donors[chains[lagging]] = np.resize(chains[~lagging], lagging.sum())
@@ -156,14 +140,10 @@ def diagnose(
 ) -> Diagnostics:
     """Summarise a run; `inclusion` is each chain's probability of each edge or loading."""
     names, values = run.quantities
-    table = pd.DataFrame(
-        {"quantity": names, "r_hat": run.r_hat, "ess": effective_sample_size(values)}
-    )
+    measures: Any = tuple(names), run.r_hat, effective_sample_size(values)
     disagreement = float(np.ptp(inclusion, axis=0).max(initial=0))
-    stray = _stray_chain(run)
-    return Diagnostics(
-        table, acceptance, disagreement, len(values), run.sweeps, run.restarts, run.excluded, stray
-    )
+    chains: Any = len(values), run.sweeps, run.restarts, run.excluded, _stray_chain(run)
+    return Diagnostics(*measures, acceptance, disagreement, *chains)
 
 
 def _stray_chain(run: Run) -> int | None:

@@ -1,13 +1,15 @@
 """`compare_models`: does a DAG predict the table as well as a factor model?"""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
-from causax.methods.factor_dag import TOO_WIDE, finish_dag, run_dags
+from causax.methods.factor_dag import JOINING, TOO_WIDE, finish_dag, run_dag
 from causax.methods.factors import finish_factors, run_factors
+from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
 from causax.methods.order import fit_by_order
 from causax.methods.plan import Plan
 from causax.methods.predictive import (
@@ -16,19 +18,18 @@ from causax.methods.predictive import (
     leave_one_out,
     posterior_mean,
 )
-from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
+from causax.methods.problem import Problem
 from causax.results import Comparison
-from causax.tables import check_table
+from causax.sampling.checkpoint import Folder
 
 _HELD_OUT = 0.2
-# This many of the "order" method's best orderings join the candidates.
-_JOINING = 3
 _TITLES = {"dag": "DAG", "scored_dag": "The comparison's DAG", "factors": "Factor model"}
 # Two fits of one noise shape can differ by about this many nats a row, however many rows there are.
 _SHAPE_ERROR = 0.0025
 
 
-def compare_models(
+@batchable(draws=1000)
+async def compare_models(
     data: Any,
     *,
     noise: str | None = None,
@@ -40,6 +41,7 @@ def compare_models(
     sweeps: int | None = None,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: Folder = None,
 ) -> Comparison:
     """Fit a DAG and a factor model under one noise family, and compare their predictions.
 
@@ -48,28 +50,28 @@ def compare_models(
     by two standard errors. With `preset="paper"` a fifth of the rows is held out, and the larger
     density wins. The arguments are those of `fit_dag`; `robust` applies to `dag` alone.
     """
-    plan = Plan(noise, preset, chains, warmup, sweeps, candidates=candidates, progress=progress)
-    problem = Problem(check_table(data), seed)
+    plan = Plan(
+        noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
+    )
+    problem = await Problem.of(data, seed)
     plan.check_size(problem.table, TOO_WIDE)
-    warn_of_notes(problem.table.notes)
+    await warn_of_notes(problem.table.notes)
     train, test = _hold_out(problem) if plan.paper else (problem, problem)
 
-    def held_out_score(place: int, draws: Any) -> float:
-        return _joint(dag_log_densities(plan, test, draws))
+    async def held_out_score(draws: Any) -> float:
+        return _joint(await dag_log_densities(plan, test, draws))
 
     # The options' chain lengths are meant for the Gibbs samplers.
-    own = Plan(noise, candidates=candidates, progress=progress, robust=robust)
-    averaged = None if plan.paper else fit_by_order(own, problem)
-    with train.computing():
-        (factor_run,) = run_factors(plan, [train], search=True)
-        if averaged is None:
-            (dag_run,) = run_dags(plan, [train], [factor_run], held_out_score)
-        else:
-            best = averaged.orderings["ordering"][:_JOINING]
-            known = [tuple(map(problem.names.index, ordering)) for ordering in best]
-            (dag_run,) = run_dags(plan, [train], [factor_run], known=[known])
-        dag = dag_log_densities(plan, test, dag_run.run.draws)
-        factor = factor_log_densities(plan, test, factor_run.draws)
+    own = dataclasses.replace(plan, chains=None, warmup=None, sweeps=None)
+    averaged = None if plan.paper else await fit_by_order(own, problem)
+    factor_run = await run_factors(plan, train, search=True)
+    if averaged is None:
+        dag_run = await run_dag(plan, train, factor_run, held_out_score)
+    else:
+        best = np.searchsorted(problem.table.used, averaged.best_orderings.columns[:JOINING])
+        dag_run = await run_dag(plan, train, factor_run, known=list(map(tuple, best.tolist())))
+    dag = await dag_log_densities(plan, test, dag_run.run.draws)
+    factor = await factor_log_densities(plan, test, factor_run.draws)
 
     dag_rows, factor_rows = map(posterior_mean if plan.paper else leave_one_out, (dag, factor))
     difference = dag_rows - factor_rows
@@ -90,8 +92,8 @@ def compare_models(
         factors=finish_factors(plan, train, factor_run),
     )
     for model, diagnostics in result.diagnostics.items():
-        warn_of_problems(_TITLES[model], diagnostics)
-    warn_of_notes(result.dag.cautions)
+        await warn_of_problems(_TITLES[model], diagnostics)
+    await warn_of_notes(result.dag.cautions)
     return result
 
 
@@ -112,7 +114,8 @@ def _hold_out(problem: Problem) -> tuple[Problem, Problem]:
     order = np.random.default_rng(problem.entropy("split")).permutation(len(table.values))
     test, train = map(np.sort, np.split(order, [round(_HELD_OUT * len(order))]))
     parts = table.select(train), table.select(test, like=train)
-    return Problem(parts[0], problem.seed), Problem(parts[1], problem.seed)
+    fitted = Problem(parts[0], problem.seed)
+    return fitted, Problem(parts[1], problem.seed, precise=fitted.place.double)
 
 
 def _joint(log_densities: Float[np.ndarray, "copy draw row"]) -> float:

@@ -3,16 +3,18 @@
 from typing import Any
 
 from causax.checks import check_choice
+from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
 from causax.methods.order import fit_by_order
 from causax.methods.plan import Plan
-from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
+from causax.methods.problem import Problem
 from causax.results import DagResult
-from causax.tables import check_table
+from causax.sampling.checkpoint import Folder
 
 METHODS = ("order", "factor")
 
 
-def fit_dag(
+@batchable(draws=1000)
+async def fit_dag(
     data: Any,
     *,
     method: str | None = None,
@@ -25,6 +27,7 @@ def fit_dag(
     sweeps: int | None = None,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: Folder = None,
 ) -> DagResult:
     """Fit a linear DAG, with the shape of each variable's noise learned from the data.
 
@@ -42,24 +45,24 @@ def fit_dag(
         residuals show that the model is wrong. It says so when it does either.
     candidates
         The most orderings to list, and for the "factor" method to try.
-    preset, chains, warmup, sweeps, seed, progress
+    preset, chains, warmup, sweeps, seed, progress, checkpoint
         As for `fit_factors`. The "order" method keeps one draw for each sweep of each chain.
     """
     check_choice("method", method, METHODS)
     plan = Plan(
-        noise, preset, chains, warmup, sweeps, None, candidates, progress=progress, robust=robust
+        noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
     )
-    problem = Problem(check_table(data), seed)
+    problem = await Problem.of(data, seed)
     if (method or ("factor" if plan.paper else "order")) == "order":
         plan.check_order_size(problem.table)
-        warn_of_notes(problem.table.notes)
-        result = fit_by_order(plan, problem)
+        await warn_of_notes(problem.table.notes)
+        result = await fit_by_order(plan, problem)
     else:
         from causax.methods.factor_dag import TOO_WIDE, fit_by_factors  # Slow to import.
 
         plan.check_size(problem.table, TOO_WIDE)
-        warn_of_notes(problem.table.notes)
-        result = fit_by_factors(plan, problem)
-    warn_of_problems("DAG", result.diagnostics)
-    warn_of_notes(result.cautions)
+        await warn_of_notes(problem.table.notes)
+        result = await fit_by_factors(plan, problem)
+    await warn_of_problems("DAG", result.diagnostics)
+    await warn_of_notes(result.cautions)
     return result

@@ -1,11 +1,10 @@
 """The "factor" method: a DAG on one ordering, which a factor model suggests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from causax import kernels
 from causax.kernels.dag import gaussian_fit
@@ -14,11 +13,13 @@ from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
 from causax.methods.factors import acceptance_rates, run_factors, unit_loadings
 from causax.methods.plan import Plan
 from causax.methods.predictive import looks_gaussian
-from causax.methods.problem import Problem, batch_data, batch_keys
-from causax.results import DagResult, EdgeDraws
-from causax.sampling import sample_many, take
+from causax.methods.problem import Problem
+from causax.results import BestOrderings, DagResult, EdgeDraws
+from causax.sampling import take
 
 TOO_WIDE = "keep fewer columns (the default method of fit_dag needs no factors)"
+# This many of the "order" method's best orderings join a comparison's candidates.
+JOINING = 3
 # An edge's weight is monitored if the edge is in this share of the draws.
 _MONITORED_ABOVE = 0.05
 
@@ -32,62 +33,45 @@ class DagRun(NamedTuple):
     search: Run
 
 
-def fit_by_factors(plan: Plan, problem: Problem) -> DagResult:
+async def fit_by_factors(plan: Plan, problem: Problem) -> DagResult:
     """Search with a factor model, and sample the DAG on the ordering that fits best."""
-    with problem.computing():
-        (run,) = run_dags(plan, [problem], run_factors(plan, [problem], "search", search=True))
-    return finish_dag(plan, problem, run)
+    search = await run_factors(plan, problem, "search", search=True)
+    return finish_dag(plan, problem, await run_dag(plan, problem, search))
 
 
-def run_dags(
+async def run_dag(
     plan: Plan,
-    problems: Sequence[Problem],
-    searches: Sequence[Run],
-    score: Callable[[int, Any], float] | None = None,
-    known: Sequence[Sequence[Ordering]] | None = None,
-) -> list[DagRun]:
+    problem: Problem,
+    search: Run,
+    score: Callable[[Any], Awaitable[float]] | None = None,
+    known: Sequence[Ordering] = (),
+) -> DagRun:
     """Run chains on each candidate ordering, and choose one.
 
-    `score(place of the problem, draws)` replaces the choice by training likelihood. `known`
-    holds more candidates for each problem.
+    `score(draws)` replaces the choice by training likelihood. `known` holds more candidates.
     """
-    found = [_candidates(plan, *pair) for pair in zip(problems, searches, strict=True)]
-    if known:
-        found = [own.joined(more) for own, more in zip(found, known, strict=True)]
+    found = _candidates(plan, problem, search).joined(known)
     kernel, length = plan.dag_sweep(), plan.length("dag" if plan.paper else "trial")
-    options: dict[str, Any] = {"observe": _observe, "tally": _tally, "progress": plan.label("DAG")}
-    # A problem with fewer candidates than its neighbours repeats some.
-    count = max(len(own.orderings) for own in found)
-    ranks = np.array(
-        [np.resize(np.argsort(own.orderings), (count, len(own.orderings[0]))) for own in found]
-    )
-    data = batch_data([problem.table for problem in problems])
-    starts = ranks.repeat(length.chains, axis=1).astype(np.int32)
-    keys = batch_keys(problems, "trial")
-    trials = sample_many(kernel, keys, data, length.schedule, starts=starts, **options)
+    options: dict[str, Any] = {"observe": _observe, "tally": _tally, **plan.running("DAG")}
+    starts = np.argsort(found.orderings).astype(np.int32).repeat(length.chains, axis=0)
+    room = (plan.candidates + JOINING * bool(known)) * length.chains
+    trial = kernel, problem.words("trial"), problem.data, length.schedule
+    trials = await problem.place.sample(*trial, starts=starts, room=room, **options)
 
-    scores, chosen = [], []
-    for place, (problem, own) in enumerate(zip(problems, found, strict=True)):
-        chains = np.arange(len(own.orderings) * length.chains).reshape(-1, length.chains)
-        tried = [take(trials, (place, numbers)) for numbers in chains]
-        values = [
-            (score(place, trial.draws) if score else _fit(plan, problem, trial.draws))
-            if trial.finite.all()
-            else -np.inf
-            for trial in tried
-        ]
-        scores.append(np.array(values))
-        chosen.append(tried[np.argmax(values)])
+    tried = [take(trials, chains) for chains in np.arange(len(starts)).reshape(-1, length.chains)]
+    scores = np.full(len(tried), -np.inf)
+    for place, (_, draws, _, finite) in enumerate(tried):
+        if finite.all():
+            scores[place] = await score(draws) if score else _fit(plan, problem, draws)
+    chosen = tried[scores.argmax()]
 
     if plan.paper:
-        sweeps = length.schedule.sweeps
-        runs = [judge(*pair, _monitor, sweeps) for pair in zip(problems, chosen, strict=True)]
+        run = judge(problem, chosen, _monitor, length.schedule.sweeps)
     else:
         length = plan.length("dag")
-        best: Int[np.ndarray, "problem 1 variable"] = np.stack([own.state.rank for own in chosen])
-        starts = best.repeat(length.chains, axis=1)
-        runs = run_chains(kernel, problems, length, "dag", _monitor, starts=starts, **options)
-    return [DagRun(*parts) for parts in zip(runs, found, scores, searches, strict=True)]
+        starts = chosen.state.rank.repeat(length.chains, axis=0)
+        run = await run_chains(kernel, problem, length, "dag", _monitor, starts=starts, **options)
+    return DagRun(run, found, scores, search)
 
 
 def _candidates(plan: Plan, problem: Problem, search: Run) -> Candidates:
@@ -133,13 +117,8 @@ def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
     units, probability = scale / scale[:, None], run.means["included"].mean(axis=0)
     draws = run.draws["state"].edges.weights * units
     weights = draws.sum(axis=(0, 1)) / np.maximum(np.count_nonzero(draws, axis=(0, 1)), 1)
-    table = pd.DataFrame(
-        {
-            "ordering": [tuple(names[variable] for variable in own) for own in orderings],
-            "usage": usage,
-            "score": scores - scores.max(),
-        }
-    )
+    columns = problem.table.used[np.array(orderings)]
+    listed = BestOrderings(columns, np.array(usage), scores - scores.max())
     gaussian = looks_gaussian(run.draws)
     blind = (probability > 0.5) & gaussian & gaussian[:, None]
     acceptance = {"permutation": acceptance_rates(search)["permutation"]}
@@ -153,7 +132,7 @@ def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
         edge_probability=problem.widen(probability, 2),
         weights=problem.widen(weights, 2),
         edge_draws=EdgeDraws.from_dense(problem.widen(draws, 2)),
-        orderings=table.sort_values("score", ascending=False, kind="stable", ignore_index=True),
+        best_orderings=take(listed, np.argsort(-scores, kind="stable")),
         gaussian_edges=tuple((names[i], names[j]) for i, j in np.argwhere(blind)),
         diagnostics=diagnose(run, run.means["included"], acceptance),
     )

@@ -1,7 +1,6 @@
 """`fit_factors`: the sparse factor model."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,11 +11,12 @@ from scipy.optimize import linear_sum_assignment
 from causax import kernels
 from causax.kernels.density import FactorDraw
 from causax.methods.chains import Quantities, Run, diagnose, run_chains
+from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
 from causax.methods.plan import Plan
 from causax.methods.predictive import factor_log_densities
-from causax.methods.problem import Problem, warn_of_notes, warn_of_problems
+from causax.methods.problem import Problem
 from causax.results import FactorResult
-from causax.tables import check_table
+from causax.sampling.checkpoint import Folder
 
 # A wide table's covariances are monitored only between near neighbours, up to about this many.
 _MONITORED_PAIRS = 1500
@@ -24,7 +24,8 @@ _SCORING_DRAWS = 100
 _RATING_DRAWS = 30
 
 
-def fit_factors(
+@batchable(draws=1000)
+async def fit_factors(
     data: Any,
     *,
     factors: int | None = None,
@@ -35,6 +36,7 @@ def fit_factors(
     sweeps: int | None = None,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: Folder = None,
 ) -> FactorResult:
     """Fit a sparse factor model with non-Gaussian factors.
 
@@ -55,44 +57,42 @@ def fit_factors(
         The same seed gives the same result on the same machine and versions.
     progress
         Whether a long fit shows a progress bar on a terminal.
+    checkpoint
+        A folder in which the fit saves its state as it goes. After a kill, the same call goes on
+        from there, to the result that it would have had.
     """
-    plan = Plan(noise, preset, chains, warmup, sweeps, factors, progress=progress)
-    problem = Problem(check_table(data), seed)
+    plan = Plan(
+        noise, preset, chains, warmup, sweeps, factors, progress=progress, checkpoint=checkpoint
+    )
+    problem = await Problem.of(data, seed)
     plan.check_size(problem.table, "ask for fewer factors")
-    warn_of_notes(problem.table.notes)
-    with problem.computing():
-        (run,) = run_factors(plan, [problem])
-    result = finish_factors(plan, problem, run)
-    warn_of_problems("Factor model", result.diagnostics)
+    await warn_of_notes(problem.table.notes)
+    result = finish_factors(plan, problem, await run_factors(plan, problem))
+    await warn_of_problems("Factor model", result.diagnostics)
     return result
 
 
-def run_factors(
-    plan: Plan, problems: Sequence[Problem], stage: str = "factors", search: bool = False
-) -> list[Run]:
+async def run_factors(
+    plan: Plan, problem: Problem, stage: str = "factors", search: bool = False
+) -> Run:
     """Run the factor chains; with `search`, the permutation search follows each."""
-    kernel: Any = plan.factor_sweep(min(problem.least_variance for problem in problems))
+    kernel: Any = plan.factor_sweep(problem.table.least_variance)
     if search:
         kernel = kernels.OrderingSearch(kernel, plan.permutation_search())
-    options: dict[str, Any] = {
-        "observe": _observe,
-        "tally": _tally,
-        "progress": plan.label("Factor model"),
-    }
+    options: dict[str, Any] = {"observe": _observe, "tally": _tally, **plan.running("Factor model")}
     length, rate = plan.length(stage), None
     if not plan.paper:
         # Chains rarely cross between explaining the data with noise and without, so both start.
-        shares = np.resize(np.array([0.03, 0.8], np.float32), length.chains)
-        options["starts"] = np.tile(shares, (len(problems), 1))
+        options["starts"] = np.resize(np.array([0.03, 0.8], np.float32), length.chains)
         # Orderings from a poor mode lose to the others later, so a search need not restart.
         rate = functools.partial(_rate, plan) if stage == "factors" else None
-    return run_chains(
-        kernel, problems, length, stage, _monitor, rate, width=plan.factors, **options
+    return await run_chains(
+        kernel, problem, length, stage, _monitor, rate, width=plan.factors, **options
     )
 
 
-def _rate(plan: Plan, problem: Problem, draws: dict[str, Any]) -> float:
-    fits = factor_log_densities(plan, problem, draws, _RATING_DRAWS).mean(axis=(0, 1))
+async def _rate(plan: Plan, problem: Problem, draws: dict[str, Any]) -> float:
+    fits = (await factor_log_densities(plan, problem, draws, _RATING_DRAWS)).mean(axis=(0, 1))
     return problem.penalised(fits.sum(), draws["draw"].weights)
 
 

@@ -4,13 +4,16 @@ Under the model the residuals are independent. The checks look for dependence an
 they leave honest heavy tails alone, short of those as wild as Cauchy's.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import gammainc
 
+from causax.sampling.steps import on_host
 from causax.tables import Table, screens
 
-Residuals = Float[np.ndarray, "variable row"]
+Residuals = Float[np.ndarray, "*table variable row"]
 Rows = Bool[np.ndarray, " row"]
 
 # In robust standard deviations from the median.
@@ -23,18 +26,20 @@ _LEAKAGE = 1 / 8
 _IGNORED_BELOW = 1.2
 
 
-class Check:
-    """The residuals of a table under some weights."""
+class Check(NamedTuple):
+    """The residuals of a table under some weights, and how many times less it should count."""
 
-    def __init__(self, table: Table, weights: Float[np.ndarray, "source target"]) -> None:
-        self.table, self.parents = table, weights != 0
-        left = (np.eye(len(weights)) - weights.T) @ table.values.T
-        self.errors = _standardised(left.astype(np.float32))
-        distance = np.abs(self.errors - _quantile(self.errors, 0.5))
-        self.distance = distance / np.maximum(_quantile(distance, 0.8) / 1.28, 1e-6)
-        self.extreme = self.distance > _EXTREME
-        if self.extreme.any():
-            self.extreme[_has_rare_levels(table)] = False
+    table: Table
+    parents: Bool[np.ndarray, "source target"]
+    errors: Residuals
+    distance: Residuals
+    extreme: Bool[np.ndarray, "variable row"]
+    misfit: float
+
+    @classmethod
+    async def of(cls, table: Table, weights: Float[np.ndarray, "source target"]) -> "Check":
+        errors, distance, extreme, misfit = await on_host(_measure, table.values.T, weights)
+        return cls(table, weights != 0, errors, distance, extreme, float(misfit))
 
     def shared_extremes(self) -> Rows:
         """Mark the rows in which two variables are extreme, if that happens more than by chance.
@@ -62,46 +67,59 @@ class Check:
 
     def rows_to_drop(self, faulty: Rows) -> Rows:
         """Prefer every row with an extreme residual, as that keeps the others' independent."""
-        for marked in (self.extreme.any(axis=0), faulty) if faulty.any() else ():
+        for marked in (np.asarray(self.extreme.any(axis=0)), faulty) if faulty.any() else ():
             kept = self.table.values[~marked].T
             if marked.mean() <= _MOST_DROPPED and not screens.constants(kept).any():
                 return marked
         return np.zeros_like(faulty)
 
-    def misfit(self) -> float:
-        """Return how many times less the data should count, from tests that ought to find nothing.
 
-        Each tests one residual against a bent copy of another. Nonlinearity, rounding and hidden
-        causes pass these as readily as they pass the test for a faint edge.
-        """
-        size, rows = self.errors.shape
-        errors = self.errors / (1.25 * np.abs(self.errors).mean(axis=1, keepdims=True) + 1e-12)
-        clipped, squares = _standardised(np.clip(errors, -2.5, 2.5)), 0
-        straight = _standardised(np.clip(errors, -4, 4))
-        for bent in np.minimum(np.abs(errors), 2.5), np.clip(errors, -1, 1):
-            bent = bent - straight * (bent * straight).mean(axis=1, keepdims=True)
-            # Two-valued noise cannot be bent, and what is left of it is the weights' error.
-            squares += (_standardised(bent, least=0.2) @ clipped.T) ** 2 / (2 * rows)
-        # By chance the excess is about 0.2 a variable, whatever their number.
-        excess = np.maximum(squares - 1.7 - np.log(size), 0)
-        factor = (1 + _LEAKAGE * float(excess.sum() - excess.trace()) / size) ** 0.5
-        return factor if factor > _IGNORED_BELOW else 1.0
+def _measure(
+    columns: Float[np.ndarray, "table variable row"],
+    weights: Float[np.ndarray, "table source target"],
+) -> tuple[Residuals, Residuals, np.ndarray, Float[np.ndarray, " table"]]:
+    errors = _standardised(((np.eye(columns.shape[1]) - weights.mT) @ columns).astype(np.float32))
+    distance = np.abs(errors - _quantile(errors, 0.5))
+    distance /= np.maximum(_quantile(distance, 0.8) / 1.28, 1e-6)
+    extreme = distance > _EXTREME
+    tested = extreme.any(axis=2)
+    extreme[tested] &= ~_has_rare_levels(columns[tested])[:, None]
+    return errors, distance, extreme, _misfit(errors)
 
 
-def _has_rare_levels(table: Table) -> Bool[np.ndarray, " variable"]:
+def _misfit(errors: Residuals) -> Float[np.ndarray, " table"]:
+    """Return how many times less the data should count, from tests that ought to find nothing.
+
+    Each tests one residual against a bent copy of another. Nonlinearity, rounding and hidden
+    causes pass these as readily as they pass the test for a faint edge.
+    """
+    _, size, rows = errors.shape
+    errors = errors / (1.25 * np.abs(errors).mean(axis=2, keepdims=True) + 1e-12)
+    clipped, squares = _standardised(np.clip(errors, -2.5, 2.5)), 0
+    straight = _standardised(np.clip(errors, -4, 4))
+    for bent in np.minimum(np.abs(errors), 2.5), np.clip(errors, -1, 1):
+        bent -= straight * (np.vecdot(bent, straight) / rows)[..., None]
+        # Two-valued noise cannot be bent, and what is left of it is the weights' error.
+        squares += (_standardised(bent, least=0.2) @ clipped.mT) ** 2 / (2 * rows)
+    # By chance the excess is about 0.2 a variable, whatever their number.
+    excess = np.maximum(squares - 1.7 - np.log(size), 0) * ~np.eye(size, dtype=bool)
+    factor = (1 + _LEAKAGE * excess.sum(axis=2).sum(axis=1) / size) ** 0.5
+    return np.where(factor > _IGNORED_BELOW, factor, 1.0)
+
+
+def _has_rare_levels(columns: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
     """Mark the columns that are mostly one value, or few: their rare values are no outliers."""
-    columns = table.values.T
-    marked = (columns == _quantile(columns, 0.5)).mean(axis=1) > 0.5
+    marked = np.count_nonzero(columns == _quantile(columns, 0.5), axis=1) > columns.shape[1] / 2
     marked[[index for index, _ in screens.few_valued(columns)]] = True
     return marked
 
 
-def _quantile(values: Residuals, share: float) -> Float[np.ndarray, "variable 1"]:
-    place = int(share * values.shape[1])
-    return np.partition(values, place, axis=1)[:, place, None]
+def _quantile(values: Residuals, share: float) -> Float[np.ndarray, "*table variable 1"]:
+    place = int(share * values.shape[-1])
+    return np.partition(values, place)[..., place, None]
 
 
 def _standardised(values: Residuals, least: float = 1e-12) -> Residuals:
-    values = values - values.mean(axis=1, keepdims=True)
-    spread = np.sqrt(np.vecdot(values, values) / values.shape[1])
-    return values / np.maximum(spread, least)[:, None]
+    values = values - values.mean(axis=-1, keepdims=True)
+    values /= np.maximum(np.sqrt(np.vecdot(values, values) / values.shape[-1]), least)[..., None]
+    return values

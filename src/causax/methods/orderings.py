@@ -4,10 +4,12 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels import Data
+from causax.kernels.linalg import put
 from causax.kernels.order.edges import Tally
 from causax.kernels.order.exact import draw_exactly, every_parent_set
 from causax.kernels.order.relocation import OrderInfo, PackedSets, Relocation
@@ -17,17 +19,20 @@ from causax.kernels.order.shapes import Shapes
 from causax.kernels.order.stepwise import MAX_PARENTS
 from causax.methods.chains import Quantities, Run, diagnose
 from causax.methods.first_ordering import first_rank
-from causax.methods.plan import Plan
-from causax.methods.problem import Problem, as_key, batch_data
+from causax.methods.plan import Length, Plan
+from causax.methods.problem import Problem
 from causax.results.diagnostics import R_HAT_LIMIT, Diagnostics
-from causax.sampling import Schedule, r_hat, sample, take
-from causax.sampling.compiling import compiled
+from causax.sampling import Schedule, r_hat, take
+from causax.sampling.checkpoint import Checkpoint
+from causax.sampling.driver import as_key
 from causax.sampling.progress import progress_bar
 
 # Past these, scoring every parent set costs more than a search. The work is sets times rows.
 _ALWAYS_EXACT, _EVER_EXACT, _EXACT_WORK = 8, 12, 2e8
 _PATIENCE = 8
 _MAX_ROUNDS = 400
+# The search comes back to the host after about this much work, to answer Ctrl-C and to save.
+_CALL_WORK = 2e9
 _MAX_THINNING = 8
 _MONITORED_ABOVE = 0.1
 
@@ -41,91 +46,88 @@ class Drawn(NamedTuple):
     diagnostics: Diagnostics
 
 
-def ordering_sampler(plan: Plan, problem: Problem) -> "Exact | Searched":
+async def ordering_sampler(plan: Plan, problem: Problem) -> "Exact | Searched":
     """Return what suits the table's shape. Its `draw(misfit)` may be called again."""
-    rows, size = problem.table.values.shape
+    (rows, size), shapes = problem.table.values.shape, Shapes.named(plan.noise_name)
     cheap = size <= _EVER_EXACT and size * 2 ** (size - 1) * rows <= _EXACT_WORK
-    return (Exact if cheap or size <= _ALWAYS_EXACT else Searched)(plan, problem)
+    if cheap or size <= _ALWAYS_EXACT:
+        scored = await problem.place.call(_score_all, shapes, problem.data)
+        return Exact(problem, plan.length("exact"), *scored)
+    start = problem.words("search"), problem.data, first_rank(problem.table.values)
+    started = await problem.place.call(_start, ParentSearch(shapes), *start)
+    return Searched(plan, problem, plan.length("relocation"), *started)
 
 
-class Exact:
+class Exact(NamedTuple):
     """Independent draws from the sum over every parent set and ordering."""
 
-    def __init__(self, plan: Plan, problem: Problem) -> None:
-        self.length, self.seed = plan.length("exact"), problem.words("orderings")
-        data = take(batch_data([problem.table]), 0)
-        self.moments, self.sets = compiled(_score_all)(Shapes.named(plan.noise_name), data)
+    problem: Problem
+    length: Length
+    moments: Moments
+    sets: ParentSets
 
-    def draw(self, misfit: float) -> Drawn:
+    async def draw(self, misfit: float) -> Drawn:
         chains, sweeps = self.length.chains, self.length.sweeps
-        draw = compiled(_draw_exactly, chains * sweeps)
-        orderings, tally = draw(self.seed, self.sets, self.moments.rows, misfit)
+        parts = self.problem.words("orderings"), self.sets, self.moments.rows, misfit
+        place = self.problem.place
+        orderings, tally = await place.call(_draw_exactly, *parts, static=(chains * sweeps,))
         return Drawn(self.sets, orderings, tally, Diagnostics.of_independent_draws(chains, sweeps))
 
 
+@dataclasses.dataclass
 class Searched:
     """Relocation chains over the parent sets that a search has found."""
 
-    def __init__(self, plan: Plan, problem: Problem) -> None:
-        self.plan, self.problem, self.length = plan, problem, plan.length("relocation")
-        self.shapes, self.seed = Shapes.named(plan.noise_name), problem.words("search")
-        data, self.rounds = take(batch_data([problem.table]), 0), 0
-        start = ParentSearch(self.shapes), self.seed, data, first_rank(problem.table.values)
-        self.moments, self.state = compiled(_start)(*start)
+    plan: Plan
+    problem: Problem
+    length: Length
+    moments: Moments
+    state: ParentSearchState
+    rounds: int = 0
 
-    def draw(self, misfit: float) -> Drawn:
-        search = ParentSearch(self.shapes, misfit)
-        faults = self._search(search)
-        packed = compiled(ParentSearch.packed)(search, self.state, self.moments)
-        drawn = self._run_chains(jax.device_get(self.state.sets), jax.device_get(packed))
+    async def draw(self, misfit: float) -> Drawn:
+        search = ParentSearch(Shapes.named(self.plan.noise_name), misfit)
+        faults = await self._search(search)
+        packed = await self.problem.place.call(
+            ParentSearch.packed, search, self.state, self.moments
+        )
+        drawn = await self._run_chains(self.state.sets, packed)
         return drawn._replace(diagnostics=dataclasses.replace(drawn.diagnostics, faults=faults))
 
-    def _search(self, search: ParentSearch) -> tuple[str, ...]:
-        """Go on until the last third of the rounds has found no better graph."""
-        history, faults = [], []
-        size = len(self.problem.names)
-        noise = 2 + size**0.5
-        with progress_bar(self.plan.label("Search"), None) as advance:
-            for done in range(1, _MAX_ROUNDS + 1):
-                self.rounds += 1
-                step = compiled(_step)(search, self.seed, self.rounds, self.state, self.moments)
-                self.state, info = step
-                history.append(np.array(jax.device_get(info), float))
-                fit, price, edges = np.transpose(history)
-                # In a dense graph, a round tries few of each variable's moves.
-                recent = max(_PATIENCE, done // 3, int(2 * edges[-1] / size))
-                scores = fit - price[-1] * edges
-                if done > recent and scores[-recent:].max() < scores[:-recent].max() + noise:
-                    break
-                advance(1)
-            else:
-                faults.append(f"The search was still improving after {_MAX_ROUNDS} rounds.")
-        for full in np.flatnonzero(np.asarray(self.state.graph).sum(axis=0) >= MAX_PARENTS)[:1]:
+    async def _search(self, search: ParentSearch) -> tuple[str, ...]:
+        rows, size = self.problem.table.values.shape
+        fixed = search, self.problem.words("search"), self.moments, self.rounds
+        history = np.zeros((2, _MAX_ROUNDS), self.moments.gram.dtype)
+        at = _Rounds(self.state, history, np.int32(0), np.False_)
+        saved = Checkpoint(self.plan.checkpoint, fixed, at)
+        at = saved.load(at) if saved.exists() else at
+        step = int(np.clip(_CALL_WORK // (size**2 * (rows + size)), 1, _MAX_ROUNDS))
+        with progress_bar(self.plan.label("Search rounds"), None) as advance:
+            while not at.settled and at.done < _MAX_ROUNDS:
+                until = min(int(at.done) + step, _MAX_ROUNDS)
+                at = await self.problem.place.call(_search, *fixed, until, at)
+                if saved.due(bool(at.settled)):
+                    saved.save(at)
+                advance(step)
+        self.state, self.rounds = at.state, self.rounds + int(at.done)
+        faults = [f"The search was still improving after {_MAX_ROUNDS} rounds."] * (not at.settled)
+        for full in np.flatnonzero(self.state.graph.sum(axis=0) >= MAX_PARENTS)[:1]:
             name = self.problem.names[full]
             faults.append(f"{name!r} reached the search's limit of {MAX_PARENTS} parents.")
         return tuple(faults)
 
-    def _run_chains(self, sets: ParentSets, packed: PackedSets) -> Drawn:
+    async def _run_chains(self, sets: ParentSets, packed: PackedSets) -> Drawn:
         """Chains that disagree go on for twice as long, and keep as many draws."""
-        length, thin = self.length, 1
-        begin = {"starts": np.tile(np.asarray(self.state.rank), (length.chains, 1))}
+        length, thin, place = self.length, 1, self.problem.place
+        options = {"observe": _seen, "tally": _moved, **self.plan.running("Orderings")}
+        begin: Any = {"starts": np.tile(self.state.rank, (length.chains, 1))}
         while True:
-            key = as_key(self.problem.words(f"chains {self.rounds} {thin}"))
+            seed = self.problem.words(f"chains {self.rounds} {thin}")
             schedule = Schedule(length.warmup, length.sweeps * thin)
-            label = self.plan.label("Orderings")
-            samples = sample(
-                Relocation(),
-                key,
-                packed,
-                schedule,
-                observe=_seen,
-                tally=_moved,
-                progress=label,
-                **begin,
-            )
+            samples = await place.sample(Relocation(), seed, packed, schedule, **begin | options)
             draws = take(samples.draws, np.s_[:, thin - 1 :: thin])
             orderings = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), draws)
-            tally = jax.device_get(compiled(Tally.of)(sets, orderings))
+            tally = await place.call(Tally.of, sets, orderings)
             quantities = self._monitor(sets, draws, tally)
             run = Run(None, None, quantities, r_hat(quantities.draws), {}, schedule.sweeps)
             if not (length.budget and thin < _MAX_THINNING and (run.r_hat >= R_HAT_LIMIT).any()):
@@ -173,7 +175,31 @@ def _start(
     return moments, search.init(as_key(seed), moments, rank)
 
 
-def _step(
-    search: ParentSearch, seed: Array, number: Int[Array, ""], state: Any, moments: Moments
-) -> tuple[ParentSearchState, Any]:
-    return search.step(jax.random.fold_in(as_key(seed), number), state, moments)
+class _Rounds(NamedTuple):
+    """The search after `done` rounds, with the fit and the edges of each round's graph."""
+
+    state: ParentSearchState
+    history: Float[Any, "2 round"]
+    done: Int[Any, ""]
+    settled: Bool[Any, ""]
+
+
+def _search(
+    search: ParentSearch, seed: Array, moments: Moments, earlier: int, until: int, at: _Rounds
+) -> _Rounds:
+    """Go on until the last third of the rounds has found no better graph."""
+    size, number = len(moments.gram), jnp.arange(at.history.shape[1])
+
+    def one_round(at: _Rounds) -> _Rounds:
+        done = at.done + 1
+        state, info = search.step(
+            jax.random.fold_in(as_key(seed), earlier + done), at.state, moments
+        )
+        history = put(at.history, at.done, jnp.stack([info.fit, info.edges]), axis=1)
+        scores = jnp.where(number < done, history[0] - info.price * history[1], -jnp.inf)
+        # In a dense graph, a round tries few of each variable's moves.
+        recent = jnp.maximum(jnp.maximum(_PATIENCE, done // 3), 2 * info.edges // size)
+        before = jnp.where(number < done - recent, scores, -jnp.inf).max()
+        return _Rounds(state, history, done, scores.max() - before < 2 + size**0.5)
+
+    return jax.lax.while_loop(lambda at: ~at.settled & (at.done < until), one_round, at)

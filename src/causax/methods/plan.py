@@ -7,6 +7,7 @@ from typing import Any
 from causax import kernels
 from causax.checks import check_choice, check_flag, check_whole
 from causax.sampling import Schedule
+from causax.sampling.checkpoint import Folder
 from causax.tables import DataError, Table, TooManyFactors
 
 NOISES = ("adaptive", "laplace", "student_t")
@@ -70,6 +71,7 @@ class Plan:
     candidates: int = 10
     progress: bool = True
     robust: bool = True
+    checkpoint: Folder = None
 
     def __post_init__(self) -> None:
         check_choice("noise", self.noise, NOISES)
@@ -102,6 +104,10 @@ class Plan:
     def label(self, text: str) -> str | None:
         """Return a progress bar's label, or None for no bar."""
         return text if self.progress else None
+
+    def running(self, text: str) -> dict[str, Any]:
+        """Return the driver's options for a stage with this label."""
+        return {"progress": self.label(text), "checkpoint": self.checkpoint}
 
     def factor_sweep(self, least_variance: float) -> kernels.FactorModel:
         if self.paper:

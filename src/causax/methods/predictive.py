@@ -4,6 +4,7 @@ Both come as two copies. For the factor model they are independent estimates, so
 can be told from the posterior's spread.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,16 +16,14 @@ from scipy.special import logsumexp
 
 from causax import kernels
 from causax.kernels.density import FactorDraw, prior_log_weights, sequential_log_weights
+from causax.kernels.noise import GAUSSIAN_BELOW
 from causax.methods.plan import Plan
-from causax.methods.problem import Problem, batch_data, batch_keys
+from causax.methods.problem import Problem
 from causax.sampling import take
-from causax.sampling.compiling import compiled
-from causax.sampling.threads import in_threads
+from causax.sampling.driver import as_key
 
 LogDensities = Float[np.ndarray, "copy draw row"]
 
-# Noise counts as Gaussian unless its shape wins this many nats, on average over the draws.
-_GAUSSIAN_BELOW = 2.0
 _DRAWS = 100
 _DRAWS_AT_ONCE = 10
 _SEQUENTIAL_PARTICLES = 32
@@ -33,18 +32,18 @@ _PRIOR_PARTICLES = 500
 _BLOCK_CELLS = 2**22
 
 
-def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
+async def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
     """Return the exact log density of each of the problem's rows under a sample of draws."""
     kernel, states = plan.dag_sweep(), draws["state"]
     if isinstance(kernel.noise, kernels.Adaptive):
         rng = np.random.default_rng(problem.entropy("gaussian"))
         states = states._replace(noise=_flatten_shapes(rng, draws))
-    return _evaluate(compiled(_dag_rows), kernel, problem, states, _DRAWS)
+    return await _evaluate(_dag_rows, (), kernel, problem, states, _DRAWS)
 
 
 def looks_gaussian(draws: dict[str, Any]) -> Bool[np.ndarray, " variable"]:
     """Mark the variables of a DAG whose noise family fits hardly better than a Gaussian."""
-    return draws["gaussian"].gain.mean(axis=(0, 1)) < _GAUSSIAN_BELOW
+    return draws["gaussian"].gain.mean(axis=(0, 1)) < GAUSSIAN_BELOW
 
 
 def _flatten_shapes(rng: np.random.Generator, draws: dict[str, Any]) -> kernels.Mixture:
@@ -60,16 +59,15 @@ def _flatten_shapes(rng: np.random.Generator, draws: dict[str, Any]) -> kernels.
     return kernels.Mixture(weight, *flat)
 
 
-def factor_log_densities(
+async def factor_log_densities(
     plan: Plan, problem: Problem, draws: dict[str, Any], count: int = _DRAWS
 ) -> LogDensities:
     """Estimate the log density of each of the problem's rows under a sample of draws."""
-    family = plan.factor_sweep(problem.least_variance).family
+    family = plan.factor_sweep(problem.table.least_variance).family
+    estimator: tuple = sequential_log_weights, _SEQUENTIAL_PARTICLES
     if plan.paper and isinstance(family, kernels.Laplace):
-        estimator = compiled(_factor_rows, prior_log_weights, _PRIOR_PARTICLES)
-    else:
-        estimator = compiled(_factor_rows, sequential_log_weights, _SEQUENTIAL_PARTICLES)
-    return _evaluate(estimator, family, problem, draws["draw"], count)
+        estimator = prior_log_weights, _PRIOR_PARTICLES
+    return await _evaluate(_factor_rows, estimator, family, problem, draws["draw"], count)
 
 
 def posterior_mean(log_densities: LogDensities) -> Float[np.ndarray, " row"]:
@@ -88,32 +86,34 @@ def leave_one_out(log_densities: LogDensities) -> Float[np.ndarray, " row"]:
     return posterior_mean(log_densities) - penalty
 
 
-def _evaluate(
-    function: Callable[..., Array], model: Any, problem: Problem, draws: Any, count: int
+async def _evaluate(
+    function: Callable[..., Array],
+    static: tuple,
+    model: Any,
+    problem: Problem,
+    draws: Any,
+    count: int,
 ) -> LogDensities:
     chains, length = jax.tree.leaves(draws)[0].shape[:2]
     # On long tables the noise shapes go on improving after the warm-up, so take the later draws.
     late = np.arange(chains * length).reshape(chains, length)[:, length // 2 :].ravel()
     spaced = late[np.linspace(0, len(late) - 1, count).astype(int)]
     groups = [take(draws, np.divmod(own, length)) for own in spaced.reshape(-1, _DRAWS_AT_ONCE)]
-    data, key = take(batch_data([problem.table]), 0), batch_keys([problem], "density")
+    data, seed = problem.data, problem.words("density")
     size, rows = data.values.shape
     while size**2 * rows > _BLOCK_CELLS and rows % 2 == 0:
         rows //= 2
     firsts = range(0, len(problem.table.values), rows)
-
-    def evaluate(job: tuple[int, tuple[Any, int]]) -> np.ndarray:
-        number, (group, first) = job
-        block = take(data, np.s_[:, first : first + rows])
-        return np.asarray(function(model, key, np.uint32(number), group, block))
-
-    parts = in_threads(evaluate, list(enumerate((g, first) for g in groups for first in firsts)))
+    blocks = [take(data, np.s_[:, first : first + rows]) for first in firsts]
+    pairs = enumerate(itertools.product(groups, blocks))
+    calls = [(model, seed, np.uint32(number), *pair) for number, pair in pairs]
+    parts = await problem.place.map(function, calls, static)
     grid = [parts[at : at + len(firsts)] for at in range(0, len(parts), len(firsts))]
     return np.block(grid)[..., : len(problem.table.values)].astype(float)
 
 
 def _dag_rows(
-    kernel: kernels.DagGibbs, keys: PRNGKeyArray, number: Array, states: Any, data: kernels.Data
+    kernel: kernels.DagGibbs, seed: Array, number: Array, states: Any, data: kernels.Data
 ) -> Float[Array, "copy draw row"]:
     return jax.lax.map(lambda state: kernel.log_density(state, data), states)[None].repeat(
         2, axis=0
@@ -124,7 +124,7 @@ def _factor_rows(
     estimator: Callable[..., Array],
     particles: int,
     family: kernels.NoiseFamily,
-    keys: PRNGKeyArray,
+    seed: Array,
     number: Array,
     draws: FactorDraw,
     data: kernels.Data,
@@ -134,5 +134,5 @@ def _factor_rows(
         log_weights = log_weights.reshape(2, particles // 2, -1)
         return jax.nn.logsumexp(log_weights, axis=1) - math.log(particles // 2)
 
-    keys = jax.random.split(jax.random.fold_in(keys[0], number), len(draws.weights))
+    keys = jax.random.split(jax.random.fold_in(as_key(seed), number), len(draws.weights))
     return jax.lax.map(halves, (keys, draws)).swapaxes(0, 1)

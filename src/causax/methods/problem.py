@@ -1,21 +1,17 @@
 """A checked table, made ready for the samplers."""
 
-import contextlib
 import dataclasses
 import functools
-import warnings
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray, UInt32
+from jaxtyping import Float, UInt32
 
 from causax.checks import check_whole
 from causax.kernels import Data
-from causax.results import ConvergenceWarning, Diagnostics
-from causax.sampling.compiling import cpu_device
-from causax.tables import DataWarning, Table
+from causax.sampling.lockstep import pooled
+from causax.sampling.steps import Place
+from causax.tables import Table, check_tables
 
 # Below this variance in some direction, float32 cannot resolve the noise.
 _NEARLY_SINGULAR = 1e-3
@@ -33,8 +29,11 @@ class Problem:
     seed: int
     precise: bool = False
 
-    def __post_init__(self) -> None:
-        check_whole("seed", self.seed, 0)
+    @classmethod
+    async def of(cls, data: Any, seed: int) -> "Problem":
+        """Check a user's table."""
+        check_whole("seed", seed, 0)
+        return cls(await pooled(_check_together, None, data), seed)
 
     @property
     def names(self) -> list[str]:
@@ -42,27 +41,19 @@ class Problem:
         return [self.table.names[column] for column in self.table.used]
 
     @functools.cached_property
-    def least_variance(self) -> float:
-        """The variance of the thinnest direction, or 1 if there are too few rows to tell."""
+    def place(self) -> Place:
+        """The precision and the kind of device that suit the table."""
         values = self.table.values
-        if len(values) < 2 * values.shape[1]:
-            return 1.0
-        return max(float(np.linalg.eigvalsh(values.T @ values / len(values))[0]), 1e-14)
+        coarse = self.table.least_variance < max(_NEARLY_SINGULAR, _ROUNDING * len(values))
+        return Place(self.precise or coarse, values.size < _GPU_CELLS)
 
     @property
-    def double(self) -> bool:
-        """Whether the samplers need float64."""
-        least = max(_NEARLY_SINGULAR, _ROUNDING * len(self.table.values))
-        return self.precise or self.least_variance < least
-
-    @contextlib.contextmanager
-    def computing(self) -> Iterator[None]:
-        """Set the precision and, unless the caller has chosen one, the device."""
-        device = jax.default_device.value
-        if device is None and self.table.values.size < _GPU_CELLS:
-            device = cpu_device()
-        with jax.enable_x64(self.double), jax.default_device(device):
-            yield
+    def data(self) -> Data:
+        """The table as the kernels take it, padded with masked rows."""
+        rows, size = self.table.values.shape
+        values = np.zeros((size, padded_length(rows)), float if self.place.double else np.float32)
+        values[:, :rows] = self.table.values.T
+        return Data(values, np.arange(values.shape[1])[None] < rows)  # type: ignore[arg-type]
 
     def penalised(self, mean_log_likelihood: float, weights: Float[np.ndarray, "... p q"]) -> float:
         """Estimate a log posterior from draws, by charging BIC's price for each weight."""
@@ -95,7 +86,8 @@ class Problem:
     def labels(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Return the fields that every result has."""
         table = self.table
-        settings = settings | {"seed": int(self.seed), "precision": 64 if self.double else 32}
+        precision = 64 if self.place.double else 32
+        settings = settings | {"seed": int(self.seed), "precision": precision}
         return dict(
             names=table.names, settings=settings, set_aside=table.set_aside, notes=table.notes
         )
@@ -112,35 +104,5 @@ def padded_length(rows: int) -> int:
     return 9 * unit if rows <= 9 * unit else 12 * unit
 
 
-def batch_data(tables: Sequence[Table]) -> Data:
-    """Stack tables of one width, padded to one length."""
-    length = padded_length(max(len(table.values) for table in tables))
-    dtype = np.float64 if jax.enable_x64.value else np.float32
-    values = np.zeros((len(tables), tables[0].values.shape[1], length), dtype)
-    mask = np.zeros((len(tables), 1, length), bool)
-    for index, table in enumerate(tables):
-        values[index, :, : len(table.values)] = table.values.T
-        mask[index, :, : len(table.values)] = True
-    return Data(values, mask)  # type: ignore[arg-type]
-
-
-def batch_keys(problems: Sequence[Problem], stage: str) -> PRNGKeyArray:
-    """Return each problem's key for one stage."""
-    return as_key(jax.device_put(np.stack([problem.words(stage) for problem in problems])))
-
-
-def as_key(words: Any) -> PRNGKeyArray:
-    """Turn seeds into keys. Inside compiled code this costs nothing."""
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
-def warn_of_notes(notes: Sequence[str]) -> None:
-    """Tell the caller of a `fit_*` what was done to the table, or what it cannot show."""
-    for note in notes:
-        warnings.warn(note, DataWarning, stacklevel=3)
-
-
-def warn_of_problems(model: str, diagnostics: Diagnostics) -> None:
-    """Tell the caller of a `fit_*` what went wrong with the chains."""
-    for problem in diagnostics.problems:
-        warnings.warn(f"{model}: {problem}", ConvergenceWarning, stacklevel=3)
+def _check_together(layout: Any, kind: None, tables: list[Any]) -> list[Table | Exception]:
+    return check_tables(tables)

@@ -11,10 +11,11 @@ from causax import fdr as tests
 from causax.checks import check_choice, check_flag, check_whole
 from causax.fdr import procedures
 from causax.fdr.extended import EVERY, Search
-from causax.fdr.independence import CustomTest
-from causax.fdr.links import Learner
-from causax.methods.problem import warn_of_notes
+from causax.fdr.independence import CustomTest, packed
+from causax.fdr.links import Found, Learner
+from causax.methods.fitting import batchable, warn_of_notes
 from causax.results.skeleton import Certificates, Links, SkeletonResult
+from causax.sampling.lockstep import pooled
 from causax.tables import DataError, Table, check_mixed_table
 from causax.tables.kinds import Categorical, column_name
 from causax.tables.messages import listing
@@ -81,7 +82,8 @@ class Options:
         return self.threshold or max(usual, self.cutoff or 0)
 
 
-def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> SkeletonResult:
+@batchable(draws=10)
+async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> SkeletonResult:
     """Find the pairs of variables that no set of others makes independent.
 
     Parameters
@@ -112,18 +114,22 @@ def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> Skeleto
     permutations, seed
         The reruns of procedure="permutation", and their seed. Nothing else is random.
     """
-    fit = _Fit(data, Options.of(fdr, options))
-    if (columns := fit.test.columns) > MAX_SKELETON_COLUMNS:
+    fit = await pooled(_prepare, None, (data, Options.of(fdr, options)))
+    if (columns := len(fit.values)) > MAX_SKELETON_COLUMNS:
         raise DataError(
             f"The table has {columns:,} columns, and a skeleton's limit is"
             f" {MAX_SKELETON_COLUMNS:,}: keep fewer, or use fit_neighbors."
         )
-    warn_of_notes(fit.table.notes)
+    await warn_of_notes(fit.table.notes)
     everything = np.arange(columns)
-    return fit.result(everything, fit.links(everything), fit.table.names, {})
+    learner, found = await pooled(_search_together, fit.kind, fit)
+    return fit.result(
+        learner, everything, found, fit.links(learner, everything, found), fit.table.names
+    )
 
 
-def fit_neighbors(
+@batchable(draws=10)
+async def fit_neighbors(
     data: Any, target: Any, fdr: float | None = None, *, radius: int = 1, **options: Any
 ) -> SkeletonResult:
     """Find the links of the column named `target`, or of all within `radius` links of it.
@@ -131,7 +137,7 @@ def fit_neighbors(
     It runs only the tests that the region needs. The other arguments are `fit_skeleton`'s.
     """
     check_whole("radius", radius, 1)
-    fit = _Fit(data, Options.of(fdr, options))
+    fit = await pooled(_prepare, None, (data, Options.of(fdr, options)))
     table, target = fit.table, column_name(fit.table.names, target)
     if target in table.set_aside:
         raise DataError(f"The target {target!r} cannot be used: {table.set_aside[target]}.")
@@ -139,16 +145,30 @@ def fit_neighbors(
         raise DataError(
             f"The table has no column {target!r}; it has {listing(map(repr, table.names))}."
         )
-    warn_of_notes(table.notes)
+    await warn_of_notes(table.notes)
     region = np.flatnonzero(fit.positions == table.names.index(target))
+    learner = fit.learner(fit.values)
     for _ in range(radius):
-        centres, links = region, fit.links(region)
+        centres, found = region, learner.find(region)
+        links = fit.links(learner, centres, found)
         ends = np.concatenate([end[: fit.selected(links)] for end in links[:2]])
         region = np.union1d(centres, np.flatnonzero(np.isin(fit.positions, ends)))
         if len(region) == len(centres):
             break
     names = tuple(table.names[position] for position in np.sort(fit.positions[region]))
-    return fit.result(centres, links, names, {"target": target, "radius": int(radius)})
+    return fit.result(learner, centres, found, links, names, target=target, radius=int(radius))
+
+
+def _prepare(layout: Any, kind: None, parts: list[tuple[Any, Options]]) -> list["_Fit"]:
+    return [_Fit(*part) for part in parts]
+
+
+def _search_together(layout: Any, kind: Any, fits: list["_Fit"]) -> list[tuple[Learner, Found]]:
+    """Search tables of one kind as one wide table, in which no pair reaches across two."""
+    values = np.concatenate([fit.values for fit in fits]) if fits[1:] else fits[0].values
+    learner = fits[0].learner(values)
+    found = learner.find(np.arange(len(values)))
+    return [(learner, own) for own in found.split(len(fits), len(fits[0].values))]
 
 
 class _Fit:
@@ -164,10 +184,15 @@ class _Fit:
         self.options, self.positions = options, self.table.used[order]
         self.values, self.categorical = self.table.values.T[order], categorical[order]
         self.threshold = options.threshold_for(len(order))
-        self.learner = self._learner(self.values)
-        self.test = self.learner.search.test
 
-    def _learner(self, values: Float[np.ndarray, "variable row"]) -> Learner:
+    @property
+    def kind(self) -> Any:
+        """Tables of one kind can share a search, which takes Fisher's z or its rank form."""
+        correlated = self.options.test in (None, "fisher_z", "rank", "mixed")
+        return self.values.shape if correlated and not self.categorical.any() else self
+
+    def learner(self, values: Float[np.ndarray, "variable row"]) -> Learner:
+        """Return a search of the table's values, or of several such tables side by side."""
         options = self.options
         size = EVERY if options.max_size is None else min(options.max_size, EVERY)
         test = self._test(values.T)
@@ -177,13 +202,14 @@ class _Fit:
 
     def _test(self, values: Float[np.ndarray, "row variable"]) -> tests.IndependenceTest:
         name, kinds = self.options.test, self.categorical
+        tables = values.shape[1] // len(kinds)
         if callable(name):
             if getattr(name, "columns", len(self.table.names)) != len(self.table.names):
                 raise ValueError("The test was built on a table with another number of columns")
             return CustomTest(name, self.positions)
         natural = "g_squared" if kinds.all() else "mixed" if kinds.any() else "fisher_z"
         if name == "rank" and natural == "fisher_z":
-            return tests.RankFisherZ(values)
+            return tests.RankFisherZ(values, tables)
         if name not in (None, "mixed", natural):
             wrong = np.sort(self.positions[kinds != (name == "g_squared")])
             kind = (
@@ -193,13 +219,15 @@ class _Fit:
             raise DataError(f"test={name!r} does not suit these columns, {names}: they are {kind}.")
         if natural == "mixed":
             return tests.MixedTest(values, kinds)
-        return tests.GSquared(values.astype(np.uint8)) if kinds.all() else tests.FisherZ(values)
+        if natural == "g_squared":
+            return tests.GSquared(values.astype(np.uint8))
+        return tests.FisherZ(values, tables)
 
-    def links(self, centres: Positions) -> Links:
+    def links(self, learner: Learner, centres: Positions, found: Found) -> Links:
         """Return the links with an end among the centres, and their false discovery rates."""
-        pairs = self.learner.links(centres)
-        pairs = pairs.select(np.argsort(-pairs.evidence, kind="stable"))
-        p_values, hypotheses = self.test.p_value(pairs.evidence), self._pairs_touching(len(centres))
+        pairs = found.links.select(np.argsort(-found.links.evidence, kind="stable"))
+        p_values = learner.search.test.p_value(pairs.evidence)
+        hypotheses = self._pairs_touching(len(centres))
         if self.options.procedure == "permutation":
             expected = procedures.expected_by_permutation(p_values, self._reruns(centres))
         else:
@@ -217,7 +245,7 @@ class _Fit:
         return int(np.count_nonzero(links.p_value <= cutoff if cutoff else links.q_value <= level))
 
     def _pairs_touching(self, count: int) -> int:
-        return count * (self.test.columns - 1) - count * (count - 1) // 2
+        return count * (len(self.values) - 1) - count * (count - 1) // 2
 
     def _reruns(self, centres: Positions) -> list[tuple[np.ndarray, float]]:
         """Shuffle a tenth of the centres at a time, whose links are then all false."""
@@ -228,7 +256,8 @@ class _Fit:
                 self.values.copy(),
             )
             values[shuffled] = rng.permuted(values[shuffled], axis=1)
-            false = self.test.p_value(self._learner(values).links(shuffled).evidence)
+            learner = self.learner(values)
+            false = learner.search.test.p_value(learner.links(shuffled).evidence)
             reruns.append(
                 (np.sort(false), self._pairs_touching(len(centres)) / self._pairs_touching(count))
             )
@@ -244,23 +273,29 @@ class _Fit:
         return tuple((table.names[one], table.names[other]) for one, other in ends.T[alike])
 
     def result(
-        self, centres: Positions, links: Links, names: tuple[str, ...], more: dict[str, Any]
+        self,
+        learner: Learner,
+        centres: Positions,
+        found: Found,
+        links: Links,
+        names: tuple[str, ...],
+        **more: Any,
     ) -> SkeletonResult:
         options, table, back = (
             self.options,
             self.table,
             np.append(self.positions, -1).astype(np.int32),
         )
-        separated, untested = self.learner.separated(), self.learner.untested(centres)
+        _, separated, untested = found
         settings = {
             field.name: getattr(options, field.name) for field in dataclasses.fields(options)
         }
         settings |= {
             "fdr": None if options.cutoff else options.level,
-            "test": self.test.name,
+            "test": learner.search.test.name,
             "categorical": [table.names[at] for at in np.sort(self.positions[self.categorical])],
             "threshold": self.threshold,
-            "max_subsets": self.learner.search.max_subsets,
+            "max_subsets": learner.search.max_subsets,
         }
         ends = back[np.stack([separated.x, separated.y])]
         return SkeletonResult(
@@ -273,7 +308,9 @@ class _Fit:
             discoveries=self.selected(links),
             hypotheses=self._pairs_touching(len(centres)),
             near_copies=self._near_copies(links),
-            certificates=Certificates(back[centres], ends, back[separated.given], back[untested]),
+            certificates=Certificates(
+                back[centres], ends, back[packed(separated.given)], back[untested]
+            ),
         )
 
 

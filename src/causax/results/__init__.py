@@ -1,18 +1,22 @@
 """What the fits return: NumPy arrays with names."""
 
 from causax.results.comparison import Comparison
-from causax.results.dag import DagResult
+from causax.results.dag import BestOrderings, DagResult
 from causax.results.diagnostics import ConvergenceWarning, Diagnostics
 from causax.results.draws import EdgeDraws
 from causax.results.factors import FactorResult
+from causax.results.many import FailedFit, Fits
 from causax.results.skeleton import SkeletonResult
 
 __all__ = [
+    "BestOrderings",
     "Comparison",
     "ConvergenceWarning",
     "DagResult",
     "Diagnostics",
     "EdgeDraws",
     "FactorResult",
+    "FailedFit",
+    "Fits",
     "SkeletonResult",
 ]

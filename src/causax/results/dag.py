@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,14 @@ if TYPE_CHECKING:
     import xarray
 
 
+class BestOrderings(NamedTuple):
+    """The modelled columns' positions, causes first, in each of the best orderings."""
+
+    columns: Int[np.ndarray, "ordering place"]
+    usage: Float[np.ndarray, " ordering"]
+    score: Float[np.ndarray, " ordering"]
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class DagResult(Result):
     """What `fit_dag` returns. Entry [i, j] of a matrix is the edge i -> j.
@@ -32,9 +40,8 @@ class DagResult(Result):
         Each edge's mean weight in the data's units, given that it is there.
     edge_draws
         Draws of the weights, for every edge that was ever drawn.
-    orderings
-        The best orderings: `ordering` (names, causes first), `usage` (its share of the draws) and
-        `score` (in nats below the best).
+    best_orderings
+        What `orderings` lists, as arrays.
     outlying_rows
         The positions of the input rows that were left out as outliers.
     misfit
@@ -46,11 +53,18 @@ class DagResult(Result):
     edge_probability: Float[np.ndarray, "source target"]
     weights: Float[np.ndarray, "source target"]
     edge_draws: EdgeDraws
-    orderings: pd.DataFrame
+    best_orderings: BestOrderings
     diagnostics: Diagnostics
     outlying_rows: Int[np.ndarray, " row"] = dataclasses.field(default_factory=lambda: np.arange(0))
     misfit: float = 1.0
     gaussian_edges: tuple[tuple[str, str], ...] = ()
+
+    @functools.cached_property
+    def orderings(self) -> pd.DataFrame:
+        """The best orderings, with their share of the draws and score in nats below the best."""
+        columns, usage, score = self.best_orderings
+        named = list(map(tuple, np.array(self.names, object)[columns]))
+        return pd.DataFrame({"ordering": named, "usage": usage, "score": score})
 
     @property
     def cautions(self) -> list[str]:

@@ -1,16 +1,17 @@
 """How far a fit's chains can be trusted."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from causax.tables.messages import count
 
 R_HAT_LIMIT = 1.1
 # With fewer effective draws than this, R-hat itself cannot be trusted.
 _LEAST_ESS = 20
-_NO_QUANTITIES = pd.DataFrame({"quantity": np.array([], object), "r_hat": [], "ess": []})
 
 
 class ConvergenceWarning(UserWarning):
@@ -23,8 +24,8 @@ class Diagnostics:
 
     Attributes
     ----------
-    table
-        The rank-normalised `r_hat` and bulk `ess` of each identified `quantity`. Both are NaN for
+    quantities, r_hat, ess
+        The rank-normalised R-hat and bulk ESS of each identified quantity. Both are NaN for
         a quantity that is the same in every draw.
     acceptance
         The acceptance rate of each Metropolis-Hastings move. Gibbs steps always accept.
@@ -46,7 +47,9 @@ class Diagnostics:
         Whether the draws are independent. Then there are no chains to judge, and no `table` rows.
     """
 
-    table: pd.DataFrame
+    quantities: tuple[str, ...]
+    r_hat: Float[np.ndarray, " quantity"]
+    ess: Float[np.ndarray, " quantity"]
     acceptance: dict[str, float]
     disagreement: float
     chains: int
@@ -60,19 +63,24 @@ class Diagnostics:
     @classmethod
     def of_independent_draws(cls, chains: int, sweeps: int) -> "Diagnostics":
         """Describe exact draws that are laid out like chains."""
-        return cls(_NO_QUANTITIES.copy(), {}, 0.0, chains, sweeps, 0, {}, None, independent=True)
+        none = np.empty(0)
+        return cls((), none, none, {}, 0.0, chains, sweeps, 0, {}, None, independent=True)
+
+    @functools.cached_property
+    def table(self) -> pd.DataFrame:
+        """Each `quantity`, with its `r_hat` and `ess`."""
+        names = np.array(self.quantities, object)
+        return pd.DataFrame({"quantity": names, "r_hat": self.r_hat, "ess": self.ess})
 
     @property
     def max_r_hat(self) -> float:
         """The worst R-hat; 1 if nothing varies from chain to chain."""
-        return float(np.fmax.reduce(self.table["r_hat"].to_numpy(), initial=1))
+        return float(np.fmax.reduce(self.r_hat, initial=1))
 
     @property
     def min_ess(self) -> float:
         """The smallest effective sample size, and at most the number of sweeps in all."""
-        return float(
-            np.fmin.reduce(self.table["ess"].to_numpy(), initial=self.chains * self.sweeps)
-        )
+        return float(np.fmin.reduce(self.ess, initial=self.chains * self.sweeps))
 
     @property
     def converged(self) -> bool:
@@ -87,7 +95,7 @@ class Diagnostics:
         if self.independent:
             return found
         if self.max_r_hat >= R_HAT_LIMIT:
-            worst = self.table["quantity"].iloc[int(np.nanargmax(self.table["r_hat"]))]
+            worst = self.quantities[np.nanargmax(self.r_hat)]
             who = "The chains disagree"
             if self.stray_chain is not None:
                 who = f"Chain {self.stray_chain} is stuck apart from the others"

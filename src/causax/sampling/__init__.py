@@ -1,6 +1,7 @@
 """The driver that runs kernels, and measures of convergence. It knows no one model."""
 
 from causax.sampling.convergence import effective_sample_size, r_hat
-from causax.sampling.driver import Samples, Schedule, sample, sample_many, take
+from causax.sampling.driver import Samples, Schedule, sample, sample_many
+from causax.sampling.layout import take
 
 __all__ = ["Samples", "Schedule", "effective_sample_size", "r_hat", "sample", "sample_many", "take"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -18,6 +19,7 @@ CPU_OPTIONS = {
 TINY_LOOPS = "small-while-loop-hoisting"
 # This one splits a long sum into a tree, for accuracy. Sums of integers are quicker without it.
 TREE_SUMS = "tree_reduction_rewriter"
+_MAKING = threading.Lock()
 
 
 def on_cpu() -> bool:
@@ -37,7 +39,8 @@ def compiled(
     function: Callable[..., Any], *static: Hashable, without: tuple[str, ...] = (TINY_LOOPS,)
 ) -> Callable[..., Any]:
     """Return `function` jitted, with its first arguments fixed, and `without` some CPU passes."""
-    return _compiled(on_cpu(), without, function, *static)
+    with _MAKING:  # Two threads could otherwise each make and compile their own.
+        return _compiled(on_cpu(), without, function, *static)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,21 +1,21 @@
-"""The one driver: it runs any kernel over chains and data sets, in chunks, on every core."""
+"""The one driver: it runs any kernel over chains and data sets, in chunks, on every device."""
 
 import dataclasses
 import math
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
 from causax.checks import check_whole
 from causax.kernels.base import Kernel
-from causax.sampling.compiling import compiled, on_cpu
+from causax.sampling.checkpoint import Checkpoint, Folder
+from causax.sampling.layout import Layout, each, stack, take
 from causax.sampling.progress import progress_bar
-from causax.sampling.threads import in_threads
+from causax.sampling.threads import check_stop, in_threads
 
 Observer = Callable[[Any, Any, Any, Any], Any]
 
@@ -66,6 +66,11 @@ class Samples(NamedTuple):
     finite: Bool[np.ndarray, "*dataset chain"]
 
 
+def as_key(words: UInt32[Any, "*batch 2"]) -> PRNGKeyArray:
+    """Turn seeds into keys. Inside compiled code this costs nothing."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def keep_state(kernel: Any, state: Any, info: Any, data: Any) -> Any:
     """Observe the whole state."""
     return state
@@ -104,6 +109,9 @@ def sample_many(
     observe: Observer = keep_state,
     tally: Observer = keep_info,
     progress: str | None = None,
+    checkpoint: Folder = None,
+    stacked_kernel: bool = False,
+    layout: Layout | None = None,
 ) -> Samples:
     """Run chains on each of a batch of data sets of one shape.
 
@@ -122,6 +130,12 @@ def sample_many(
         what the second returns is averaged. A new function object costs a new compilation.
     progress
         The label of a progress bar, which appears on a terminal if the run is long.
+    checkpoint
+        A folder in which the chains are saved as they go. The same call goes on from there.
+    stacked_kernel
+        Whether the kernel's hyperparameters also have one value for each data set.
+    layout
+        The devices, and the data sets that each takes at once. By default it follows from JAX's.
     """
     given = jax.tree.leaves((starts, states))
     chains = given[0].shape[1] if given else chains
@@ -130,48 +144,63 @@ def sample_many(
     skipped = math.ceil(schedule.warmup / schedule.thin)
     cells = max((math.prod(x.shape[1:]) for x in jax.tree.leaves(data)), default=1)
     chunk = _chunk_size(math.gcd(skipped, schedule.draws), cells * schedule.thin)
-    width = _group_shape(len(keys), chains)
-    groups = [
-        (slice(first, first + width[0]), slice(chain, chain + width[1]))
-        for first in range(0, len(keys), width[0])
-        for chain in range(0, chains, width[1])
-    ]
-    key_words, key_kind = np.asarray(jax.random.key_data(keys)), jax.random.key_impl(keys)
-    data, starts, states = jax.device_get((data, starts, states))
-    stop = threading.Event()
-    # Made before the threads start, which could otherwise each make and compile their own.
-    start = compiled(_start)
-    advance = compiled(_advance, observe, tally, chunk, schedule.thin, without=())
+    layout, kind = layout or Layout.of(len(keys)), jax.random.key_impl(keys)
+    layout = layout._replace(width=1) if layout.in_turn else layout  # Threads take the turns.
+    start = layout.program(_start, kind)
+    advance = layout.program(_advance, kind, observe, tally, chunk, schedule.thin, without=())
 
-    def run(group: tuple[slice, slice]) -> tuple[Any, Any, Any]:
-        own_data = jax.device_put(take(data, group[0]))
-        own_keys = jax.random.wrap_key_data(jax.device_put(key_words[group[0]]), impl=key_kind)
-        batch = own_keys, np.arange(chains, dtype=np.uint32)[group[1]], own_data
-        if states is None:
-            state = start(kernel, *batch, take(starts, group))
-        else:
-            state = take(states, group)
-        draws, total = [], None
-        for first in range(0, skipped + schedule.draws, chunk):
-            if stop.is_set():
-                break
-            state, *seen = advance(kernel, *batch, state, np.uint32(first * schedule.thin))
+    shared = kernel if stacked_kernel else stack([kernel] * len(keys)), jax.random.key_data(keys)
+    shared, begin = jax.device_get(((*shared, data), starts if states is None else states))
+    numbers = np.arange(chains, dtype=np.uint32).reshape(1 if layout.vectorised else chains, -1)
+
+    def arguments(block: np.ndarray, own: np.ndarray) -> tuple[tuple, Any]:
+        batch = *take(shared, block), np.tile(own, (len(block), 1))
+        return batch, take(begin, np.ix_(block, own))
+
+    if layout.width > 1:
+        batch, state = arguments(np.arange(len(layout.devices)), numbers[0])
+        state = state if states is not None else start.eval_shape(*batch, state)
+        one = jax.tree.map(lambda leaf: np.empty(leaf.shape[1:], leaf.dtype), (*batch, state))
+        layout = layout.within_memory(advance, (*one, np.uint32(0)))
+    blocks, end = layout.blocks(len(keys)), skipped + schedule.draws
+
+    def run(group: tuple[np.ndarray, np.ndarray]) -> tuple[Any, Any, Any]:
+        batch, state = arguments(*group)
+        loop = repr(schedule), chunk, str(kind), states is None, observe, tally
+        saved = Checkpoint(checkpoint, loop, batch, state)
+        batch, state = layout.put((batch, state))
+        state = start(*batch, state) if states is None else state
+        done, draws, total = 0, [], None
+
+        def first_sweep() -> Any:
+            return layout.put(np.full(layout.size, done * schedule.thin, np.uint32))
+
+        if saved.exists():
+            shapes = advance.eval_shape(*batch, state, first_sweep())
+            done, (state, drawn, total) = saved.load((done, shapes))
+            state, draws, done = layout.put(state), [drawn], int(done)
+            advance_bar(done // chunk)
+        while done < end:
+            check_stop()
+            state, *seen = advance(*batch, state, first_sweep())
             drawn, summed = jax.tree.map(np.asarray, jax.block_until_ready((state, seen))[1])
-            if first >= skipped:
-                draws.append(drawn)
-                summed = jax.tree.map(np.float64, summed)
-                total = summed if total is None else jax.tree.map(np.add, total, summed)
+            summed = jax.tree.map(np.float64, summed)
+            if done <= skipped:
+                draws, total = [drawn], summed
+            else:
+                draws, total = [*draws, drawn], jax.tree.map(np.add, total, summed)
+            done += chunk
+            if saved.due(done == end):
+                saved.save((done, (state, _join(draws, axis=2), total)))
             advance_bar(1)
-        return jax.device_get(state), draws, total
+        return jax.device_get(state), _join(draws, axis=2), total
 
-    with progress_bar(progress, len(groups) * (skipped + schedule.draws) // chunk) as advance_bar:
-        parts = in_threads(run, groups, stop)
+    groups = [(block, own) for block in blocks for own in numbers]
+    with progress_bar(progress, len(groups) * end // chunk) as advance_bar:
+        parts = in_threads(run, groups, most=1 if layout.devices[0].platform != "cpu" else 0)
 
-    def assemble(*blocks: np.ndarray) -> np.ndarray:
-        return np.concatenate(blocks).reshape(len(keys), chains, *blocks[0].shape[2:])
-
-    parts = [(state, _join(draws, axis=2), total) for state, draws, total in parts]
-    state, draws, total = jax.tree.map(assemble, *parts)
+    rows = [_join(parts[at : at + len(numbers)], 1) for at in range(0, len(parts), len(numbers))]
+    state, draws, total = take(_join(rows, axis=0), slice(len(keys)))
     means = jax.tree.map(lambda x: x / schedule.sweeps, total)
     finite = np.ones((len(keys), chains), bool)
     for leaf in jax.tree.leaves((state, draws, means)):
@@ -179,18 +208,10 @@ def sample_many(
     return Samples(state, draws, means, finite)
 
 
-def take(tree: Any, index: Any) -> Any:
-    """Index every array of a pytree alike."""
-    return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
 def _join(trees: list[Any], axis: int) -> Any:
+    if len(trees) == 1:
+        return trees[0]
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
-
-
-def _group_shape(datasets: int, chains: int) -> tuple[int, int]:
-    """A CPU core is quickest on one chain at a time, and a GPU on all of them at once."""
-    return (1, 1) if on_cpu() else (datasets, chains)
 
 
 def _chunk_size(draws: int, work_per_draw: int) -> int:
@@ -200,44 +221,40 @@ def _chunk_size(draws: int, work_per_draw: int) -> int:
 
 
 def _each_chain(
-    work: Callable[..., Any], keys: PRNGKeyArray, chains: Int[Array, " chain"], data: Any, own: Any
+    work: Callable[..., Any], kind: Any, seed: Array, chains: Int[Array, " chain"], own: Any
 ) -> Any:
-    """Apply `work(start key, sweep key, data, own)` to each chain of each data set."""
-
-    def one(key: PRNGKeyArray, chain: Int[Array, ""], data: Any, own: Any) -> Any:
-        return work(*jax.random.split(jax.random.fold_in(key, chain)), data, own)
-
-    if len(keys) == len(chains) == 1:
-        # XLA's CPU code is slower for a batch of one than for no batch.
-        result = one(keys[0], chains[0], take(data, 0), take(own, (0, 0)))
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None, None], result)
-    return jax.vmap(jax.vmap(one, (None, 0, None, 0)), (0, None, 0, 0))(keys, chains, data, own)
+    """Apply `work(start key, sweep key, own)` to each chain of one data set."""
+    key = jax.random.wrap_key_data(seed, impl=kind)
+    return each(
+        lambda n, own: work(*jax.random.split(jax.random.fold_in(key, n)), own), chains, own
+    )
 
 
-def _start(kernel: Any, keys: PRNGKeyArray, chains: Array, data: Any, starts: Any) -> Any:
-    def start(key: PRNGKeyArray, _: PRNGKeyArray, data: Any, own: Any) -> Any:
+def _start(kind: Any, kernel: Any, seed: Array, data: Any, chains: Array, starts: Any) -> Any:
+    def start(key: PRNGKeyArray, _: PRNGKeyArray, own: Any) -> Any:
         state = kernel.init(key, data) if own is None else kernel.init(key, data, own)
         # A weakly typed start would compile the first chunk separately.
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
-    return _each_chain(start, keys, chains, data, starts)
+    return _each_chain(start, kind, seed, chains, starts)
 
 
 def _advance(
+    kind: Any,
     observe: Observer,
     tally: Observer,
     draws: int,
     thin: int,
     kernel: Any,
-    keys: PRNGKeyArray,
-    chains: Array,
+    seed: Array,
     data: Any,
+    chains: Array,
     states: Any,
     first: Int[Array, ""],
 ) -> tuple[Any, Any, Any]:
     """Run one chunk. A sweep's key comes from its number, so chunking changes no draw."""
 
-    def advance(_: PRNGKeyArray, key: PRNGKeyArray, data: Any, state: Any) -> tuple[Any, Any, Any]:
+    def advance(_: PRNGKeyArray, key: PRNGKeyArray, state: Any) -> tuple[Any, Any, Any]:
         @jax.jit  # Traced once, for its shapes and then in the loop.
         def step(number: Int[Array, ""], state: Any) -> tuple[Any, Any, Any]:
             state, info = kernel.step(jax.random.fold_in(key, number), state, data)
@@ -257,4 +274,4 @@ def _advance(
         (state, _, total), drawn = jax.lax.scan(draw, (state, *blanks), numbers)
         return state, drawn, total
 
-    return _each_chain(advance, keys, chains, data, states)
+    return _each_chain(advance, kind, seed, chains, states)

@@ -1,6 +1,6 @@
 """Reading, checking and standardising tables. Nothing here imports JAX."""
 
-from causax.tables.check import Table, check_mixed_table, check_table
+from causax.tables.check import Table, check_mixed_table, check_table, check_tables
 from causax.tables.messages import DataError, DataWarning, TooManyFactors
 from causax.tables.read import read_table
 
@@ -11,5 +11,6 @@ __all__ = [
     "TooManyFactors",
     "check_mixed_table",
     "check_table",
+    "check_tables",
     "read_table",
 ]

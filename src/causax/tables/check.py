@@ -1,6 +1,8 @@
 """Decide which rows and columns of a table can be modelled, and standardise them."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +16,8 @@ from causax.tables.messages import DataError, cells, count, listing
 
 _MIN_ROWS = 5
 _MIN_COLUMNS = 2
+# Small tables are checked side by side, about this many cells at a time.
+_JOINED_CELLS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,14 @@ class Table:
     set_aside: dict[str, str]
     notes: tuple[str, ...]
 
+    @functools.cached_property
+    def least_variance(self) -> float:
+        """The variance of the thinnest direction, or 1 if there are too few rows to tell."""
+        rows, size = self.values.shape
+        if rows < 2 * size:
+            return 1.0
+        return max(float(np.linalg.eigvalsh(self.values.T @ self.values / rows)[0]), 1e-14)
+
     def select(self, rows: Int[np.ndarray, " row"], like: Any = None) -> "Table":
         """Keep some rows of `values`, standardised anew by themselves or by the rows `like`."""
         basis = self.values[rows if like is None else like]
@@ -82,9 +94,60 @@ def check_table(data: Any) -> Table:
     DataError
         If the table needs a correction that only its owner can make, or too little is left.
     """
-    draft = _screened(*numeric_columns(data))
+    return _checked(*numeric_columns(data))
+
+
+def check_tables(tables: Sequence[Any]) -> list[Table | Exception]:
+    """Do what `check_table` does for each table, and return its error if it has one."""
+    found: list[Any] = []
+    alike: dict[tuple[int, ...], list[int]] = {}
+    for number, data in enumerate(tables):
+        found.append(own := _or_error(numeric_columns, data))
+        if not isinstance(own, DataError):
+            alike.setdefault(own[1].shape, []).append(number)
+    for (size, rows), numbers in alike.items():
+        step = max(1, _JOINED_CELLS // max(size * rows, 1))
+        for block in (numbers[first : first + step] for first in range(0, len(numbers), step)):
+            clean = _side_by_side([found[number] for number in block]) if block[1:] else {}
+            for place, number in enumerate(block):
+                found[number] = clean.get(place) or _or_error(_checked, *found[number])
+    return found
+
+
+def _or_error(work: Any, *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except DataError as error:
+        return error
+
+
+def _side_by_side(parts: list[tuple[tuple[str, ...], np.ndarray, Any]]) -> dict[int, Table]:
+    """Check tables of one shape as one wide table. If that shows nothing, each one is clean."""
+    names, matrices, _ = zip(*parts, strict=True)
+    (size, rows), wide = matrices[0].shape, None
+    if size >= _MIN_COLUMNS and rows >= 2 * size:
+        with contextlib.suppress(DataError):
+            wide = _checked(sum(names, ()), np.concatenate(matrices), {}, combinations=False)
+    if wide is None or wide.notes:
+        return {}
+    tables = {}
+    for place, own in enumerate(names):
+        at = np.s_[place * size : (place + 1) * size]
+        columns = np.arange(size), wide.values[:, at], wide.mean[at], wide.scale[at]
+        tables[place] = Table(own, *columns, wide.rows, rows, {}, ())
+    return {at: own for at, own in tables.items() if own.least_variance > screens.MIN_OWN_VARIANCE}
+
+
+def _checked(
+    names: tuple[str, ...],
+    matrix: Float[np.ndarray, "column row"],
+    unusable: dict[int, str],
+    combinations: bool = True,
+) -> Table:
+    draft = _screened(names, matrix, unusable)
     _standardise_continuous(draft)
-    _set_aside_combinations(draft)
+    if combinations:
+        _set_aside_combinations(draft)
     meaning = "the models take every column as continuous, so edges there, above all their"
     _note_few_valued(draft, f"{meaning} directions, are less reliable")
     return draft.table()

@@ -1,5 +1,6 @@
 """Turn whatever holds a table into named columns of numbers."""
 
+import contextlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -30,9 +31,11 @@ def numeric_columns(
     not_numeric : dict
         What each column that is not numeric holds, by position. Its cells are all NaN.
     """
+    if is_real_array(data):  # A frame would cost more than a small table's whole check.
+        return tuple(default_names(data.shape[1])), np.array(data.T, np.float64, order="C"), {}
     frame = as_frame(data)
     names = unique_names(frame.columns.tolist())
-    if all(isinstance(dtype, np.dtype) and dtype.kind in _REAL_KINDS for dtype in frame.dtypes):
+    if all(isinstance(own, np.dtype) and own.kind in _REAL_KINDS for own in frame.dtypes.tolist()):
         return names, np.array(frame.to_numpy().T, dtype=np.float64, order="C"), {}
 
     matrix = np.full(frame.shape[::-1], np.nan)
@@ -43,6 +46,19 @@ def numeric_columns(
         else:
             matrix[index] = _as_numbers(names[index], column)
     return names, matrix, not_numeric
+
+
+def shape_of(data: Any) -> tuple[int, int]:
+    """Return a table's rows and columns, or zeros for what is no table."""
+    with contextlib.suppress(DataError, TypeError):
+        shape: Any = getattr(data, "shape", ())
+        return shape if len(shape) == 2 else as_frame(data).shape
+    return 0, 0
+
+
+def is_real_array(data: Any) -> bool:
+    """Whether a table is a plain two-dimensional array of real numbers."""
+    return type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in _REAL_KINDS
 
 
 def default_names(n_columns: int) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from causax.tables.columns import DATE, as_frame, numeric_columns, unique_names
+from causax.tables.columns import DATE, as_frame, is_real_array, numeric_columns, unique_names
 from causax.tables.messages import DataError
 from causax.tables.spelling import looks_numeric
 
@@ -27,6 +27,8 @@ def typed_columns(
     tuple[str, ...], Float[np.ndarray, "column row"], dict[int, str], Bool[np.ndarray, " column"]
 ]:
     """Do what `numeric_columns` does, but number the categories, and mark those columns."""
+    if declared is False and is_real_array(data) and data.dtype != bool:
+        return *numeric_columns(data), np.zeros(data.shape[1], bool)
     frame = as_frame(data)
     names = unique_names(frame.columns.tolist())
     chosen = _declared(names, declared)

@@ -21,7 +21,7 @@ _MAX_TYPOS = 3
 _TAIL_SIZE = 20
 _TAIL_MULTIPLE = 12.0
 # Above the rounding of float32 or six printed digits, and far below any measured noise.
-_MIN_OWN_VARIANCE = 1e-10
+MIN_OWN_VARIANCE = 1e-10
 
 
 def constants(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
@@ -123,9 +123,9 @@ def combinations(
     factor = np.zeros_like(correlation)
     for j in range(n_columns):
         residual = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if residual[0] > _MIN_OWN_VARIANCE:
+        if residual[0] > MIN_OWN_VARIANCE:
             factor[j:, j] = residual / np.sqrt(residual[0])
         else:
             kept = np.flatnonzero(factor.diagonal())
             weights = solve_triangular(factor[np.ix_(kept, kept)].T, factor[j, kept])
-            yield j, kept[weights**2 > _MIN_OWN_VARIANCE]
+            yield j, kept[weights**2 > MIN_OWN_VARIANCE]

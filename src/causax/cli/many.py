@@ -1,0 +1,197 @@
+"""`causax batch` and `causax sweep`: jobs in shards, here or on other processes and machines."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import causax
+from causax.batch.chunks import Job, Outcome, fit_stream
+from causax.batch.many import seed_for
+from causax.batch.shards import Shard, Shards, Tables, default_size
+from causax.checks import check_whole
+from causax.cli import contents
+from causax.cli.commands import cache_compiled_code, read_without
+from causax.cli.folder import Folder
+from causax.files import check_unchanged, file_digest
+from causax.methods.fitting import METHODS, is_quick
+from causax.results import FailedFit
+from causax.results.base import format_table
+from causax.sweeps.grid import FITS, Grid
+from causax.sweeps.run import sweep_shards, tidy
+from causax.tables import DataError
+from causax.tables.messages import count
+
+_HOW = ("workers", "scheduler", "shard")
+_HEADLINES = ("shd", "f1", "false_discovery_rate", "correct", "loading_error")
+_SHOWN_FAILURES = 10
+
+
+def sweep(grid: Path, out: Path | None = None, **how: Any) -> str:
+    """Run a grid, and write `results.csv`."""
+    out = out or grid.with_suffix("")
+    plan, folder = Grid.of(grid), Folder(out, ("results.csv",), spare=[grid])
+
+    def finish(tables: Tables) -> str:
+        table = tidy(tables)
+        failed = table[table["error"].notna()]
+        for reason, times in failed["error"].value_counts()[:_SHOWN_FAILURES].items():
+            warnings.warn(f"{count(times, 'fit')} failed: {reason}", stacklevel=1)
+        summary = {"command": "sweep", "grid": grid.read_text("utf-8-sig"), "fits": len(table)}
+        folder.write(summary | {"failed": len(failed)}, {"results.csv": table.convert_dtypes()})
+        settings = table.loc[:, :"seed"].iloc[:, :-1]  # type: ignore[misc]
+        varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]
+        figures = table[[name for name in _HEADLINES if name in table]].astype(float)
+        groups = figures.groupby(
+            [table[name] for name in varied or ["method"]], sort=False, dropna=False
+        )
+        title = f"Means of {count(len(plan.seeds), 'seed')}:"
+        return f"{title}\n{format_table(groups.mean().reset_index())}\n\nWrote {folder}."
+
+    return _run(sweep_shards(plan), out, finish, **how)
+
+
+def batch(fit: str, tables: list[Path], out: Path, seed: int, encoding: str, **options: Any) -> str:
+    """Fit each file, and write one table of each kind for all of them."""
+    how = {name: options.pop(name) for name in _HOW if name in options}
+    size, reading = options.pop("shard_size", None), (encoding, options.pop("drop", ()))
+    function = getattr(causax, FITS[fit])
+    METHODS[function].check(options | {"seed": seed})
+    names = ("datasets.csv", *(name for name in contents.FILES[fit] if name != "scores.csv"))
+    files, folder = _files(tables), Folder(out, names, spare=tables)
+    if size is None:  # A cell takes about ten bytes.
+        size = default_size(
+            is_quick(function, options), max(own.stat().st_size for own in tables) // 10
+        )
+    check_whole("--shard-size", size, 1)
+    shards = []
+    for own in (files[first : first + size] for first in range(0, len(files), size)):
+        identity = fit, options, seed, reading, [(name, content) for name, _, content in own]
+        shards.append(
+            Shard(_fit_files, (function, options, seed, reading, own), identity, len(own))
+        )
+
+    def finish(joined: Tables) -> str:
+        listed = joined["datasets.csv"]
+        failed, warned = (listed[listed[column].notna()] for column in ("error", "warnings"))
+        for name, reason in failed[["dataset", "error"]][:_SHOWN_FAILURES].to_numpy():
+            warnings.warn(f"{name} was not fitted. {reason}", stacklevel=1)
+        if len(failed) == len(listed):
+            raise DataError("No table could be fitted.")
+        if len(warned):
+            warnings.warn(
+                f"{count(len(warned), 'table')} had warnings; see datasets.csv.", stacklevel=1
+            )
+        summary: Any = {"command": f"batch {fit}", "settings": options | {"seed": seed}}
+        summary |= {
+            "datasets": len(listed),
+            "failed": dict(failed[["dataset", "error"]].to_numpy()),
+        }
+        folder.write(summary, joined | {"datasets.csv": listed.convert_dtypes()})
+        fitted = f"{len(listed) - len(failed):,} of {count(len(listed), 'table')}"
+        return f"Fitted {fitted}. Wrote {folder}."
+
+    return _run(shards, out, finish, **how)
+
+
+def _files(tables: list[Path]) -> list[tuple[str, Path, str]]:
+    """Name each file by its path below the folder that they share, and take its digest."""
+    paths = [Path(os.path.normpath(table.absolute())) for table in tables]
+    if repeated := [path for path, times in pd.Series(paths).value_counts().items() if times > 1]:
+        raise ValueError(f"{repeated[0]} is listed more than once")
+    shared = os.path.commonpath([path.parent for path in paths])
+    return [(path.relative_to(shared).as_posix(), path, file_digest(path)) for path in paths]
+
+
+def _fit_files(
+    fit: Callable[..., Any],
+    options: dict[str, Any],
+    seed: int,
+    reading: tuple[str, Sequence[str]],
+    files: list[tuple[str, Path, str]],
+) -> Tables:
+    def jobs() -> Iterator[Job]:
+        for name, path, content in files:
+            try:
+                table: Any = read_without(path, *reading)
+            except DataError as error:
+                table = DataError(str(error).replace(repr(str(path)), repr(name)))
+            check_unchanged(path, content)
+            yield Job(name, table, seed_for(seed, path.name))
+
+    rows, parts = [], dict[str, dict[Any, pd.DataFrame]]()
+    for outcome in fit_stream(fit, jobs(), options, total=len(files)):
+        rows.append(_row(outcome))
+        for name, table in (contents.tables(outcome.result) if outcome.result else {}).items():
+            parts.setdefault(name, {})[outcome.name] = table
+    parts.pop("scores.csv", None)
+    joined = {
+        name: pd.concat(own, names=["dataset"]).reset_index("dataset")
+        for name, own in parts.items()
+    }
+    return {"datasets.csv": pd.DataFrame(rows), **joined}
+
+
+def _row(outcome: Outcome) -> dict[str, Any]:
+    name, result, cautions = outcome
+    if isinstance(result, FailedFit):
+        return {"dataset": name, "error": result.reason, "warnings": None}
+    notes = {"error": None, "warnings": " ".join(text for _, text in cautions) or None}
+    return {"dataset": name, **notes, "seed": result.settings["seed"], **contents.headline(result)}
+
+
+def _run(
+    planned: list[Shard],
+    out: Path,
+    finish: Callable[[Tables], str],
+    workers: int | None = None,
+    scheduler: str | None = None,
+    shard: tuple[int, int] | None = None,
+) -> str:
+    cache_compiled_code()
+    shards = Shards(planned, out)
+    own, every = shards.part(shard), shards.part(None)
+    with _executor(workers, scheduler) as executor:
+        ran = shards.run(own, executor, progress=True)
+    done = f"Ran {count(ran, 'shard')}; {len(own) - ran:,} had been finished before."
+    if shard and (left := len(shards.missing(every))):
+        return f"{done} Other parts have {left:,} left, and the last to finish writes the tables."
+    return f"{done}\n{finish(shards.tables(every))}"
+
+
+@contextlib.contextmanager
+def _executor(workers: int | None, scheduler: str | None) -> Iterator[Executor | None]:
+    if scheduler:
+        try:
+            import distributed
+        except ImportError as error:
+            raise ValueError("--scheduler needs Dask: pip install '.[dask]'") from error
+        with distributed.Client(scheduler) as client:
+            yield client.get_executor(pure=False)
+    elif workers is not None:
+        check_whole("--workers", workers, 1)
+        # JAX's threads do not survive a fork.
+        with ProcessPoolExecutor(
+            workers, multiprocessing.get_context("spawn"), _start_worker
+        ) as pool:
+            yield pool
+    else:
+        yield None
+
+
+def _start_worker() -> None:
+    def leave_with_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    cache_compiled_code()

@@ -1,0 +1,49 @@
+"""The saved state of a long loop, from which the same loop goes on after it was killed."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import causax
+from causax.files import digest, draft_of
+
+Folder = str | os.PathLike[str] | None
+
+_SECONDS_BETWEEN_SAVES = 10.0
+
+
+class Checkpoint:
+    """One loop's file in a folder; with no folder, nothing is kept.
+
+    The file is named after everything that the loop depends on, so no other loop can pick it up.
+    """
+
+    def __init__(self, folder: Folder, *inputs: Any) -> None:
+        self.path, self.saved_at = None, time.monotonic()
+        if folder is not None:
+            leaves, structure = jax.tree.flatten(jax.device_get(inputs))
+            name = digest((causax.__version__, jax.enable_x64.value, str(structure), leaves))
+            self.path = Path(folder).expanduser() / f"{name}.npz"
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+
+    def exists(self) -> bool:
+        return self.path is not None and self.path.exists()
+
+    def load(self, like: Any) -> Any:
+        """Return what was last saved, which has the structure of `like`."""
+        with np.load(str(self.path), allow_pickle=False) as arrays:
+            return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in arrays])
+
+    def due(self, last: bool) -> bool:
+        """Whether to save now."""
+        waited = time.monotonic() - self.saved_at
+        return self.path is not None and (last or waited >= _SECONDS_BETWEEN_SAVES)
+
+    def save(self, tree: Any) -> None:
+        with draft_of(Path(str(self.path))) as draft, draft.open("wb") as stream:
+            np.savez(stream, *jax.tree.leaves(jax.device_get(tree)))
+        self.saved_at = time.monotonic()

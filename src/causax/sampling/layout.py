@@ -1,0 +1,156 @@
+"""How a batch of data sets is laid over devices: by `vmap` within one, and sharded across them."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Int
+
+from causax.kernels.linalg import stored
+from causax.sampling.compiling import compiled
+
+# This many calls may be on an accelerator at once, so that the host's work overlaps with theirs.
+CALLS_AT_ONCE = 3
+# A CPU core loops over this many data sets in one call, if there are as many.
+_IN_TURN = 32
+_DATA_SETS = PartitionSpec("data_set")
+
+
+class Layout(NamedTuple):
+    """Each device takes `width` data sets in a call: at once if `vectorised`, else in turn."""
+
+    devices: tuple[Any, ...]
+    width: int
+    vectorised: bool
+
+    @classmethod
+    def of(cls, count: int, vectorise: bool | None = None) -> "Layout":
+        """Suit `count` data sets. A CPU core is quickest on one at a time, and a GPU on all."""
+        chosen = jax.default_device.value
+        named = chosen is None or isinstance(chosen, str)
+        devices = (jax.local_devices(backend=chosen) if named else [chosen])[:count]
+        vectorise = devices[0].platform != "cpu" if vectorise is None else vectorise
+        width = 1 << ((count - 1) // len(devices)).bit_length()
+        width = width if vectorise else _IN_TURN if width >= _IN_TURN else 1
+        return cls(tuple(devices), width, vectorise)
+
+    @property
+    def size(self) -> int:
+        """The data sets in one call."""
+        return self.width * len(self.devices)
+
+    @property
+    def in_turn(self) -> bool:
+        return self.width > 1 and not self.vectorised
+
+    def blocks(self, count: int) -> Int[np.ndarray, "call place"]:
+        """Number the data sets of each call. The last is repeated, so that one program serves."""
+        return np.minimum(np.arange(count + -count % self.size), count - 1).reshape(-1, self.size)
+
+    def put(self, batch: Any) -> Any:
+        """Move a call's arguments to the devices."""
+        return jax.device_put(batch, self._sharding)
+
+    def program(self, function: Callable[..., Any], *static: Hashable, **options: Any) -> Any:
+        """Compile a function of one data set for arguments that each have a leading axis.
+
+        A layout that goes in turn takes a first argument that marks the places to skip.
+        """
+        across = _across(function, len(static), _in_turn if self.in_turn else each)
+        with jax.default_device(self.devices[0]):
+            return compiled(across, self.devices, *static, **options)
+
+    def within_memory(self, program: Any, one: Any) -> "Layout":
+        """Narrow the layout until `program` fits the devices, on arguments shaped like `one`."""
+        stats = self.devices[0].memory_stats() if self.width > 1 else None
+        if not (limit := _memory(stats)):
+            return self
+        leaves, structure = jax.tree.flatten(one)
+        avals = tuple((np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+        width = self.width
+        while width > 1:
+            needed = _bytes_needed(self._replace(width=width), program, structure, avals)
+            if needed <= limit:
+                break
+            width = max(1, width >> (needed // limit).bit_length())
+        return self._replace(width=width)
+
+    @property
+    def _sharding(self) -> Any:
+        alone = jax.sharding.SingleDeviceSharding(self.devices[0])
+        return alone if len(self.devices) == 1 else NamedSharding(_mesh(self.devices), _DATA_SETS)
+
+
+def _memory(stats: dict[str, int] | None) -> int:
+    """Return the bytes that one call may take, or 0 if the device does not say."""
+    return (stats or {}).get("bytes_limit", 0) // (CALLS_AT_ONCE + 1)
+
+
+@functools.lru_cache(maxsize=256)
+def _bytes_needed(layout: Layout, program: Any, structure: Any, avals: tuple) -> int:
+    shapes = [
+        jax.ShapeDtypeStruct((layout.size, *shape), dtype, sharding=layout._sharding)
+        for shape, dtype in avals
+    ]
+    sizes = program.lower(*structure.unflatten(shapes)).compile().memory_analysis()
+    return sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
+
+
+def _mesh(devices: tuple[Any, ...]) -> Mesh:
+    return Mesh(np.array(devices), tuple(_DATA_SETS))
+
+
+@functools.cache
+def _across(
+    function: Callable[..., Any], statics: int, over: Callable[..., Any]
+) -> Callable[..., Any]:
+    def across(devices: tuple[Any, ...], *arguments: Any) -> Any:
+        local = functools.partial(over, functools.partial(function, *arguments[:statics]))
+        if len(devices) > 1:
+            # Unlike automatic sharding, this lets each device leave its loops when it is done.
+            specs: Any = {"in_specs": _DATA_SETS, "out_specs": _DATA_SETS}
+            local = jax.shard_map(local, mesh=_mesh(devices), check_vma=False, **specs)
+        return local(*arguments[statics:])
+
+    across.__name__ = function.__name__
+    return across
+
+
+def each(function: Callable[..., Any], *batch: Any) -> Any:
+    """Map over the leading axis. XLA's CPU code is slower for a batch of one than for no batch."""
+    if len(jax.tree.leaves(batch)[0]) > 1:
+        return jax.vmap(function)(*batch)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], function(*take(batch, 0)))
+
+
+def _in_turn(function: Callable[..., Any], spare: Bool[Array, " place"], *batch: Any) -> Any:
+    """Loop over the leading axis. The barriers keep each result as it would be alone."""
+    alone = jax.jit(lambda *own: stored(function(*stored(own))))
+    blank = jax.tree.map(jnp.zeros_like, alone.eval_shape(*take(batch, 0)))
+    return jax.lax.map(
+        lambda own: jax.lax.cond(own[0], lambda *_: blank, alone, *own[1:]), (spare, *batch)
+    )
+
+
+def take(tree: Any, index: Any) -> Any:
+    """Index every array of a pytree alike."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    """Join pytrees of one shape along a new leading axis, on the host."""
+    if len(trees) == 1:
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], trees[0])
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
+def unstack(tree: Any) -> list[Any]:
+    """Split a pytree along its leading axis, into views."""
+    leaves, structure = jax.tree.flatten(tree)
+    return [
+        jax.tree.unflatten(structure, own) for own in zip(*map(np.asarray, leaves), strict=True)
+    ]

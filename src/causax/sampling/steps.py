@@ -1,0 +1,120 @@
+"""The steps that a fit can wait for: compiled calls, chains, and NumPy work on the host."""
+
+import contextlib
+import itertools
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int, UInt32
+
+from causax.sampling.compiling import compiled, cpu_device
+from causax.sampling.driver import Samples, Schedule, as_key, sample_many
+from causax.sampling.layout import Layout, stack, take, unstack
+from causax.sampling.lockstep import pooled
+from causax.sampling.threads import check_stop, in_threads
+
+# NumPy is quickest on about this many cells at a time, which stay in a core's cache.
+_HOST_CELLS = 2**16
+
+
+class Place(NamedTuple):
+    """Where a fit computes: in which precision, and whether alone it is too `small` for a GPU."""
+
+    double: bool
+    small: bool
+
+    async def call(self, function: Callable[..., Any], *arguments: Any, static: tuple = ()) -> Any:
+        """Return `function(*static, *arguments)`, compiled, as NumPy arrays."""
+        return (await self.map(function, [arguments], static))[0]
+
+    def map(
+        self, function: Callable[..., Any], calls: Sequence[tuple], static: tuple = ()
+    ) -> Awaitable[list[Any]]:
+        """Make several calls whose arguments have the same shapes."""
+        return pooled(_answer_calls, (self, function, static, _shapes(calls[0])), calls)
+
+    def sample(
+        self,
+        kernel: Any,
+        seed: UInt32[np.ndarray, " 2"],
+        data: Any,
+        schedule: Schedule,
+        *,
+        starts: Any = None,
+        states: Any = None,
+        room: int = 0,
+        **options: Any,
+    ) -> Awaitable[Samples]:
+        """Do what `sample` does. Fits with up to `room` starts each can run together."""
+        part = kernel, seed, data, starts, states
+        shapes = _shapes(part[:3] if room else part)
+        return pooled(_answer_chains, (self, schedule, tuple(options.items()), room, shapes), part)
+
+    @contextlib.contextmanager
+    def _taken(self, layout: Layout | None) -> Iterator[Layout]:
+        if layout is None:
+            chosen = jax.default_device.value or (cpu_device() if self.small else None)
+            with jax.default_device(chosen):
+                layout = Layout.of(1)
+        with jax.enable_x64(self.double), jax.default_device(layout.devices[0]):
+            yield layout
+
+
+def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Awaitable[Any]:
+    """Apply a NumPy function whose arguments and results have a leading axis of data sets."""
+    return pooled(_answer_on_host, (function, _shapes(arrays)), arrays)
+
+
+def _shapes(tree: Any) -> Hashable:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *(getattr(leaf, "shape", ()) for leaf in leaves)
+
+
+def _answer_calls(layout: Layout | None, kind: tuple, parts: list[Sequence[tuple]]) -> list[Any]:
+    place, function, static, _ = kind
+    calls = [arguments for part in parts for arguments in part]
+    with place._taken(layout) as layout:
+        alone = layout.size == 1
+        program = compiled(function, *static) if alone else layout.program(function, *static)
+        layout = layout.within_memory(program, calls[0]) if layout.vectorised else layout
+
+        def run(block: Int[np.ndarray, " place"]) -> list[Any]:
+            check_stop()
+            if alone:
+                return [jax.tree.map(np.asarray, program(*calls[block[0]]))]
+            spare = [np.diff(block, prepend=-1) == 0] * layout.in_turn
+            return unstack(program(*layout.put((*spare, *stack([calls[at] for at in block])))))
+
+        # Fits share the cores among themselves, but one fit's many calls need threads.
+        several = len(calls) > len(parts) and not layout.vectorised
+        blocks = list(layout.blocks(len(calls)))
+        answers = itertools.chain(*(in_threads(run, blocks) if several else map(run, blocks)))
+    return [[next(answers) for _ in part] for part in parts]
+
+
+def _answer_chains(layout: Layout | None, kind: tuple, parts: list[tuple]) -> list[Samples]:
+    place, schedule, options, room, _ = kind
+    with place._taken(layout) as layout:
+
+        def run(parts: list[tuple]) -> list[Samples]:
+            kernels, seeds, data, starts, states = stack(parts)
+            own: Any = dict(options, starts=starts, states=states, layout=layout)
+            samples = sample_many(
+                kernels, as_key(seeds), data, schedule, stacked_kernel=True, **own
+            )
+            return unstack(samples)
+
+        if not room:
+            return run(parts)
+        if layout.size == 1:  # Spare chains would only cost time.
+            return [run([part])[0] for part in parts]
+        filled = [(*part[:3], part[3][np.arange(room) % len(part[3])], None) for part in parts]
+        return [take(own, slice(len(p[3]))) for own, p in zip(run(filled), parts, strict=True)]
+
+
+def _answer_on_host(layout: Layout | None, kind: tuple, parts: list[tuple]) -> list[Any]:
+    step = max(1, _HOST_CELLS // parts[0][0].size)
+    blocks = (stack(parts[first : first + step]) for first in range(0, len(parts), step))
+    return [own for block in blocks for own in unstack(kind[0](*block))]

@@ -1,0 +1,1 @@
+"""Simulation sweeps: a grid of generators, methods and seeds in, a table of metrics out."""

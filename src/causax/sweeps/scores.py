@@ -1,0 +1,42 @@
+"""The metrics of each kind of result, against what was simulated."""
+
+from typing import Any
+
+import numpy as np
+
+from causax import metrics
+from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
+
+
+def score(result: Any, truth: Any) -> dict[str, Any]:
+    """Return whichever metrics the truth allows. Any other result is taken for a graph."""
+    graph = truth.adjacency
+    if isinstance(result, Comparison):
+        fields = "preferred", "decisive", "log_ratio", "standard_error"
+        verdict = {field: getattr(result, field) for field in fields}
+        verdict["correct"] = result.preferred == ("factor" if graph is None else "dag")
+        settled = all(own.converged for own in result.diagnostics.values())
+        fit = result.factors if graph is None else result.dag
+        return verdict | score(fit, truth) | {"converged": settled}
+    if isinstance(result, FactorResult):
+        found = metrics.score_loadings(result, _true_loadings(truth))
+        return found | {"converged": result.diagnostics.converged}
+    if isinstance(result, SkeletonResult):
+        found = {} if graph is None else metrics.score_links(result, graph)
+        return found | {"links": result.discoveries, "fdr_bound": result.fdr_bound}
+    if not isinstance(result, DagResult):
+        return metrics.score(result, truth)
+    best = result.best_orderings.columns[0]
+    order = best if len(best) == len(result.names) else None
+    found = {} if graph is None else metrics.score(result, graph, order=order)
+    return found | {"edges": int(result.adjacency.sum()), "converged": result.diagnostics.converged}
+
+
+def _true_loadings(truth: Any) -> np.ndarray:
+    """A DAG's factors are its variables' noises."""
+    if truth.loadings is not None:
+        return truth.loadings
+    reach, step = np.eye(len(truth.weights)), truth.weights
+    for _ in range(len(reach).bit_length()):  # Unlike an inverse, this keeps zeros exact.
+        reach, step = reach + reach @ step, step @ step
+    return np.sqrt(truth.noise_variance)[:, None] * reach

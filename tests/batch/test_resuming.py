@@ -1,0 +1,236 @@
+import errno
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import causax as cx
+from causax import files, metrics, simulate
+from causax.cli import main
+from causax.methods import orderings
+from causax.sampling import checkpoint
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::causax.ConvergenceWarning", "ignore::causax.DataWarning"
+)
+GRID = """
+seeds = 96
+shard_size = 4
+methods = ["skeleton"]
+
+[simulate]
+d = [6, 30]
+n = 300
+"""
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def shards(out):
+    return {path: path.stat().st_mtime_ns for path in Path(out, "shards").glob("*.json")}
+
+
+def wait_for_shards(out, count, process):
+    while len(shards(out)) < count:
+        assert process.poll() is None
+        time.sleep(0.005)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("causax.cli.many.cache_compiled_code", lambda: None)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
+
+
+@pytest.fixture
+def grid(tmp_path):
+    """A grid file, whose uninterrupted results are in the folder `whole` beside it."""
+    (path := tmp_path / "grid.toml").write_text(GRID)
+    assert run("sweep", path, "--out", tmp_path / "whole") == 0
+    return path
+
+
+def assert_whole(out):
+    assert (out / "results.csv").read_bytes() == (out.parent / "whole/results.csv").read_bytes()
+
+
+@pytest.mark.smoke
+def test_a_sweeps_rows_are_what_single_fits_give():
+    methods = {"dag": {"robust": [True, False]}, "links": "skeleton", "none": lambda t: 0 * t.cov()}
+    generator = {"d": 4, "n": [200, 280], "weights": [0.3, 0.6]}
+    table = cx.sweep({"seeds": [3, 8], "simulate": generator, "methods": methods})
+    assert len(table) == 16 and table["error"].isna().all()
+    assert list(table)[:7] == ["model", "d", "n", "weights", "method", "fit_robust", "seed"]
+    truth = simulate.sparse_dag(4, 280, weights=(0.3, 0.6), seed=8)
+    dag, _, links, none = table.query("n == 280 and seed == 8").to_dict("records")
+    assert metrics.score(cx.fit_dag(truth.data, seed=8), truth).items() <= dag.items()
+    assert metrics.score_links(cx.fit_skeleton(truth.data), truth).items() <= links.items()
+    assert none["shd"] == truth.adjacency.sum()
+
+
+def test_a_sweep_scores_factors_and_verdicts_and_keeps_failures():
+    generators = [{"model": "factor", "d": 4, "n": [10, 300]}, {"d": 4, "n": 300, "degree": 2}]
+    methods = {name: {"warmup": 100, "sweeps": 100} for name in ("factors", "compare")}
+    table = cx.sweep({"seeds": 1, "simulate": generators, "methods": methods})
+    assert table["error"][:2].str.contains("add rows").all()
+    assert (table["loading_error"][2:5] < 0.5).all() and table["correct"][5]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 1}, "no 'seed'"),
+        ({"seeds": [1, 1]}, "twice"),
+        ({"seeds": 10**9}, "give from 1 to"),
+        ({"simulate": {"d": 4, "n": []}}, "empty list"),
+        ({"simulate": {"d": 4, "n": 50, "degre": 2}}, "degre"),
+        ({"simulate": {"d": [4, 0], "n": 50}}, "d must be"),
+        ({"methods": "dags"}, "must be one of"),
+        ({"methods": {"dag": {"noise": ["laplace", "pink"]}}}, "noise must be"),
+        ({"methods": {"skeleton": {"fdrr": 0.1}}}, "no option 'fdrr'"),
+    ],
+)
+def test_a_wrong_grid_is_refused_before_any_work(change, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        cx.sweep({"seeds": 2, "simulate": {"d": 4, "n": 50}} | change, out=tmp_path)
+    assert not shards(tmp_path)
+
+
+def test_a_killed_sweep_resumes(grid, tmp_path):
+    out = tmp_path / "grid"
+    with subprocess.Popen([sys.executable, "-m", "causax", "sweep", grid]) as process:
+        wait_for_shards(out, 5, process)
+        process.kill()
+    before = shards(out)
+    assert len(before) < 48 and not (out / "results.csv").exists()
+    assert run("sweep", grid) == 0
+    assert before.items() < shards(out).items()
+    assert_whole(out)
+
+
+@pytest.mark.parametrize("room", [10, 48, 49])  # Among the shards, the summary, and the table.
+def test_a_sweep_resumes_after_a_full_disk(room, grid, tmp_path, monkeypatch, capsys):
+    out, written = tmp_path / "grid", []
+
+    def fsync(descriptor):
+        written.append(descriptor)
+        if len(written) > room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files.os, "fsync", fsync)
+        assert run("sweep", grid) == 1
+    assert "No space left" in capsys.readouterr().err and not list(out.rglob(".draft*"))
+    before = shards(out)
+    assert run("sweep", grid) == 0
+    assert len(before) == min(room, 48) and before.items() <= shards(out).items()
+    assert_whole(out)
+
+
+def test_the_parts_of_an_array_make_the_same_table(grid, tmp_path):
+    for part in 2, 3, 1:
+        assert not (tmp_path / "grid/results.csv").exists()
+        assert run("sweep", grid, "--shard", f"{part}/3") == 0
+    assert_whole(tmp_path / "grid")
+
+
+def test_processes_make_the_same_table(grid, tmp_path):
+    assert run("sweep", grid, "--workers", 2) == 0
+    assert_whole(tmp_path / "grid")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dask_cluster_that_loses_a_worker_makes_the_same_table(grid, tmp_path):
+    from distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **local) as cluster, Client(cluster) as client:
+        victim = min(client.run(os.getpid).values())
+        command = [sys.executable, "-m", "causax", "sweep", grid, "--scheduler"]
+        with subprocess.Popen([*command, cluster.scheduler_address]) as process:
+            wait_for_shards(tmp_path / "grid", 4, process)
+            os.kill(victim, 9)
+            assert len(shards(tmp_path / "grid")) < 48
+        assert process.returncode == 0
+        given = [simulate.sparse_dag(6, 300, seed=n).data for n in range(3)]
+        there = cx.fit_many(cx.fit_skeleton, given, executor=client.get_executor())
+    assert_whole(tmp_path / "grid")
+    np.testing.assert_array_equal(there[2].q_values, cx.fit_skeleton(given[2]).q_values)
+
+
+def test_changed_settings_and_functions_get_their_own_shards(tmp_path):
+    def sweep(method, **generator):
+        grid = {"seeds": 2, "simulate": {"d": 5, "n": 200} | generator, "methods": {"m": method}}
+        table = cx.sweep(grid, out=tmp_path)
+        pd.testing.assert_frame_equal(table, cx.sweep(grid))
+        return len(shards(tmp_path))
+
+    def above(level):
+        return lambda table: np.triu(table.corr().abs() > level)
+
+    assert [sweep("skeleton"), sweep("skeleton"), sweep("skeleton", degree=1)] == [1, 1, 2]
+    assert sweep({"fit": "skeleton", "fdr": 0.2}) == 3
+    assert [sweep(above(0.1)), sweep(above(0.1)), sweep(above(0.6))] == [4, 4, 5]
+
+
+def test_a_batch_of_files(tmp_path, capsys):
+    paths = [tmp_path / name for name in ("b.csv", "=a.csv", "empty.csv", "more/b.csv")]
+    paths[3].parent.mkdir()
+    for seed, path in enumerate(paths):
+        simulate.sparse_dag(4, 300, degree=2, seed=seed).data.to_csv(path, index=False)
+    paths[2].write_text("")
+    out = tmp_path / "out"
+    command = "batch", "dag", *paths, "--out", out, "--seed", 5, "--shard-size", 2
+    assert run(*command) == 0
+    assert "empty.csv was not fitted" in capsys.readouterr().err
+    edges, listed = pd.read_csv(out / "edges.csv"), pd.read_csv(out / "datasets.csv")
+    assert list(edges["dataset"].unique()) == ["b.csv", "'=a.csv", "more/b.csv"]
+    assert list(json.loads((out / "summary.json").read_text())["failed"]) == ["empty.csv"]
+    alone = cx.fit_dag(cx.read_table(paths[3]), seed=int(listed["seed"][3])).edges()
+    np.testing.assert_allclose(edges.query("dataset == 'more/b.csv'")["weight"], alone["weight"])
+
+    before = shards(out)
+    paths[2].write_text(paths[0].read_text())
+    assert run(*command) == 0
+    assert "Ran 1 shard; 1 had been finished" in capsys.readouterr().out
+    assert before.items() < shards(out).items()
+    assert pd.read_csv(out / "edges.csv")["dataset"].nunique() == 4
+
+
+@pytest.mark.parametrize(
+    ("fit", "d", "options", "field"),
+    [
+        (cx.fit_factors, 4, {"warmup": 50, "sweeps": 200, "chains": 2}, "loading_draws"),
+        (cx.fit_dag, 14, {}, "weights"),
+    ],
+)
+def test_a_long_fit_goes_on_from_its_checkpoint(fit, d, options, field, tmp_path, monkeypatch):
+    table = simulate.sparse_dag(d, 300 if d == 4 else 200, degree=2).data
+    monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(orderings, "_CALL_WORK", 1)
+    save, saves, allowed = checkpoint.Checkpoint.save, [], [np.inf]
+
+    def save_or_die(self, tree):
+        if len(saves) >= allowed[0]:
+            raise KeyboardInterrupt
+        saves.append(save(self, tree))
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "save", save_or_die)
+    fit(table, checkpoint=tmp_path / "whole", **options)
+    needed, allowed[0] = len(saves), len(saves) + 3
+    with pytest.raises(KeyboardInterrupt):
+        fit(table, checkpoint=tmp_path, **options)
+    allowed[0] = np.inf
+    resumed = fit(table, checkpoint=tmp_path, **options)
+    assert len(saves) == 2 * needed  # No step was taken twice.
+    np.testing.assert_array_equal(getattr(resumed, field), getattr(fit(table, **options), field))
+    other = fit(table, checkpoint=tmp_path, seed=1, **options)
+    assert (getattr(other, field) == getattr(fit(table, seed=1, **options), field)).all()
