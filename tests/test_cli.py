@@ -13,7 +13,7 @@ from causax.cli import commands, main
 def folder(tmp_path, monkeypatch):
     """Work in an empty folder that holds the example, and leave JAX's settings alone."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(commands, "_cache_compiled_code", lambda: None)
+    monkeypatch.setattr(commands, "cache_compiled_code", lambda: None)
     assert main(["simulate", "-d", "4", "--degree", "2", "--out", "example"]) == 0
     return tmp_path
 

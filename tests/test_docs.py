@@ -9,9 +9,14 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 @pytest.mark.filterwarnings("ignore::causax.ConvergenceWarning")
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/fits.md", "docs/kernels.md", "docs/simulate.md", "docs/skeleton.md"]
+    "page",
+    [
+        str(path.relative_to(ROOT))
+        for path in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+        if EXAMPLE.search(path.read_text())
+    ],
 )
-def test_the_examples_run(page):
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = EXAMPLE.findall((ROOT / page).read_text())
-    assert examples
     exec("\n".join(examples), {})

@@ -39,6 +39,8 @@ def diagnostics(starts, rate=None):
 
     steps = run_chains(Modes(), problem, length, "toy", monitor, rate and rating, starts)
     ((_, run),) = in_lockstep([steps])
+    if isinstance(run, Exception):
+        raise run
     return diagnose(run, run.draws[:, 0, :1], {})
 
 

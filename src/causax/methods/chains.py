@@ -140,10 +140,10 @@ def diagnose(
 ) -> Diagnostics:
     """Summarise a run; `inclusion` is each chain's probability of each edge or loading."""
     names, values = run.quantities
-    measures: Any = tuple(names), run.r_hat, effective_sample_size(values)
     disagreement = float(np.ptp(inclusion, axis=0).max(initial=0))
+    ess = effective_sample_size(values)
     chains: Any = len(values), run.sweeps, run.restarts, run.excluded, _stray_chain(run)
-    return Diagnostics(*measures, acceptance, disagreement, *chains)
+    return Diagnostics(tuple(names), run.r_hat, ess, acceptance, disagreement, *chains)
 
 
 def _stray_chain(run: Run) -> int | None:
