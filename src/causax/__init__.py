@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         SkeletonResult,
     )
     from causax.sweeps.run import sweep
-    from causax.tables import DataError, DataWarning, read_table
+    from causax.tables import DataError, DataWarning, Knowledge, read_table
 
 __all__ = [
     "Comparison",
@@ -33,6 +33,7 @@ __all__ = [
     "FactorResult",
     "FailedFit",
     "Fits",
+    "Knowledge",
     "SkeletonResult",
     "compare_models",
     "fdr",
@@ -61,7 +62,7 @@ _HOMES = {
     **dict.fromkeys(["fit_many", "iter_fits"], "batch.many"),
     "sweep": "sweeps.run",
     **dict.fromkeys(["FailedFit", "Fits", "SkeletonResult"], "results"),
-    **dict.fromkeys(["DataError", "DataWarning", "read_table"], "tables"),
+    **dict.fromkeys(["DataError", "DataWarning", "Knowledge", "read_table"], "tables"),
     **dict.fromkeys(
         ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "FactorResult"], "results"
     ),

@@ -4,11 +4,11 @@ Under the model the residuals are independent. The checks look for dependence an
 they leave honest heavy tails alone, short of those as wild as Cauchy's.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy.special import gammainc
+from jaxtyping import Bool, Float, Int
+from scipy.special import chdtri, gammainc
 
 from causax.sampling.steps import on_host
 from causax.tables import Table, screens
@@ -24,10 +24,16 @@ _MOST_DROPPED = 0.4
 # Chosen on distorted simulations and public tables: less keeps false edges, more loses true ones.
 _LEAKAGE = 1 / 8
 _IGNORED_BELOW = 1.2
+# The level over all pairs. Skewed noise gives the statistic a longer tail than its five terms would.
+_DEPENDENT_BELOW, _DEGREES = 1e-3, 7
+_KEPT_ROWS = 1000
 
 
-class Check(NamedTuple):
-    """The residuals of a table under some weights, and how many times less it should count."""
+class Inspection(NamedTuple):
+    """The residuals of a table under some weights, and how many times less it should count.
+
+    `dependence` holds a chi-square for each pair, above the diagonal.
+    """
 
     table: Table
     parents: Bool[np.ndarray, "source target"]
@@ -35,11 +41,28 @@ class Check(NamedTuple):
     distance: Residuals
     extreme: Bool[np.ndarray, "variable row"]
     misfit: float
+    dependence: Float[np.ndarray, "variable variable"]
 
     @classmethod
-    async def of(cls, table: Table, weights: Float[np.ndarray, "source target"]) -> "Check":
-        errors, distance, extreme, misfit = await on_host(_measure, table.values.T, weights)
-        return cls(table, weights != 0, errors, distance, extreme, float(misfit))
+    async def of(cls, table: Table, weights: Float[np.ndarray, "source target"]) -> "Inspection":
+        stand_ins = [] if table.forced is None else [_stand_ins(table.forced.T)]
+        *cells, misfit, dependence = await on_host(_measure, table.values.T, weights, *stand_ins)
+        return cls._make((table, weights != 0, *cells, float(misfit), dependence))
+
+    def findings(self) -> dict[str, Any]:
+        """Return what a `DagResult` keeps of the residuals."""
+        table, size = self.table, len(self.errors)
+        limit = chdtri(_DEGREES, _DEPENDENT_BELOW / (size * (size - 1) / 2))
+        pairs = np.argwhere(self.dependence > limit)
+        pairs = table.used[pairs[np.argsort(-self.dependence[tuple(pairs.T)], kind="stable")]]
+        rows = np.s_[:: -(-self.errors.shape[1] // _KEPT_ROWS)]
+        kept = np.full((len(table.rows[rows]), len(table.names)), np.nan, np.float32)
+        kept[:, table.used] = self.errors.T[rows]
+        for cells in table.missing, table.forced:
+            if cells is not None:
+                kept[:, table.used] = np.where(cells[rows], np.nan, kept[:, table.used])
+        named = tuple((table.names[one], table.names[other]) for one, other in pairs.tolist())
+        return {"dependent_pairs": named, "residuals": kept}
 
     def shared_extremes(self) -> Rows:
         """Mark the rows in which two variables are extreme, if that happens more than by chance.
@@ -74,37 +97,53 @@ class Check(NamedTuple):
         return np.zeros_like(faulty)
 
 
+def _stand_ins(forced: Bool[np.ndarray, "variable row"]) -> Int[np.ndarray, "variable row"]:
+    """A cell that was set has no residual, so it borrows one from a row picked at random."""
+    rng, rows = np.random.default_rng(0), np.tile(np.arange(forced.shape[1]), (len(forced), 1))
+    for own, marked in zip(rows, forced, strict=True):
+        free = own[~marked] if not marked.all() else own
+        own[marked] = np.resize(rng.permutation(free), marked.sum())
+    return rows
+
+
 def _measure(
     columns: Float[np.ndarray, "table variable row"],
     weights: Float[np.ndarray, "table source target"],
-) -> tuple[Residuals, Residuals, np.ndarray, Float[np.ndarray, " table"]]:
-    errors = _standardised(((np.eye(columns.shape[1]) - weights.mT) @ columns).astype(np.float32))
+    stand_ins: Int[np.ndarray, "table variable row"] | None = None,
+) -> tuple[np.ndarray, ...]:
+    errors = ((np.eye(columns.shape[1]) - weights.mT) @ columns).astype(np.float32)
+    errors = _standardised(
+        errors if stand_ins is None else np.take_along_axis(errors, stand_ins, 2)
+    )
     distance = np.abs(errors - _quantile(errors, 0.5))
     distance /= np.maximum(_quantile(distance, 0.8) / 1.28, 1e-6)
     extreme = distance > _EXTREME
     tested = extreme.any(axis=2)
     extreme[tested] &= ~_has_rare_levels(columns[tested])[:, None]
-    return errors, distance, extreme, _misfit(errors)
+    return errors, distance, extreme, *_dependence(errors)
 
 
-def _misfit(errors: Residuals) -> Float[np.ndarray, " table"]:
-    """Return how many times less the data should count, from tests that ought to find nothing.
+def _dependence(errors: Residuals) -> tuple[Float[np.ndarray, " table"], np.ndarray]:
+    """Return how many times less the data should count, and a chi-square for each pair.
 
-    Each tests one residual against a bent copy of another. Nonlinearity, rounding and hidden
-    causes pass these as readily as they pass the test for a faint edge.
+    Both come from tests that ought to find nothing: of one residual against a bent copy of another.
+    Nonlinearity, rounding and hidden causes pass these as readily as the test for a faint edge.
     """
     _, size, rows = errors.shape
     errors = errors / (1.25 * np.abs(errors).mean(axis=2, keepdims=True) + 1e-12)
-    clipped, squares = _standardised(np.clip(errors, -2.5, 2.5)), 0
-    straight = _standardised(np.clip(errors, -4, 4))
-    for bent in np.minimum(np.abs(errors), 2.5), np.clip(errors, -1, 1):
-        bent -= straight * (np.vecdot(bent, straight) / rows)[..., None]
+    clipped, straight = (_standardised(np.clip(errors, -reach, reach)) for reach in (2.5, 4))
+    bent = []
+    for own in np.minimum(np.abs(errors), 2.5), np.clip(errors, -1, 1):
+        own -= straight * (np.vecdot(own, straight) / rows)[..., None]
         # Two-valued noise cannot be bent, and what is left of it is the weights' error.
-        squares += (_standardised(bent, least=0.2) @ clipped.mT) ** 2 / (2 * rows)
+        bent.append(_standardised(own, least=0.2))
+    squares = sum((own @ clipped.mT) ** 2 for own in bent) / rows
     # By chance the excess is about 0.2 a variable, whatever their number.
-    excess = np.maximum(squares - 1.7 - np.log(size), 0) * ~np.eye(size, dtype=bool)
+    excess = np.maximum(squares / 2 - 1.7 - np.log(size), 0) * ~np.eye(size, dtype=bool)
     factor = (1 + _LEAKAGE * excess.sum(axis=2).sum(axis=1) / size) ** 0.5
-    return np.where(factor > _IGNORED_BELOW, factor, 1.0)
+    # A hidden cause with symmetric noise shows most in the two residuals' sizes.
+    pairs = np.triu(squares + squares.mT + (bent[0] @ bent[0].mT) ** 2 / rows, 1)
+    return np.where(factor > _IGNORED_BELOW, factor, 1.0), pairs
 
 
 def _has_rare_levels(columns: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:

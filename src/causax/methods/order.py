@@ -14,7 +14,7 @@ from causax.kernels.order.refit import Refit, Square, refit
 from causax.kernels.order.score import Moments, Orderings
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.order.sparsity import edge_odds
-from causax.methods.misfit import Check
+from causax.methods.misfit import Inspection
 from causax.methods.orderings import Drawn, Exact, Searched, ordering_sampler
 from causax.methods.plan import MAX_VARIABLES, Plan
 from causax.methods.problem import Problem
@@ -42,8 +42,8 @@ class _Pass(NamedTuple):
     prior: Square
     merit: Square
 
-    def check(self, table: Table | None = None) -> Awaitable[Check]:
-        return Check.of(table or self.problem.table, np.asarray(self.fitted.weights))
+    def check(self, table: Table | None = None) -> Awaitable[Inspection]:
+        return Inspection.of(table or self.problem.table, np.asarray(self.fitted.weights))
 
 
 async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
@@ -70,6 +70,7 @@ async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
         diagnostics=fit.drawn.diagnostics,
         outlying_rows=whole.rows[~kept[whole.rows]],
         misfit=fit.misfit,
+        **(await fit.check()).findings(),
         gaussian_edges=_set_by_the_prior(fit, probability),
     )
 
@@ -88,7 +89,7 @@ async def _fit(
     return fit
 
 
-async def _without_outliers(plan: Plan, fit: _Pass) -> tuple[_Pass, Check]:
+async def _without_outliers(plan: Plan, fit: _Pass) -> tuple[_Pass, Inspection]:
     """Refit without faulty rows. Those only suspected must prove faulty under the new fit."""
     table, check = fit.problem.table, await fit.check()
     shared = check.shared_extremes()

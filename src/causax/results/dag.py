@@ -3,17 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from causax.results.base import Result, format_table
+from causax.results.checks import Check, chain_check, noise_check, residual_check
 from causax.results.diagnostics import Diagnostics
-from causax.results.draws import EdgeDraws
+from causax.results.draws import EdgeDraws, check_levels
+from causax.results.effects import Effect, effect_draws, summarised
 from causax.results.summary_graph import summary_graph
-from causax.tables.messages import count, listing
+from causax.tables.kinds import column_name
+from causax.tables.messages import DataError, count, no_column
 
 if TYPE_CHECKING:
     import networkx
@@ -48,6 +51,13 @@ class DagResult(Result):
         The data were counted as this many times fewer rows, because the model fits them badly.
     gaussian_edges
         The likely edges whose direction the data cannot tell, with Gaussian noise at both ends.
+    gaussian_variables
+        The variables whose noise fits hardly better than a Gaussian.
+    dependent_pairs
+        The variables whose residuals depend on each other, most clearly first.
+    residuals
+        Each variable's standardised residual in up to 1,000 evenly spaced rows. It is NaN for a
+        column that was set aside, and for a cell that was missing or set from outside.
     """
 
     edge_probability: Float[np.ndarray, "source target"]
@@ -58,6 +68,21 @@ class DagResult(Result):
     outlying_rows: Int[np.ndarray, " row"] = dataclasses.field(default_factory=lambda: np.arange(0))
     misfit: float = 1.0
     gaussian_edges: tuple[tuple[str, str], ...] = ()
+    gaussian_variables: tuple[str, ...] = ()
+    dependent_pairs: tuple[tuple[str, str], ...] = ()
+    residuals: Float[np.ndarray, "row variable"] = dataclasses.field(
+        default_factory=lambda: np.empty((0, 0))
+    )
+
+    @property
+    def checks(self) -> list[Check]:
+        """Whether the noise is non-Gaussian, the residuals independent, and the chains agreed."""
+        noise = noise_check(self.gaussian_variables, self.gaussian_edges)
+        return [
+            noise,
+            residual_check(self.dependent_pairs),
+            chain_check(self.diagnostics, self.names),
+        ]
 
     @functools.cached_property
     def orderings(self) -> pd.DataFrame:
@@ -83,11 +108,10 @@ class DagResult(Result):
                 " drops faint edges; read the directions with caution. robust=False"
                 " (--no-robust) gives them full weight."
             )
-        if edges := listing(f"{source} -> {target}" for source, target in self.gaussian_edges):
-            found.append(
-                f"The direction of {edges} is uncertain, whatever its probability: at both ends the"
-                " noise family fits no better than a Gaussian, which cannot tell cause from effect."
-            )
+        if self.dependent_pairs:
+            found.append(residual_check(self.dependent_pairs).message)
+        if self.gaussian_edges:
+            found.append(noise_check(self.gaussian_variables, self.gaussian_edges).message)
         return found
 
     @property
@@ -111,6 +135,49 @@ class DagResult(Result):
         source, target = place(pd.Index(edges["source"])), place(pd.Index(edges["target"]))
         edges.insert(3, "reverse", self.edge_probability[target, source])
         return edges[self.adjacency[source, target]].reset_index(drop=True)
+
+    def total_effect(self, source: Any, target: Any, level: float = 0.9) -> Effect:
+        """Return the effect of one variable on another along every path, over all graphs."""
+        return Effect(*self.total_effects(source, target, 0, level).to_numpy()[0])
+
+    def total_effects(
+        self,
+        source: Any = None,
+        target: Any = None,
+        min_probability: float = 0.05,
+        level: float = 0.9,
+    ) -> pd.DataFrame:
+        """List the `total_effect` of each pair, or of those with this source or this target."""
+        check_levels(min_probability, level)
+        sources, targets = self._modelled(source), self._modelled(target)
+        if source is not None and target is not None and sources == targets:
+            raise ValueError(f"The source and the target are both {source!r}")
+        names, parts, done = np.array(self.names, object), [], 0
+        for block in effect_draws(self.edge_draws, len(names), sources):
+            own, block, done = (
+                sources[done : done + len(block)],
+                block[:, targets],
+                done + len(block),
+            )
+            wanted = ((block != 0).mean(axis=2) >= min_probability) & (own[:, None] != targets)
+            ends = np.nonzero(wanted)
+            parts.append(
+                [names[own[ends[0]]], names[targets[ends[1]]], *summarised(block[ends], level)]
+            )
+        table = pd.DataFrame(
+            dict(zip(Effect._fields, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+        )
+        return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
+
+    def _modelled(self, label: Any) -> Int[np.ndarray, " variable"]:
+        """Return one column's position, or for None those of all that were modelled."""
+        if label is None:
+            return np.flatnonzero([name not in self.set_aside for name in self.names])
+        if (name := column_name(self.names, label)) not in self.names:
+            raise no_column("The effect", name, self.names)
+        if name in self.set_aside:
+            raise DataError(f"Nothing is known of the effects of {name!r}: {self.set_aside[name]}.")
+        return np.array([self.names.index(name)])
 
     def graphs(self) -> Iterator[Float[np.ndarray, "source target"]]:
         """Yield each drawn DAG, as a matrix of weights with zero for an absent edge."""
@@ -149,5 +216,6 @@ class DagResult(Result):
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")
         title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely link')}"
-        table = format_table(self.summary())
-        return "\n".join([title, table, *self.cautions, repr(self.diagnostics)])
+        table, noise = format_table(self.summary()), self.checks[0]
+        gaussian = [] if noise.passed or self.gaussian_edges else [noise.message]
+        return "\n".join([title, table, *self.cautions, *gaussian, repr(self.diagnostics)])

@@ -83,6 +83,11 @@ class Diagnostics:
         return float(np.fmin.reduce(self.ess, initial=self.chains * self.sweeps))
 
     @property
+    def unsettled(self) -> list[str]:
+        """The quantities on which the chains disagree."""
+        return [self.quantities[at] for at in np.flatnonzero(self.r_hat >= R_HAT_LIMIT)]
+
+    @property
     def converged(self) -> bool:
         """Whether no chain failed, every R-hat is under 1.1, and every ESS is 20 or more."""
         return not self.problems

@@ -7,6 +7,14 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 
+def check_levels(min_probability: float, level: float) -> None:
+    """Raise unless both are probabilities."""
+    if not 0 <= min_probability <= 1:
+        raise ValueError(f"min_probability must be from 0 to 1, not {min_probability}")
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level}")
+
+
 class EdgeDraws(NamedTuple):
     """Draws of the weight of each edge `source -> target`; zero where it was absent."""
 
@@ -36,10 +44,7 @@ class EdgeDraws(NamedTuple):
         level: float,
     ) -> pd.DataFrame:
         """List the edges that are likely enough, with intervals from their non-zero draws."""
-        if not 0 <= min_probability <= 1:
-            raise ValueError(f"min_probability must be from 0 to 1, not {min_probability}")
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level}")
+        check_levels(min_probability, level)
         chance = probability[self.source, self.target]
         order = np.lexsort((self.target, self.source, -chance))
         order = order[chance[order] >= min_probability]

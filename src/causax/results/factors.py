@@ -7,6 +7,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from causax.results.base import Result
+from causax.results.checks import Check, chain_check
 from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws
 
@@ -42,6 +43,11 @@ class FactorResult(Result):
     loading_draws: Float[np.ndarray, "chain draw factor variable"]
     noise_variance_draws: Float[np.ndarray, "chain draw variable"]
     diagnostics: Diagnostics
+
+    @property
+    def checks(self) -> list[Check]:
+        """Whether the chains agree."""
+        return [chain_check(self.diagnostics, self.names)]
 
     @property
     def factor_names(self) -> tuple[str, ...]:

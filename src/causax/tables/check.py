@@ -1,9 +1,8 @@
 """Decide which rows and columns of a table can be modelled, and standardise them."""
 
 import contextlib
-import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,79 +10,36 @@ from jaxtyping import Bool, Float, Int
 
 from causax.tables import screens
 from causax.tables.columns import numeric_columns
+from causax.tables.interventions import Interventions, Marks, read_marks
 from causax.tables.kinds import Categorical, typed_columns
 from causax.tables.messages import DataError, cells, count, listing
+from causax.tables.table import Table
 
 _MIN_ROWS = 5
 _MIN_COLUMNS = 2
 # Small tables are checked side by side, about this many cells at a time.
 _JOINED_CELLS = 2**16
+# Up to this share of the rows may be dropped for their missing cells, which loses next to nothing.
+_DROPPED_ROWS = 0.01
+# Two columns must share a tenth of the rows, or this many.
+_SHARED_ROWS = 30
+_MARKER = "it marks the interventions"
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
-    """A checked table, ready to be modelled.
-
-    Attributes
-    ----------
-    names : tuple of str
-        Every input column, in input order.
-    used : ndarray of int
-        The positions in `names` of the columns that are modelled.
-    values : ndarray of float64
-        The kept rows of the used columns, each with mean 0 and standard deviation 1.
-    mean, scale : ndarray of float64
-        ``values * scale + mean`` is in the data's units.
-    rows : ndarray of int
-        The positions of the input rows that were kept.
-    n_input_rows : int
-        How many rows the input had.
-    set_aside : dict
-        Why each column that is not modelled was left out, by name.
-    notes : tuple of str
-        Sentences for the user about what was left out or limits the result.
-    """
-
-    names: tuple[str, ...]
-    used: Int[np.ndarray, " variable"]
-    values: Float[np.ndarray, "row variable"]
-    mean: Float[np.ndarray, " variable"]
-    scale: Float[np.ndarray, " variable"]
-    rows: Int[np.ndarray, " row"]
-    n_input_rows: int
-    set_aside: dict[str, str]
-    notes: tuple[str, ...]
-
-    @functools.cached_property
-    def least_variance(self) -> float:
-        """The variance of the thinnest direction, or 1 if there are too few rows to tell."""
-        rows, size = self.values.shape
-        if rows < 2 * size:
-            return 1.0
-        return max(float(np.linalg.eigvalsh(self.values.T @ self.values / rows)[0]), 1e-14)
-
-    def select(self, rows: Int[np.ndarray, " row"], like: Any = None) -> "Table":
-        """Keep some rows of `values`, standardised anew by themselves or by the rows `like`."""
-        basis = self.values[rows if like is None else like]
-        mean, scale = basis.mean(axis=0), basis.std(axis=0)
-        scale = np.where(scale > 1e-8, scale, 1)
-        units = {"mean": self.mean + self.scale * mean, "scale": self.scale * scale}
-        values = (self.values[rows] - mean) / scale
-        return replace(self, values=values, rows=self.rows[rows], **units)
-
-
-def check_table(data: Any) -> Table:
+def check_table(data: Any, interventions: Interventions = None) -> Table:
     """Check a table and standardise the part of it that can be modelled.
 
-    Columns that carry nothing for a linear model are set aside, cells that look mistyped count
-    as missing, and rows with a missing cell are dropped. Each of these leaves a sentence in
-    `Table.notes`; no warning is issued here.
+    Columns that carry nothing for a linear model are set aside, and cells that look mistyped count
+    as missing. Missing cells are marked, unless so few rows have any that those can be dropped.
+    Each of these leaves a sentence in `Table.notes`; no warning is issued here.
 
     Parameters
     ----------
     data : DataFrame, mapping or array_like
         A pandas or polars frame, a mapping from names to columns, or an (N, d) array, whose
         columns are named ``x0``, ``x1``, ... Rows are observations. It is not modified.
+    interventions : mapping or str, optional
+        The cells that were set from outside, as `fit_dag` takes them.
 
     Returns
     -------
@@ -94,7 +50,7 @@ def check_table(data: Any) -> Table:
     DataError
         If the table needs a correction that only its owner can make, or too little is left.
     """
-    return _checked(*numeric_columns(data))
+    return _checked(*numeric_columns(data), read_marks(data, interventions))
 
 
 def check_tables(tables: Sequence[Any]) -> list[Table | Exception]:
@@ -142,9 +98,10 @@ def _checked(
     names: tuple[str, ...],
     matrix: Float[np.ndarray, "column row"],
     unusable: dict[int, str],
+    marks: Marks | None = None,
     combinations: bool = True,
 ) -> Table:
-    draft = _screened(names, matrix, unusable)
+    draft = _screened(names, matrix, unusable, None, marks)
     _standardise_continuous(draft)
     if combinations:
         _set_aside_combinations(draft)
@@ -154,13 +111,13 @@ def _checked(
 
 
 def check_mixed_table(
-    data: Any, categorical: Categorical = False
+    data: Any, categorical: Categorical = False, interventions: Interventions = None
 ) -> tuple[Table, Bool[np.ndarray, " variable"]]:
     """Do what `check_table` does, but keep categorical columns, as numbers from 0, and mark them.
 
     Columns that determine each other stay, since finding them takes a square matrix.
     """
-    draft = _screened(*typed_columns(data, categorical))
+    draft = _screened(*typed_columns(data, categorical), read_marks(data, interventions))
     _standardise_continuous(draft)
     _note_few_valued(
         draft, "they are tested as continuous unless you name them in categorical (--categorical)"
@@ -172,7 +129,8 @@ def _screened(
     names: tuple[str, ...],
     matrix: Float[np.ndarray, "column row"],
     unusable: dict[int, str],
-    categorical: Bool[np.ndarray, " column"] | None = None,
+    categorical: Bool[np.ndarray, " column"] | None,
+    marks: Marks | None,
 ) -> "_Draft":
     n_columns, n_rows = matrix.shape
     if n_rows < _MIN_ROWS or n_columns < _MIN_COLUMNS:
@@ -183,6 +141,9 @@ def _screened(
     kinds = np.zeros(n_columns, bool) if categorical is None else categorical
     units = np.zeros(n_columns), np.ones(n_columns)
     draft = _Draft(names, matrix, np.arange(n_columns), np.arange(n_rows), n_rows, kinds, *units)
+    if marks:
+        draft.marked = marks.rows
+        unusable = unusable | dict.fromkeys(marks.markers, _MARKER)
     draft.set_aside(unusable)
     _refuse_infinities(draft)
     draft.set_aside_where(screens.counters(draft.matrix), "it counts the rows")
@@ -192,7 +153,7 @@ def _screened(
     # Before rows are dropped, so that a useless column's gaps cost none.
     draft.set_aside_where(screens.constants(draft.matrix), "it is constant")
     _blank_typos(draft)
-    _drop_missing(draft)
+    _settle_missing(draft)
     return draft
 
 
@@ -210,6 +171,8 @@ class _Draft:
     scale: Float[np.ndarray, " column"]
     reasons: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    marked: dict[int, Bool[np.ndarray, " input_row"]] = field(default_factory=dict)
+    gaps: bool = False
 
     def name(self, index: int | np.integer) -> str:
         return self.names[self.used[index]]
@@ -224,6 +187,12 @@ class _Draft:
         return indices, self.matrix if len(indices) == len(self.used) else self.matrix[indices]
 
     def table(self) -> Table:
+        missing = np.isnan(self.matrix) if self.gaps else np.False_
+        forced = np.zeros(self.matrix.shape if self.marked else (), bool)
+        for index, column in enumerate(self.used.tolist() if self.marked else []):
+            forced[index] = self.marked[column][self.rows] if column in self.marked else False
+        if missing.any():
+            self.matrix[missing] = 0
         return Table(
             names=self.names,
             used=self.used,
@@ -234,6 +203,8 @@ class _Draft:
             n_input_rows=self.n_input_rows,
             set_aside={name: self.reasons[name] for name in self.names if name in self.reasons},
             notes=tuple(self.notes),
+            missing=missing.T if missing.any() else None,
+            forced=forced.T if forced.any() else None,
         )
 
     def set_aside(self, reasons: Mapping[int, str]) -> None:
@@ -241,7 +212,8 @@ class _Draft:
             return
         for index, reason in reasons.items():
             self.reasons[self.name(index)] = reason
-            self.notes.append(f"Column {self.name(index)!r} was set aside: {reason}.")
+            if reason != _MARKER:
+                self.notes.append(f"Column {self.name(index)!r} was set aside: {reason}.")
         self.matrix = np.delete(self.matrix, list(reasons), axis=0)
         self.used = np.delete(self.used, list(reasons))
         if len(self.used) < _MIN_COLUMNS:
@@ -270,6 +242,10 @@ def _blank_typos(draft: _Draft) -> None:
     indices, numbers = draft.numbers()
     for number, rows in screens.typos(numbers):
         index = indices[number]
+        if (marked := draft.marked.get(draft.used[index])) is not None:  # A dose may be anything.
+            rows = rows[~marked[rows]]
+        if not len(rows):
+            continue
         values = listing(f"{value:.10g}" for value in np.unique(draft.matrix[index, rows]))
         draft.matrix[index, rows] = np.nan
         draft.notes.append(
@@ -278,7 +254,7 @@ def _blank_typos(draft: _Draft) -> None:
         )
 
 
-def _drop_missing(draft: _Draft) -> None:
+def _settle_missing(draft: _Draft) -> None:
     missing = np.isnan(draft.matrix)
     if not missing.any():
         return
@@ -287,52 +263,85 @@ def _drop_missing(draft: _Draft) -> None:
     sparse = (~missing).sum(axis=1) < n_filled / 2
     draft.set_aside_where(sparse, "most of its cells are missing")
     missing = missing[~sparse]
-    complete = ~missing.any(axis=0)
-    if complete.all():
-        return
+    gaps, n_rows = missing.sum(axis=0), missing.shape[1]
+    empty = gaps == len(missing)
+    draft.gaps = np.count_nonzero(gaps[~empty]) > _DROPPED_ROWS * n_filled
+    dropped = empty if draft.gaps else gaps > 0
+    if dropped.any():
+        where = _missing_cells(draft, missing[:, dropped])
+        draft.notes.append(
+            f"Dropped {dropped.sum():,} of {n_rows:,} rows for their missing cells: {where}."
+        )
+        draft.matrix, draft.rows = draft.matrix.compress(~dropped, axis=1), draft.rows[~dropped]
+        if len(draft.rows) < _MIN_ROWS:
+            raise DataError(f"{draft.notes[-1]} Give at least {_MIN_ROWS} rows with values.")
+        draft.set_aside_where(
+            screens.constants(draft.matrix), "it is constant in the complete rows"
+        )
+    if draft.gaps:
+        missing = np.isnan(draft.matrix)
+        _refuse_strangers(draft, missing)
+        draft.notes.append(
+            f"{count(int(missing.sum()), 'cell')} ({missing.mean():.2%}) had no value:"
+            f" {_missing_cells(draft, missing)}. The fit uses the cells that are there, and assumes"
+            " that a cell's being missing has nothing to do with its value."
+        )
 
+
+def _missing_cells(draft: _Draft, missing: Bool[np.ndarray, "variable row"]) -> str:
     gaps = missing.sum(axis=1)
     worst_first = np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps)]
-    where = listing(f"{gaps[index]:,} in {draft.name(index)!r}" for index in worst_first)
-    n_rows, n_complete = len(complete), np.count_nonzero(complete)
-    # A remnant that is both small and a sliver of the table would not speak for it.
-    if n_complete < np.clip(n_filled / 10, _MIN_ROWS, 100):
+    return listing(f"{gaps[index]:,} in {draft.name(index)!r}" for index in worst_first)
+
+
+def _refuse_strangers(draft: _Draft, missing: Bool[np.ndarray, "variable row"]) -> None:
+    """Refuse columns that are so seldom seen together that nothing can be said of their link."""
+    seen, n_rows = (~missing).sum(axis=1), missing.shape[1]
+    least = np.clip(n_rows / 10, _MIN_ROWS, _SHARED_ROWS)
+    doubtful = np.flatnonzero(seen + seen.min() - n_rows < least)
+    present = (~missing[doubtful]).astype(np.float32)
+    shared = present @ present.T + np.eye(len(doubtful)) * n_rows
+    if shared.min(initial=n_rows) < least:
+        one, other = doubtful[list(np.unravel_index(shared.argmin(), shared.shape))]
         raise DataError(
-            f"Too few rows are complete, {n_complete:,} of {n_rows:,} (missing cells: {where}); "
-            "drop the emptiest columns or fill in their cells."
+            f"Too little is left: {draft.name(one)!r} and {draft.name(other)!r} both have a value in"
+            f" only {shared.min():,.0f} of {n_rows:,} rows; drop one of them, or fill in its cells."
         )
-    draft.matrix, draft.rows = draft.matrix.compress(complete, axis=1), draft.rows[complete]
-    draft.notes.append(
-        f"Dropped {n_rows - n_complete:,} of {n_rows:,} rows for their missing cells: {where}."
-    )
-    draft.set_aside_where(screens.constants(draft.matrix), "it is constant in the complete rows")
 
 
 def _standardise_continuous(draft: _Draft) -> None:
     indices, numbers = draft.numbers()
-    draft.mean[draft.used[indices]], draft.scale[draft.used[indices]] = _standardise(numbers)
+    columns = draft.used[indices]
+    draft.mean[columns], draft.scale[columns] = _standardise(numbers, draft.gaps)
     if numbers is not draft.matrix:
         draft.matrix[indices] = numbers
 
 
 def _standardise(
-    matrix: Float[np.ndarray, "variable row"],
+    matrix: Float[np.ndarray, "variable row"], gaps: bool
 ) -> tuple[Float[np.ndarray, " variable"], Float[np.ndarray, " variable"]]:
     """Centre and scale in place, and return each variable's mean and standard deviation."""
     # Mapping to [0, 1] first removes a large offset exactly and keeps the squares in range.
-    low, span = matrix.min(axis=1), np.ptp(matrix, axis=1)
+    low = np.fmin.reduce(matrix, axis=1)
+    span = np.fmax.reduce(matrix, axis=1) - low
     matrix -= low[:, None]
     matrix /= span[:, None]
-    mean = matrix.mean(axis=1)
+    missing = np.nonzero(np.isnan(matrix)) if gaps else (np.arange(0),) * 2
+    seen = matrix.shape[1] - np.bincount(missing[0], minlength=len(matrix))
+    matrix[missing] = 0
+    mean = matrix.sum(axis=1) / seen
     matrix -= mean[:, None]
-    scale = np.sqrt(np.einsum("vr,vr->v", matrix, matrix) / matrix.shape[1])
+    matrix[missing] = 0
+    scale = np.sqrt(np.einsum("vr,vr->v", matrix, matrix) / seen)
     matrix /= scale[:, None]
+    matrix[missing] = np.nan
     return low + span * mean, span * scale
 
 
 def _set_aside_combinations(draft: _Draft) -> None:
     reasons = {}
-    for index, sources in screens.combinations(draft.matrix):
+    find = screens.combinations_among_gaps if draft.gaps else screens.combinations
+    for index, sources in find(draft.matrix):
         kind = "a copy, up to units," if len(sources) == 1 else "an exact linear combination"
         reasons[index] = f"it is {kind} of {listing(repr(draft.name(i)) for i in sources)}"
     draft.set_aside(reasons)

@@ -1,6 +1,7 @@
 """What is raised about a table, and the phrases that those messages share."""
 
-from collections.abc import Iterable
+import difflib
+from collections.abc import Iterable, Sequence
 
 
 class DataError(ValueError):
@@ -13,6 +14,13 @@ class TooManyFactors(DataError):
 
 class DataWarning(UserWarning):
     """A table was used, but something in it was left out or limits the result."""
+
+
+def no_column(who: str, name: str, names: Sequence[str]) -> DataError:
+    """Return the error for a name that the table lacks."""
+    close = difflib.get_close_matches(name, names, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(map(repr, names))}."
+    return DataError(f"{who} names {name!r}, but the table has no such column; {hint}")
 
 
 def count(number: int, noun: str) -> str:

@@ -52,10 +52,10 @@ def identifiers(
 def few_valued(matrix: Float[np.ndarray, "column row"]) -> Iterator[tuple[int, int]]:
     """Yield each column that repeats a handful of values, and how many it has."""
     limit = min(_MAX_LEVELS, matrix.shape[1] // 2)
-    steps = np.count_nonzero(np.diff(np.sort(matrix[:, : 4 * _MAX_LEVELS])), axis=1)
+    steps = np.count_nonzero(np.diff(np.sort(matrix[:, : 4 * _MAX_LEVELS])) > 0, axis=1)
     for index in np.flatnonzero(steps < limit):
-        if (levels := len(pd.unique(matrix[index]))) <= limit:
-            yield int(index), levels
+        if (levels := np.isfinite(pd.unique(matrix[index])).sum()) <= limit:
+            yield int(index), int(levels)
 
 
 def typos(
@@ -129,3 +129,32 @@ def combinations(
             kept = np.flatnonzero(factor.diagonal())
             weights = solve_triangular(factor[np.ix_(kept, kept)].T, factor[j, kept])
             yield j, kept[weights**2 > MIN_OWN_VARIANCE]
+
+
+def combinations_among_gaps(
+    standard: Float[np.ndarray, "column row"],
+) -> Iterator[tuple[int, Int[np.ndarray, " source"]]]:
+    """Do what `combinations` does on the complete rows; if they are too few, find only copies."""
+    present = ~np.isnan(standard)
+    complete = standard[:, present.all(axis=0)]
+    if complete.shape[1] > 1.2 * len(standard) + 2:
+        complete -= complete.mean(axis=1, keepdims=True)
+        varied = np.flatnonzero((spread := complete.std(axis=1)) > 1e-6)
+        found = [
+            (varied[j], varied[of])
+            for j, of in combinations(complete[varied] / spread[varied, None])
+        ]
+    else:
+        filled, seen = np.where(present, standard, 0), present.astype(float)
+        rows, sums = seen @ seen.T, filled @ seen.T
+        squares = filled**2 @ seen.T - sums**2 / rows
+        alike = (filled @ filled.T - sums * sums.T / rows) ** 2 > (1 - 1e-9) * squares * squares.T
+        alike = np.tril(alike & (squares > 1e-6) & (squares.T > 1e-6), -1)
+        found = [(j, np.flatnonzero(alike[j])[:1]) for j in np.flatnonzero(alike.any(axis=1))]
+    for column, sources in found:
+        # The complete rows may be a poor sample, so the relation must hold in all that it can.
+        own = standard[[*sources, column]]
+        own = own[:, ~np.isnan(own).any(axis=0)]
+        own -= own.mean(axis=1, keepdims=True)
+        if any(j == len(sources) for j, _ in combinations(own / own.std(axis=1, keepdims=True))):
+            yield int(column), sources

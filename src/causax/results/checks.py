@@ -1,0 +1,58 @@
+"""Checks of a fit's assumptions, in plain words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from causax.results.diagnostics import Diagnostics
+from causax.tables.messages import listing
+
+
+class Check(NamedTuple):
+    """One assumption, whether the data bear it out, and the variables that do not."""
+
+    name: str
+    passed: bool
+    variables: tuple[str, ...]
+    message: str
+
+    def __repr__(self) -> str:
+        return f"{'ok' if self.passed else 'CHECK'}: {self.message}"
+
+
+def noise_check(gaussian: Sequence[str], blind_edges: Sequence[tuple[str, str]]) -> Check:
+    """Directions come from the noise's shape."""
+    text = "Every variable's noise is far enough from Gaussian to show directions."
+    if gaussian:
+        text = (
+            f"The noise of {listing(gaussian)} is close to Gaussian, which cannot tell cause from"
+            " effect. Between two such variables, a direction rests on the graph's shape alone."
+        )
+    if edges := listing(f"{source} -> {target}" for source, target in blind_edges):
+        text = (
+            f"The direction of {edges} is uncertain, whatever its probability: at both ends the"
+            " noise family fits no better than a Gaussian, which cannot tell cause from effect."
+        )
+    return Check("non-Gaussian noise", not gaussian, tuple(gaussian), text)
+
+
+def residual_check(pairs: Sequence[tuple[str, str]]) -> Check:
+    """The model leaves each variable a noise of its own."""
+    text = "No two variables' residuals were found to depend on each other."
+    if pairs:
+        text = (
+            f"The residuals of {listing(f'{one} and {other}' for one, other in pairs)} depend on"
+            " each other. A hidden common cause, a nonlinear effect or a feedback loop would do"
+            " that, so edges at these variables may be false or reversed."
+        )
+    variables = tuple(dict.fromkeys(name for pair in pairs for name in pair))
+    return Check("independent residuals", not pairs, variables, text)
+
+
+def chain_check(diagnostics: Diagnostics, names: Sequence[str]) -> Check:
+    """Chains that have converged give the same answer."""
+    fine = "The draws are independent." if diagnostics.independent else "The chains agree."
+    unsettled = diagnostics.unsettled
+    forms = "[{}]", "[{} -> ", " -> {}]", "[{}, ", ", {}]"
+    named = [n for n in names if any(form.format(n) in own for own in unsettled for form in forms)]
+    text = " ".join(diagnostics.problems) + f" This concerns {listing(named)}." * bool(named)
+    return Check("agreeing chains", diagnostics.converged, tuple(named), text or fine)

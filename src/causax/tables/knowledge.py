@@ -1,0 +1,115 @@
+"""What the user knows about direct edges before seeing the data."""
+
+import dataclasses
+import graphlib
+import os
+import tomllib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from causax.tables.kinds import column_name
+from causax.tables.messages import DataError, no_column
+from causax.tables.table import Table
+
+Edges = Bool[np.ndarray, "source target"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Knowledge:
+    """Edges that must be there and edges that cannot be, by the names of their columns.
+
+    Parameters
+    ----------
+    required, forbidden
+        Pairs (source, target). Forbidding one direction leaves the other open.
+    tiers
+        Lists of names, earliest first. No edge goes from a later tier to an earlier one. A column
+        that is in no tier is free.
+    """
+
+    required: Sequence[Sequence[Any]] = ()
+    forbidden: Sequence[Sequence[Any]] = ()
+    tiers: Sequence[Sequence[Any]] = ()
+
+    def __post_init__(self) -> None:
+        for field in "required", "forbidden", "tiers":
+            object.__setattr__(self, field, _lists_of_names(field, getattr(self, field)))
+        tier: dict[Any, int] = {}
+        for number, names in enumerate(self.tiers):
+            for name in names:
+                if tier.setdefault(name, number) != number:
+                    raise ValueError(f"{name!r} is in more than one tier; keep it in one.")
+        sorter = graphlib.TopologicalSorter[Any]()
+        for source, target in self.required:
+            edge = f"{source} -> {target}"
+            if (source, target) in self.forbidden:
+                raise ValueError(f"The edge {edge} is both required and forbidden.")
+            if tier.get(source, -1) > tier.get(target, len(self.tiers)):
+                raise ValueError(f"The required edge {edge} goes from a later tier to an earlier.")
+            sorter.add(target, source)
+        try:
+            sorter.prepare()
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(map(str, error.args[1]))
+            raise ValueError(f"The required edges form a cycle: {cycle}.") from None
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Knowledge":
+        """Read a TOML file whose keys are `required`, `forbidden` and `tiers`."""
+        try:
+            content = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
+            if unknown := content.keys() - {"required", "forbidden", "tiers"}:
+                raise ValueError(f"it has {min(unknown)!r}; use required, forbidden and tiers.")
+            return cls(**content)
+        except ValueError as error:
+            raise ValueError(f"Cannot use the knowledge in {path}: {error}") from error
+
+    def as_lists(self) -> dict[str, list[list[Any]]]:
+        """Return the arguments, as a result's settings record them."""
+        return {field: list(map(list, lists)) for field, lists in vars(self).items()}
+
+    def matrices(self, table: Table) -> tuple[Edges, Edges]:
+        """Return the required edges and the forbidden ones, among the table's modelled columns."""
+        known = {name: place for place, name in enumerate(table.names)}
+
+        def places(labels: Iterable[Any]) -> list[int]:
+            names = [column_name(table.names, label) for label in labels]
+            if unknown := [name for name in names if name not in known]:
+                raise no_column("The knowledge", unknown[0], table.names)
+            return [known[name] for name in names]
+
+        required, forbidden = np.zeros((2, len(known), len(known)), bool)
+        for matrix, pairs in (required, self.required), (forbidden, self.forbidden):
+            matrix[places(pair[0] for pair in pairs), places(pair[1] for pair in pairs)] = True
+        tier = np.full(len(known), np.nan)
+        for number, names in enumerate(self.tiers):
+            tier[places(names)] = number
+        for name, reason in table.set_aside.items():
+            if required[known[name]].any() or required[:, known[name]].any():
+                raise DataError(f"An edge of {name!r} is required, but {reason}.")
+        used = np.ix_(table.used, table.used)
+        return required[used], (forbidden | (tier[:, None] > tier))[used]
+
+
+def check_knowledge(knowledge: Any) -> None:
+    """Raise unless the argument is None or a `Knowledge`."""
+    if not isinstance(knowledge, Knowledge | None):
+        raise TypeError("knowledge must be a causax.Knowledge; Knowledge.read takes a TOML file.")
+
+
+def _lists_of_names(field: str, given: Any) -> tuple[tuple[Any, ...], ...]:
+    def is_list(value: Any) -> bool:
+        return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+    form = '[["a", "b"], ["c"]]' if field == "tiers" else '[["source", "target"], ...]'
+    lists = [] if given is None else list(given) if is_list(given) else [given]
+    for own in lists:
+        if not is_list(own) or any(map(is_list, own)) or (field != "tiers" and len(own) != 2):
+            raise ValueError(f"{field} must look like {form}, but it holds {own!r}.")
+    return tuple(
+        tuple(int(n) if isinstance(n, int | np.integer) else str(n) for n in own) for own in lists
+    )

@@ -1,0 +1,74 @@
+"""The record of a checked table."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+Cells = Bool[np.ndarray, "row variable"]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A checked table, ready to be modelled.
+
+    Attributes
+    ----------
+    names : tuple of str
+        Every input column, in input order.
+    used : ndarray of int
+        The positions in `names` of the columns that are modelled.
+    values : ndarray of float64
+        The kept rows of the used columns, each with mean 0 and standard deviation 1.
+    mean, scale : ndarray of float64
+        ``values * scale + mean`` is in the data's units.
+    rows : ndarray of int
+        The positions of the input rows that were kept.
+    n_input_rows : int
+        How many rows the input had.
+    set_aside : dict
+        Why each column that is not modelled was left out, by name.
+    notes : tuple of str
+        Sentences for the user about what was left out or limits the result.
+    missing : ndarray of bool, or None
+        The missing cells of `values`, which hold their column's mean until a fit fills them in.
+    forced : ndarray of bool, or None
+        The cells of `values` that were set from outside.
+    """
+
+    names: tuple[str, ...]
+    used: Int[np.ndarray, " variable"]
+    values: Float[np.ndarray, "row variable"]
+    mean: Float[np.ndarray, " variable"]
+    scale: Float[np.ndarray, " variable"]
+    rows: Int[np.ndarray, " row"]
+    n_input_rows: int
+    set_aside: dict[str, str]
+    notes: tuple[str, ...]
+    missing: Cells | None = None
+    forced: Cells | None = None
+
+    @functools.cached_property
+    def least_variance(self) -> float:
+        """The variance of the thinnest direction, or 1 if there are too few rows to tell."""
+        rows, size = self.values.shape
+        if rows < 2 * size:
+            return 1.0
+        return max(float(np.linalg.eigvalsh(self.values.T @ self.values / rows)[0]), 1e-14)
+
+    def select(self, rows: Int[np.ndarray, " row"], like: Any = None) -> "Table":
+        """Keep some rows of `values`, standardised anew by themselves or by the rows `like`."""
+        basis = self.values[rows if like is None else like]
+        mean, scale = basis.mean(axis=0), basis.std(axis=0)
+        scale = np.where(scale > 1e-8, scale, 1)
+        units = {"mean": self.mean + self.scale * mean, "scale": self.scale * scale}
+        values = (self.values[rows] - mean) / scale
+        marks = {"missing": self.missing, "forced": self.forced}
+        marks = {name: _if_any(own if own is None else own[rows]) for name, own in marks.items()}
+        return replace(self, values=values, rows=self.rows[rows], **units, **marks)
+
+
+def _if_any(cells: Cells | None) -> Cells | None:
+    return cells if cells is not None and cells.any() else None
