@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8, UInt32, UInt64
+from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32, UInt64
 from scipy.special import comb
 
 from causax.kernels.linalg import fold, look_up, stored
@@ -50,6 +50,7 @@ def by_rows(
     width: int,
     strata: int,
     codes: UInt8[Array, "column row"],
+    present: Bool[Array, "column row"] | None,
     tests: int,
     size: int,
     variables: Int[Array, "test place"],
@@ -59,6 +60,7 @@ def by_rows(
     """Count row by row, at a cost for each test, into `strata` tables that the tests share.
 
     A row's cell is the test's start, plus each of its `size` variables' category times its stride.
+    It counts only if all of them are `present`.
     """
 
     def add_test(test: Int[Array, ""], counts: Int[Array, " cell"]) -> Array:
@@ -69,7 +71,15 @@ def by_rows(
             return cells + column.astype(cells.dtype) * stride
 
         cells = jax.lax.fori_loop(0, size, add_variable, jnp.full(codes.shape[1], starts[test]))
-        return counts.at[cells].add(1, mode="promise_in_bounds")
+        kept = jnp.int32(1)
+        if present is not None:
+            kept = jax.lax.fori_loop(
+                0,
+                size,
+                lambda k, kept: kept * stored(present[own[k]]),
+                jnp.ones_like(cells, "int32"),
+            )
+        return counts.at[cells].add(kept, mode="promise_in_bounds")
 
     counts = jax.lax.fori_loop(0, tests, add_test, jnp.zeros(width**2 * strata, jnp.int32))
     return _terms(counts.astype(float).reshape(width, width, strata))

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri
 
+from causax.fdr.gaps import Correlations, Gaps
 from causax.fdr.independence import (
     Given,
     IndependenceTest,
@@ -38,6 +39,8 @@ class FisherZ(IndependenceTest):
     Correlations are computed for the columns that the tests need, so a few targets in a wide table
     cost no square matrix. `table` may hold `tables` of one width side by side, whose tests then go
     together; no test may reach from one into another.
+
+    NaN marks a missing cell. Each test then takes its own pass over the rows that it keeps.
     """
 
     name = "fisher_z"
@@ -45,11 +48,17 @@ class FisherZ(IndependenceTest):
     def __init__(self, table: ArrayLike, tables: int = 1) -> None:
         columns = np.asarray(table, float).T
         self.columns, self.rows = columns.shape
+        self._gaps = None
         if not np.isfinite(columns.sum()):
-            raise ValueError("The table has missing or infinite cells; drop their rows first")
+            if np.isinf(columns).any():
+                raise ValueError("The table has infinite cells; correct them, or make them NaN")
+            self._gaps = Gaps(missing := np.isnan(columns))
+            columns = np.where(missing, np.nanmean(columns, axis=1, keepdims=True), columns)
         # Columns of unit length, and one of zeros that stands for an unused place.
         self._unit = np.zeros((self.columns + 1, self.rows))
         unit = np.subtract(columns, columns.mean(axis=1, keepdims=True), out=self._unit[:-1])
+        if self._gaps:
+            unit[missing] = 0
         unit /= np.maximum(np.sqrt(np.einsum("cr,cr->c", unit, unit)), 1e-300)[:, None]
         # A variable's correlations are row `_place` of `_known`, and it is their column `_slot`.
         self._width = self.columns // tables
@@ -64,6 +73,8 @@ class FisherZ(IndependenceTest):
         return float(-ndtri(p_value / 2))
 
     def associated(self, targets: Index, least: float) -> tuple[Index, Index, PerTest]:
+        if self._gaps:
+            return self._associated_among_gaps(self._gaps, targets, least)
         if self.rows <= 3:
             return super().associated(targets, least)
         places, parts = self._places(targets), []
@@ -74,12 +85,23 @@ class FisherZ(IndependenceTest):
             x = targets[first + row]
             parts.append((x, y + x - self._slot[x], block[row, y]))
         x, y, correlation = map(np.concatenate, zip(*parts, strict=True))
-        return x[x != y], y[x != y], self._z(correlation[x != y], 0)
+        return x[x != y], y[x != y], _z(correlation[x != y], self.rows)
+
+    def _associated_among_gaps(
+        self, gaps: Gaps, targets: Index, least: float
+    ) -> tuple[Index, Index, PerTest]:
+        parts = []
+        for own, block, rows in Correlations(self._unit[:-1], gaps).with_every_column(targets):
+            z = _z(block, rows)
+            row, y = np.nonzero(~(z < least) & (own[:, None] != np.arange(self.columns)))
+            parts.append((own[row], y, z[row, y]))
+        x, y, evidence = map(np.concatenate, zip(*parts, strict=True))
+        return x, y, evidence
 
     def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
-        return self._z(
-            self.partial_correlation(x, y, given), sum(column >= 0 for column in given.T)
-        )
+        rows = self._gaps.count(x, y, given) if self._gaps else self.rows
+        size = sum(column >= 0 for column in given.T)
+        return _z(self.partial_correlation(x, y, given), rows - size)
 
     def partial_correlation(self, x: Index, y: Index, given: Given) -> PerTest:
         """Return NaN where `given` determines either variable."""
@@ -95,10 +117,13 @@ class FisherZ(IndependenceTest):
         return found
 
     def _correlate(self, x: Index, y: Index, given: Given) -> PerTest:
+        size = next((size for size in _CHUNKS if size >= given.shape[1]), given.shape[1])
+        if self._gaps:
+            unused = np.full((len(x), size - given.shape[1]), -1)
+            return self._correlate_among_gaps(self._gaps, np.column_stack([y, x, given, unused]))
         if not given.size:
             place = self._places(x)
             return self._known[place, self._slot[y]]
-        size = next((size for size in _CHUNKS if size >= given.shape[1]), given.shape[1])
         variables = np.full((size + 2, len(x)), self.columns)
         variables[0], variables[1] = y, x
         np.copyto(variables[2 : 2 + given.shape[1]], given.T, where=given.T >= 0)
@@ -112,6 +137,18 @@ class FisherZ(IndependenceTest):
                 places = starts[later - 1, part]
                 places += slots[earlier, part]
                 found[part] = in_chunks(correlate, chunk, self._known.take(places, mode="wrap"))
+        return found
+
+    def _correlate_among_gaps(self, gaps: Gaps, variables: Given) -> PerTest:
+        (count, size), found = variables.shape, np.empty(len(variables))
+        (later, earlier), chunk = _pairs(size), _CHUNKS.get(size - 2, 16)
+        with precisely():
+            correlate = compiled(_partial_correlation, size)
+            for part in (np.s_[first : first + 8 * chunk] for first in range(0, count, 8 * chunk)):
+                entries = Correlations(self._unit, gaps).among(variables[part])[:, later, earlier].T
+                # A constant end leaves no test, but a constant among the given changes nothing.
+                entries[1:] = np.nan_to_num(entries[1:])
+                found[part] = in_chunks(correlate, chunk, entries)
         return found
 
     def _places(self, variables: np.ndarray) -> np.ndarray:
@@ -137,16 +174,14 @@ class FisherZ(IndependenceTest):
             np.matmul(self._unit[own], self._unit[own].T, out=known[own, :-1])
         return known
 
-    def _z(self, correlation: np.ndarray, size: np.ndarray | int) -> np.ndarray:
-        spare = self.rows - 3 - size
-        strength = np.arctanh(np.minimum(np.abs(correlation), 1 - 1e-15))
-        return strength * np.sqrt(np.where(spare > 0, spare, np.nan))
-
     def confirm(self, x: Index, y: Index, given: Given, evidence: PerTest) -> PerTest:
         """Test clipped residuals too where both have skew or heavy tails.
 
         Two such columns whose extremes share a row by chance reach a large z far too often.
         """
+        if self._gaps:
+            tests = zip(np.column_stack([x, y, given]), evidence, strict=True)
+            return np.array([self._confirm_among_gaps(self._gaps, *own) for own in tests])
         ends = np.stack([x, y])
         doubtful = np.flatnonzero(evidence < 7 + 2 * self._peak[ends].prod(axis=0) * self.rows**0.5)
         evidence, step = evidence.copy(), 1 + _BLOCK_CELLS // self.rows
@@ -155,6 +190,16 @@ class FisherZ(IndependenceTest):
             clipped = self._clipped_evidence(ends[:, part].T, packed(given[part]))
             evidence[part] = np.fmin(evidence[part], clipped)
         return evidence
+
+    def _confirm_among_gaps(self, gaps: Gaps, variables: Index, evidence: float) -> float:
+        variables = variables[variables >= 0]
+        if np.isnan(evidence):
+            return evidence
+        complete = self._unit[variables].compress(gaps.present[variables].all(axis=0), axis=1)
+        own = np.arange(len(variables))
+        return FisherZ(complete.T).confirm(own[:1], own[1:2], own[None, 2:], np.array([evidence]))[
+            0
+        ]
 
     @functools.cached_property
     def _peak(self) -> Float[np.ndarray, " column"]:
@@ -180,7 +225,7 @@ class FisherZ(IndependenceTest):
         left = np.clip(left[risky], -reach, reach)
         left = _unit_length(left - left.mean(axis=2, keepdims=True))
         correlation = np.vecdot(left[:, 0], left[:, 1]).astype(float)
-        z = self._z(correlation, (given[risky] >= 0).sum(axis=1))
+        z = _z(correlation, self.rows - (given[risky] >= 0).sum(axis=1))
         # Clipping cannot tame a column that is mostly one value. So take the tail of a gamma
         # distribution as skewed as z, by Wilson and Hilferty's cube root.
         skew, kurtosis = _cumulants(left)
@@ -190,13 +235,22 @@ class FisherZ(IndependenceTest):
 
 
 class RankFisherZ(FisherZ):
-    """Fisher's z on the normal scores of the ranks. No monotone change of a column affects it."""
+    """Fisher's z on the normal scores of the ranks. No monotone change of a column affects it.
+
+    A column is ranked once, among the cells that it has.
+    """
 
     name = "rank"
 
     def __init__(self, table: ArrayLike, tables: int = 1) -> None:
         ranks = pd.DataFrame(np.asarray(table, float)).rank().to_numpy()
-        super().__init__(ndtri(ranks / (len(ranks) + 1)), tables)
+        super().__init__(ndtri(ranks / (np.isfinite(ranks).sum(axis=0) + 1)), tables)
+
+
+def _z(correlation: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
+    """Return |z|, from the rows less one for each given variable."""
+    strength = np.arctanh(np.minimum(np.abs(correlation), 1 - 1e-15))
+    return strength * np.sqrt(np.where(rows > 3, rows - 3, np.nan))
 
 
 def _cumulants(left: Float[np.ndarray, "test 2 row"]) -> tuple[PerTest, PerTest]:

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from causax.fdr.contingency import by_bit_sets, by_rows
+from causax.fdr.gaps import Gaps
 from causax.fdr.independence import (
     Given,
     IndependenceTest,
@@ -37,15 +38,19 @@ class GSquared(IndependenceTest):
     categories are rare. So the chi-square is matched to the statistic's mean and variance under
     independence, given the table's margins. As the counts grow, that is the usual test.
 
-    A test needs `rows_per_cell` rows for each cell of its table, or it gives NaN.
+    A test needs `rows_per_cell` rows for each cell of its table, or it gives NaN. It uses
+    the rows in which none of its variables is NaN or None.
     """
 
     name = "g_squared"
 
     def __init__(self, table: ArrayLike, rows_per_cell: float = 3) -> None:
         given = np.asarray(table).T
+        self._gaps = gaps = Gaps.of(missing := pd.isna(given))
         if given.dtype.kind not in "biuf":
             given = np.array([pd.factorize(column)[0] for column in given])
+        if gaps:
+            given = np.where(missing, 0, given)
         (self.columns, self.rows), self.rows_per_cell = given.shape, rows_per_cell
         # A last column with one category stands for an unused place.
         codes = np.zeros((self.columns + 1, self.rows), np.uint8)
@@ -57,15 +62,18 @@ class GSquared(IndependenceTest):
         bits = np.zeros((len(codes), most, -(-self.rows // 512) * 64), np.uint8)
         for level in range(most):
             bits[:, level, : -(-self.rows // 8)] = np.packbits(codes == level, axis=1)
+        if gaps:  # A missing cell is in no category's bit set.
+            bits[:, :, : -(-self.rows // 8)] &= np.packbits(gaps.present, axis=1)[:, None]
         seen = np.asarray(bits.any(axis=2))
         self.levels = seen.sum(axis=1)
         self._first = self.levels.cumsum() - self.levels
         for column in np.flatnonzero((seen[:, 1:] > seen[:, :-1]).any(axis=1)):
-            codes[column] = (seen[column].cumsum() - 1)[codes[column]]
+            codes[column] = (seen[column].cumsum() - 1).clip(0)[codes[column]]
         # Rounded up, so that tables share compiled code.
         bits = np.pad(bits[seen], ((0, 256 - seen.sum() % 256), (0, 0)))
         with precisely():
             self._codes, self._bits = jax.device_put((codes, bits.view(np.uint64)))
+            self._present = jax.device_put(gaps.present) if gaps else None
 
     def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
         statistic, degrees, mean, variance = self.statistics(x, y, given)
@@ -76,7 +84,8 @@ class GSquared(IndependenceTest):
         """Return G squared, its degrees of freedom, and its null mean and variance, or zeros."""
         levels, found = self.levels, np.zeros((4, len(x)))
         strata = levels[given].prod(axis=1, dtype=float)
-        enough = strata * levels[x] * levels[y] * self.rows_per_cell <= self.rows
+        rows = self._gaps.count(x, y, given) if self._gaps else self.rows
+        enough = strata * levels[x] * levels[y] * self.rows_per_cell <= rows
         # Tables are padded to one of a few widths, each compiled when it is first needed.
         widths = np.minimum([6, 16, 48, 256], levels.max())
         width = widths[np.searchsorted(widths, np.maximum(levels[x], levels[y]))]
@@ -114,7 +123,7 @@ class GSquared(IndependenceTest):
             part = slice(first, first + _CHUNK_TESTS)
             starts = (begins[part] - begins[first]).astype(np.uint32)
             tests = int(np.searchsorted(ends[part], begins[first] + room, "right"))
-            parts = self._codes, tests, size, variables[part], strides[part], starts
+            parts = self._codes, self._present, tests, size, variables[part], strides[part], starts
             terms = np.asarray(compiled(by_rows, width, room)(*parts))
             found.append(np.add.reduceat(terms, starts[:tests], axis=1))
             first += tests

@@ -7,10 +7,13 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from causax.fdr.extended import Extended, Pairs, Search
+from causax.fdr.gaps import Gaps
 from causax.fdr.independence import Given, Index, packed
 
 # The large set that each link is also tested with grows with the rows, to this size.
 _POOL, _POOL_ROWS = 48, 2000
+# Among missing cells it must keep this share of the pair's rows, or true links would fail it.
+_POOL_SHARE = 0.7
 
 
 class Found(NamedTuple):
@@ -34,8 +37,14 @@ class Learner:
     """
 
     def __init__(
-        self, search: Search, thorough: bool, rows: int, continuous: Bool[np.ndarray, " variable"]
+        self,
+        search: Search,
+        thorough: bool,
+        rows: int,
+        continuous: Bool[np.ndarray, " variable"],
+        gaps: Gaps | None,
     ) -> None:
+        self.gaps = gaps
         self.search, self.thorough, self._continuous = search, thorough, continuous
         self._pool_size = min(_POOL * min(rows, _POOL_ROWS) // _POOL_ROWS, search.max_size)
         self._searched = np.zeros(search.test.columns, bool)
@@ -64,6 +73,8 @@ class Learner:
         links = links.weakened(every, test.confirm(x, y, none, test.evidence(x, y, none)), none)
         if self._continuous.any():
             pool = self._pool(links, members)
+            if self.gaps:
+                pool = packed(self.gaps.thinned(x, y, pool, _POOL_SHARE))
             links = links.weakened(every, test.evidence(x, y, pool), pool)
         kept = links.evidence >= self.search.least
         self._late.append(links.select(~kept))

@@ -12,6 +12,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from causax.fdr.correlation import FisherZ
 from causax.fdr.g_squared import GSquared
+from causax.fdr.gaps import Gaps
 from causax.fdr.independence import (
     Given,
     IndependenceTest,
@@ -39,6 +40,8 @@ class MixedTest(IndependenceTest):
     That test takes each combination of the given categories apart. In each it regresses x and y,
     as indicators if categorical, on smooth curves of the given continuous variables, and sums the
     squared canonical correlations of the residuals. It is valid if either regression is right.
+
+    Each test uses the rows in which none of its variables is NaN.
     """
 
     name = "mixed"
@@ -54,21 +57,20 @@ class MixedTest(IndependenceTest):
         # Each column's number in the test of its own kind, and its categories; last, "unused".
         self._own = np.append(np.where(kinds, kinds.cumsum(), (~kinds).cumsum()) - 1, -1)
         self._categorical, self._continuous = np.append(kinds, False), np.append(~kinds, False)
-        self._levels = np.append(np.where(kinds, columns.max(axis=1) + 1, 1), 1).astype(np.intp)
-        centred = columns[~kinds] - columns[~kinds].mean(axis=1, keepdims=True)
-        columns[~kinds] = centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-300)
+        self._levels = np.append(np.where(kinds, np.nanmax(columns, 1) + 1, 1), 1).astype(np.intp)
+        centred = columns[~kinds] - np.nanmean(columns[~kinds], axis=1, keepdims=True)
+        columns[~kinds] = centred / np.maximum(np.nanstd(centred, axis=1, keepdims=True), 1e-300)
         # Each continuous column also has a copy cut at its quantiles, which counts as categorical.
         count = min(self.rows // _ROWS_PER_BIN, _MOST_BINS) or 1
-        bins = (
-            (pd.DataFrame(columns[~kinds].T).rank(method="min").to_numpy().T - 1)
-            * count
-            // self.rows
-        )
+        ranks = pd.DataFrame(columns[~kinds].T).rank(method="min").to_numpy().T
+        bins = (ranks - 1) * count // np.isfinite(ranks).sum(axis=1, keepdims=True)
         self._levels = np.insert(self._levels, -1, np.full(len(bins), count))
         self._categorical = np.insert(self._categorical, -1, np.ones(len(bins), bool))
         self._continuous = np.insert(self._continuous, -1, np.zeros(len(bins), bool))
+        values = np.vstack([columns, bins, np.zeros(self.rows)])
+        self._gaps = Gaps.of(np.isnan(values))
         with precisely():
-            self._values = jax.device_put(np.vstack([columns, bins, np.zeros(self.rows)]))
+            self._values = jax.device_put(values)
 
     def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
         continuous, categorical = self._pure(x, y, given)
@@ -101,7 +103,8 @@ class MixedTest(IndependenceTest):
         # Sizes are rounded up, so that few programs are compiled.
         size = _SIZES[np.searchsorted(_SIZES[:-1], curves)]
         width = np.where(np.maximum(levels[x], levels[y]) <= 5, 4, max(levels.max() - 1, 4))
-        possible = (terms * _ROWS_PER_TERM <= self.rows) & (curves <= size)
+        rows = self._gaps.count(x, y, given) if self._gaps else self.rows
+        possible = (terms * _ROWS_PER_TERM <= rows) & (curves <= size)
         for shape in set(zip(size[possible].tolist(), width[possible].tolist(), strict=True)):
             part = possible & (size == shape[0]) & (width == shape[1])
             found[:, part] = self._sum(*shape, x[part], y[part], given[part])
@@ -120,7 +123,8 @@ class MixedTest(IndependenceTest):
         )
         level = np.pad(level, ((0, most - len(level)), (0, 0)))
         with precisely():
-            kernel = functools.partial(compiled(_strata, width), self._values, groups.shape[1])
+            strata = compiled(_strata, width, self._gaps is not None)
+            kernel = functools.partial(strata, self._values, groups.shape[1])
             chunk = max(1, _CHUNK_CELLS // self.rows)
             terms = in_chunks(kernel, chunk, ends, self._categorical[ends], *parts, level)
         return np.add.reduceat(terms, starts, axis=1)
@@ -135,12 +139,15 @@ def _from_z(z: PerTest) -> PerTest:
     return -log_ndtr(-z) - np.log(2)
 
 
-def _strata(width: int, values: Float[Array, "column row"], count: int, *parts: Array) -> Array:
-    return jax.vmap(functools.partial(_stratum, width, values, count), -1, -1)(*parts)
+def _strata(
+    width: int, gaps: bool, values: Float[Array, "column row"], count: int, *parts: Array
+) -> Array:
+    return jax.vmap(functools.partial(_stratum, width, gaps, values, count), -1, -1)(*parts)
 
 
 def _stratum(
     width: int,
+    gaps: bool,
     values: Float[Array, "column row"],
     count: int,
     ends: Int[Array, " 2"],
@@ -154,10 +161,14 @@ def _stratum(
     inside = jax.lax.fori_loop(
         0, count, lambda k, rows: rows & (values[groups[k]] == level[k]), everything
     )
-    z, rows = values[curves], inside.sum()
+    z, own = values[curves], values[ends]
+    if gaps:  # A missing category equals no level, so its row is out already.
+        inside &= ~jnp.isnan(z.sum(axis=0) + own.sum(axis=0))
+        z, own = jnp.where(inside[None], z, 0), jnp.where(inside[None], own, 0)
+    rows = inside.sum()
     basis = jnp.concatenate([jnp.ones_like(z[:1]), z, z / jnp.sqrt(0.5 + z**2), 1 / (1 + z**2) - 1])
     basis *= inside[None]
-    own, number = values[ends][:, None], jnp.arange(1, width + 1)[None, :, None]
+    own, number = own[:, None], jnp.arange(1, width + 1)[None, :, None]
     left = jnp.where(categorical[:, None, None], own == number, own * (number == 1))
     left = (left * inside[None, None]).reshape(2 * width, -1)
     gram = basis @ basis.T

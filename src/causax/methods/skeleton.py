@@ -1,85 +1,34 @@
 """`fit_skeleton` and `fit_neighbors`: links, with the share of false ones controlled."""
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from causax import fdr as tests
-from causax.checks import check_choice, check_flag, check_whole
+from causax.checks import check_whole
 from causax.fdr import procedures
-from causax.fdr.extended import EVERY, Search
+from causax.fdr.extended import EVERY, Pairs, Search
+from causax.fdr.gaps import Correlations, Gaps
+from causax.fdr.hypotheses import Ends, Hypotheses
 from causax.fdr.independence import CustomTest, packed
 from causax.fdr.links import Found, Learner
 from causax.methods.fitting import batchable, warn_of_notes
+from causax.methods.skeleton_options import Options
+from causax.methods.skeleton_rows import one_regime
 from causax.results.skeleton import Certificates, Links, SkeletonResult
 from causax.sampling.lockstep import pooled
 from causax.tables import DataError, Table, check_mixed_table
-from causax.tables.kinds import Categorical, column_name
+from causax.tables.interventions import read_marks
+from causax.tables.kinds import column_name
 from causax.tables.messages import listing
 
-ALGORITHMS = ("mmpc", "hiton")
-TESTS = ("fisher_z", "rank", "g_squared", "mixed")
 # At this width the skeleton's correlations take 3.2 GB.
 MAX_SKELETON_COLUMNS = 20_000
 
 _NEAR_COPY = 0.99
 
 Positions = Int[np.ndarray, " variable"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The options of both fits; `fit_skeleton` describes them."""
-
-    fdr: float | None = None
-    cutoff: float | None = None
-    test: str | Callable[..., Any] | None = None
-    categorical: Categorical = False
-    procedure: str = "bh"
-    algorithm: str = "mmpc"
-    threshold: float | None = None
-    max_size: int | None = None
-    max_subsets: int | None = None
-    thorough: bool = True
-    permutations: int = 100
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.fdr is not None and self.cutoff is not None:
-            raise ValueError("Give fdr or cutoff, not both")
-        for name in "fdr", "cutoff", "threshold":
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, float | np.floating) and 0 < value < 1):
-                raise ValueError(f"{name} must be between 0 and 1, such as 0.05, not {value!r}")
-        check_choice("procedure", self.procedure, procedures.PROCEDURES)
-        check_choice("algorithm", self.algorithm, ALGORITHMS)
-        if not callable(self.test):
-            check_choice("test", self.test, TESTS)
-        elif self.procedure == "permutation":
-            raise ValueError("procedure='permutation' cannot shuffle the data of your own test")
-        check_flag("thorough", self.thorough)
-        for name, least in ("max_size", 0), ("max_subsets", 1), ("permutations", 1), ("seed", 0):
-            if getattr(self, name) is not None or not name.startswith("max"):
-                check_whole(name, getattr(self, name), least)
-
-    @classmethod
-    def of(cls, fdr: float | None, options: dict[str, Any]) -> "Options":
-        known = [field.name for field in dataclasses.fields(cls)]
-        if unknown := options.keys() - known:
-            raise TypeError(f"There is no option {min(unknown)!r}; there are {', '.join(known)}.")
-        return cls(fdr, **options)
-
-    @property
-    def level(self) -> float:
-        return self.fdr or 0.05
-
-    def threshold_for(self, columns: int) -> float:
-        """Keep any pair that could be selected at a mean degree of 10, and few by chance."""
-        usual = max(0.05, self.level) * min(1, 10 / columns)
-        return self.threshold or max(usual, self.cutoff or 0)
 
 
 @batchable(draws=10)
@@ -89,7 +38,8 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
     Parameters
     ----------
     data
-        A data frame or an (N, d) array. Text, categoricals and Booleans are categorical.
+        A data frame or an (N, d) array. Text, categoricals and Booleans are categorical. Each
+        test uses the rows that have all of its variables.
     fdr
         The most that the expected share of false links may be; 0.05 by default (C-FDR).
     cutoff
@@ -113,6 +63,12 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
         need for the bound to hold.
     permutations, seed
         The reruns of procedure="permutation", and their seed. Nothing else is random.
+    knowledge
+        A `Knowledge`. A required pair is a link and a pair forbidden both ways is none, whatever
+        the tests say. Neither counts towards the FDR.
+    interventions
+        The cells that were set from outside, as `fit_dag` takes them. Their rows are left out,
+        except that a column may be set in every row.
     """
     fit = await pooled(_prepare, None, (data, Options.of(fdr, options)))
     if (columns := len(fit.values)) > MAX_SKELETON_COLUMNS:
@@ -151,8 +107,9 @@ async def fit_neighbors(
     for _ in range(radius):
         centres, found = region, learner.find(region)
         links = fit.links(learner, centres, found)
-        ends = np.concatenate([end[: fit.selected(links)] for end in links[:2]])
+        ends = np.stack(links[:2])[:, : fit.selected(links)]
         region = np.union1d(centres, np.flatnonzero(np.isin(fit.positions, ends)))
+        region = np.union1d(region, fit.hypotheses.required(centres))
         if len(region) == len(centres):
             break
     names = tuple(table.names[position] for position in np.sort(fit.positions[region]))
@@ -179,17 +136,40 @@ class _Fit:
     """
 
     def __init__(self, data: Any, options: Options) -> None:
-        self.table, categorical = check_mixed_table(data, options.categorical)
-        order = _canonical_order(self.table)
-        self.options, self.positions = options, self.table.used[order]
-        self.values, self.categorical = self.table.values.T[order], categorical[order]
+        whole, categorical = check_mixed_table(data, options.categorical, options.interventions)
+        self.regime = one_regime(whole, categorical, read_marks(data, options.interventions))
+        self.table = table = self.regime.table
+        if callable(options.test) and len(table.rows) < len(whole.rows):
+            raise ValueError(
+                "interventions cannot take rows from your own test. Build it on the rows in which"
+                " nothing was set, and pass those rows."
+            )
+        order = _canonical_order(table)
+        self.options, self.positions = options, table.used[order]
+        self.values = table.values.T[order]
+        self.categorical = categorical[np.searchsorted(whole.used, self.positions)]
+        if table.missing is not None:
+            self.values[table.missing.T[order]] = np.nan
         self.threshold = options.threshold_for(len(order))
+        self.hypotheses = Hypotheses(len(order), *self._known_pairs(np.argsort(order)))
+
+    def _known_pairs(self, number: Positions) -> list[Ends]:
+        """Return the pairs that are links, and those that are none, whatever the data."""
+        required = absent = np.empty((2, 0), np.intp)
+        if knowledge := self.options.knowledge:
+            edges, forbidden = knowledge.matrices(self.table)
+            required, absent = np.argwhere(edges).T, np.argwhere(forbidden & forbidden.T).T
+        # Nothing causes a treatment, so two that go together do so by the experiment's design.
+        if len(treatments := self.regime.treatments) > 1:
+            absent = np.hstack([absent, treatments[np.stack(np.triu_indices(len(treatments), 1))]])
+        return [number[required], number[absent]]
 
     @property
     def kind(self) -> Any:
-        """Tables of one kind can share a search, which takes Fisher's z or its rank form."""
+        """Complete tables of one kind can share a search, by Fisher's z or its rank form."""
         correlated = self.options.test in (None, "fisher_z", "rank", "mixed")
-        return self.values.shape if correlated and not self.categorical.any() else self
+        plain = self.table.missing is None and not self.categorical.any()
+        return self.values.shape if correlated and plain else self
 
     def learner(self, values: Float[np.ndarray, "variable row"]) -> Learner:
         """Return a search of the table's values, or of several such tables side by side."""
@@ -198,7 +178,8 @@ class _Fit:
         test = self._test(values.T)
         subsets = options.max_subsets or (256 if isinstance(test, tests.MixedTest) else 4096)
         search = Search(test, self.threshold, options.algorithm, size, subsets)
-        return Learner(search, options.thorough, values.shape[1], ~self.categorical)
+        gaps = None if self.table.missing is None else Gaps(np.isnan(values))
+        return Learner(search, options.thorough, values.shape[1], ~self.categorical, gaps)
 
     def _test(self, values: Float[np.ndarray, "row variable"]) -> tests.IndependenceTest:
         name, kinds = self.options.test, self.categorical
@@ -220,14 +201,15 @@ class _Fit:
         if natural == "mixed":
             return tests.MixedTest(values, kinds)
         if natural == "g_squared":
-            return tests.GSquared(values.astype(np.uint8))
+            return tests.GSquared(values.astype(np.uint8) if self.table.missing is None else values)
         return tests.FisherZ(values, tables)
 
     def links(self, learner: Learner, centres: Positions, found: Found) -> Links:
         """Return the links with an end among the centres, and their false discovery rates."""
-        pairs = found.links.select(np.argsort(-found.links.evidence, kind="stable"))
+        order = np.argsort(-found.links.evidence, kind="stable")
+        pairs = found.links.select(order[~self.hypotheses.known(*found.links[:2])[order]])
         p_values = learner.search.test.p_value(pairs.evidence)
-        hypotheses = self._pairs_touching(len(centres))
+        hypotheses = self.hypotheses.count(centres)
         if self.options.procedure == "permutation":
             expected = procedures.expected_by_permutation(p_values, self._reruns(centres))
         else:
@@ -244,12 +226,11 @@ class _Fit:
         cutoff, level = self.options.cutoff, self.options.level
         return int(np.count_nonzero(links.p_value <= cutoff if cutoff else links.q_value <= level))
 
-    def _pairs_touching(self, count: int) -> int:
-        return count * (len(self.values) - 1) - count * (count - 1) // 2
-
     def _reruns(self, centres: Positions) -> list[tuple[np.ndarray, float]]:
         """Shuffle a tenth of the centres at a time, whose links are then all false."""
         rng, count, reruns = np.random.default_rng(self.options.seed), -(-len(centres) // 10), []
+        # A known pair is as unrelated as any once it is shuffled, so it counts on both sides.
+        weight = self.hypotheses.count(centres) / self.hypotheses.pairs_touching(count)
         for _ in range(self.options.permutations):
             shuffled, values = (
                 np.sort(rng.choice(centres, count, replace=False)),
@@ -258,19 +239,22 @@ class _Fit:
             values[shuffled] = rng.permuted(values[shuffled], axis=1)
             learner = self.learner(values)
             false = learner.search.test.p_value(learner.links(shuffled).evidence)
-            reruns.append(
-                (np.sort(false), self._pairs_touching(len(centres)) / self._pairs_touching(count))
-            )
+            reruns.append((np.sort(false), weight))
         return reruns
 
-    def _near_copies(self, links: Links) -> tuple[tuple[str, str], ...]:
+    def _near_copies(self, learner: Learner, pairs: Pairs) -> tuple[tuple[str, str], ...]:
         """Name the linked columns that are so alike that each separates the other from the rest."""
-        table, rows = self.table, len(self.table.rows)
-        ends = np.stack(links[:2])[:, links.p_value <= np.exp(-rows / 2)]
-        ends = ends[:, ~np.isin(ends, self.positions[self.categorical]).any(axis=0)]
-        first, second = table.values.T[np.searchsorted(table.used, ends)]
-        alike = np.abs(np.vecdot(first, second)) > _NEAR_COPY * rows
-        return tuple((table.names[one], table.names[other]) for one, other in ends.T[alike])
+        ends, gaps = np.stack(pairs[:2]), learner.gaps
+        rows = gaps.count(*ends) if gaps else len(self.table.rows)
+        sure = learner.search.test.p_value(pairs.evidence) <= np.exp(-rows / 2)
+        order = np.argsort(-pairs.evidence, kind="stable")
+        ends = ends[:, order[(sure & ~self.categorical[ends].any(axis=0))[order]]]
+        if gaps:
+            alike = Correlations(np.nan_to_num(self.values), gaps).among(ends.T)[:, 0, 1]
+        else:
+            alike = np.vecdot(*self.values[ends]) / rows
+        copies = np.sort(self.positions[ends[:, np.abs(alike) > _NEAR_COPY]], axis=0)
+        return tuple((self.table.names[one], self.table.names[other]) for one, other in copies.T)
 
     def result(
         self,
@@ -286,16 +270,16 @@ class _Fit:
             self.table,
             np.append(self.positions, -1).astype(np.int32),
         )
-        _, separated, untested = found
-        settings = {
-            field.name: getattr(options, field.name) for field in dataclasses.fields(options)
-        }
-        settings |= {
-            "fdr": None if options.cutoff else options.level,
+        kept, separated, untested = found
+        unseparated = np.hstack([np.stack(kept[:2]), untested])
+        known = unseparated[:, self.hypotheses.known(*unseparated)]
+        untested = untested[:, ~self.hypotheses.known(*untested)]
+        settings = options.as_settings() | {
+            "interventions": self.regime.rows_set,
             "test": learner.search.test.name,
             "categorical": [table.names[at] for at in np.sort(self.positions[self.categorical])],
             "threshold": self.threshold,
-            "max_subsets": learner.search.max_subsets,
+            "max_subsets": int(learner.search.max_subsets),
         }
         ends = back[np.stack([separated.x, separated.y])]
         return SkeletonResult(
@@ -306,10 +290,11 @@ class _Fit:
             columns=table.names,
             links=links,
             discoveries=self.selected(links),
-            hypotheses=self._pairs_touching(len(centres)),
-            near_copies=self._near_copies(links),
+            hypotheses=self.hypotheses.count(centres),
+            required=np.sort(self.positions[self.hypotheses.required(centres)], axis=0),
+            near_copies=self._near_copies(learner, found.links),
             certificates=Certificates(
-                back[centres], ends, back[packed(separated.given)], back[untested]
+                back[centres], ends, back[packed(separated.given)], back[untested], back[known]
             ),
         )
 

@@ -31,12 +31,16 @@ class Links(NamedTuple):
 
 
 class Certificates(NamedTuple):
-    """Why the other pairs were removed: by a set, or else by the empty one if they were tested."""
+    """Why the other pairs were removed: by a set, or else by the empty one if they were tested.
+
+    `known` lists the required and forbidden pairs that no set separated.
+    """
 
     searched: Int[np.ndarray, " variable"]
     ends: Int[np.ndarray, "2 pair"]
     given: Int[np.ndarray, "pair size"]
     untested: Int[np.ndarray, "2 untested"]
+    known: Int[np.ndarray, "2 known"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +55,9 @@ class SkeletonResult(Result):
         How many of `links` were selected.
     hypotheses
         The number of pairs that the FDR is controlled over.
+    required
+        The ends of the links that the knowledge gives. They are not among `links`, and are neither
+        discoveries nor hypotheses.
     near_copies
         Linked columns with a correlation above 0.99.
     """
@@ -59,6 +66,7 @@ class SkeletonResult(Result):
     links: Links
     discoveries: int
     hypotheses: int
+    required: Int[np.ndarray, "2 required"]
     near_copies: tuple[tuple[str, str], ...]
     certificates: Certificates
 
@@ -125,32 +133,40 @@ class SkeletonResult(Result):
 
     @functools.cached_property
     def adjacency(self) -> Bool[np.ndarray, "variable variable"]:
-        """The discoveries."""
-        return self._square(np.arange(len(self.links.source)) < self.discoveries, False)
+        """The discoveries and the required links."""
+        return self._square(np.arange(len(self.links.source)) < self.discoveries, True, False)
 
     @functools.cached_property
     def p_values(self) -> Float[np.ndarray, "variable variable"]:
-        """Each pair's p-value bound; 1 if it was removed."""
-        return self._square(self.links.p_value, 1.0)
+        """Each pair's p-value bound; 1 if it was removed, and NaN if it is required."""
+        return self._square(self.links.p_value, np.nan, 1.0)
 
     @functools.cached_property
     def q_values(self) -> Float[np.ndarray, "variable variable"]:
-        """The least FDR at which each pair is a discovery; 1 if it was removed."""
-        return self._square(self.links.q_value, 1.0)
+        """The least FDR at which each pair is a discovery; otherwise as in `p_values`."""
+        return self._square(self.links.q_value, np.nan, 1.0)
 
     def edges(self, fdr: float | None = None) -> pd.DataFrame:
-        """List the discoveries, surest first, or those at another `fdr`. They have no direction."""
+        """List the discoveries, surest first, or those at another `fdr`. They have no direction.
+
+        Any required links follow, with no p-value, and a column `given` then marks them.
+        """
         if fdr is not None and not 0 <= fdr <= 1:
             raise ValueError(f"fdr must be from 0 to 1, not {fdr}")
         found = self.discoveries if fdr is None else np.count_nonzero(self.links.q_value <= fdr)
         links, names = Links(*(part[:found] for part in self.links)), np.array(self.columns, object)
         ends = {"source": names[links.source], "target": names[links.target]}
         values = {"p_value": links.p_value, "q_value": links.q_value}
-        return pd.DataFrame(ends | values | {"fully_tested": links.depth < 0})
+        edges = pd.DataFrame(ends | values | {"fully_tested": links.depth < 0})
+        if not self.required.size:
+            return edges
+        given = dict(zip(ends, names[self.required], strict=True))
+        given |= dict.fromkeys(values, np.nan) | {"fully_tested": False, "given": True}
+        return pd.concat([edges.assign(given=False), pd.DataFrame(given)], ignore_index=True)
 
     def separating_set(self, first: Any, second: Any) -> tuple[str, ...] | None:
         """Return the variables given which a test found two independent; None if no test did."""
-        pair, (searched, ends, given, untested) = (
+        pair, (searched, ends, given, untested, known) = (
             self._positions([first, second]),
             self.certificates,
         )
@@ -161,7 +177,7 @@ class SkeletonResult(Result):
         aside = any(self.columns[end] in self.set_aside for end in pair)
         if pair[0] == pair[1] or aside or not np.isin(pair, searched).any():
             raise ValueError(f"The pair {first!r}, {second!r} was not part of the search.")
-        if len(among(self.links)) or len(among(untested)):
+        if any(len(among(pairs)) for pairs in (self.links, untested, known)):
             return None
         chosen = np.sort(given[among(ends)[:1]].ravel())
         return tuple(self.columns[variable] for variable in chosen[chosen >= 0])
@@ -180,10 +196,11 @@ class SkeletonResult(Result):
             raise ValueError(f"The table has no column {names[positions.argmin()]!r}.")
         return positions
 
-    def _square(self, values: np.ndarray, otherwise: float) -> np.ndarray:
+    def _square(self, values: np.ndarray, required: float, otherwise: float) -> np.ndarray:
         place = np.full(len(self.columns), -1)
         place[self._positions(list(self.names))] = np.arange(len(self.names))
-        source, target = place[self.links.source], place[self.links.target]
+        source, target = place[np.hstack([np.stack(self.links[:2]), self.required])]
+        values = np.append(values, np.full(self.required.shape[1], required))
         inside, square = (source >= 0) & (target >= 0), np.full((len(self.names),) * 2, otherwise)
         square[source[inside], target[inside]] = square[target[inside], source[inside]] = values[
             inside
@@ -196,6 +213,7 @@ class SkeletonResult(Result):
             what = f"Links within {self.settings['radius']} of {self.settings['target']!r}"
         title = f"{what}: {count(self.discoveries, 'link')}"
         title += f", FDR at most {self.fdr_bound:.2g}" * bool(self.discoveries)
+        title += f", and {self.required.shape[1]} given" * bool(self.required.size)
         return "\n".join(
             [f"{title} (test: {self.test})", format_table(self.edges()), *self.cautions]
         )
