@@ -179,7 +179,7 @@ def test_the_edge_pass_keeps_the_exact_posterior(sets):
     sets, count = sets._replace(scores=scores.astype(np.float32)), 32_000
     start = jax.jit(lambda scores: k.SubsetSums.of(scores).draw(KEY, count))(sets.scores)
     fitted = Refit(effect > 0, effect, gram, noise, np.ones(SIZE), None, effect, effect + 1)
-    parts = gram, float(ROWS), 1.0, sets, start, fitted, prior, effect
+    parts = table()[1], 1.0, sets, start, fitted, prior, effect
     slots, weights = jax.device_get(compiled(draw_edges, SIZE - 1)(jax.random.key(1), *parts))
 
     before = sets.members[start.chosen, np.arange(SIZE)].swapaxes(1, 2)[:, slots, np.arange(SIZE)]

@@ -37,7 +37,9 @@ def diagnostics(starts, rate=None):
     async def rating(problem, draws):
         return rate(problem, draws)
 
-    steps = run_chains(Modes(), problem, length, "toy", monitor, rate and rating, starts)
+    steps = run_chains(
+        Modes(), problem, problem.data(), length, "toy", monitor, rate and rating, starts
+    )
     ((_, run),) = in_lockstep([steps])
     if isinstance(run, Exception):
         raise run

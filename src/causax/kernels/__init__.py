@@ -3,15 +3,16 @@
 The single conditionals are in the submodules, beside the sweeps that call them.
 """
 
-from causax.kernels.base import Cycle, Data, Kernel, metropolis
+from causax.kernels.base import Cycle, Data, Kernel, Rules, metropolis
 from causax.kernels.blocked import BlockedFactorGibbs
 from causax.kernels.dag import DagGibbs, DagState
 from causax.kernels.factor import FactorGibbs, FactorModel, FactorState
 from causax.kernels.mixture import Adaptive
 from causax.kernels.noise import Cells, Laplace, Mixture, NoiseFamily, StudentT
 from causax.kernels.order.exact import SubsetSums, every_parent_set
+from causax.kernels.order.moments import Moments
 from causax.kernels.order.relocation import OrderState, PackedSets, Relocation
-from causax.kernels.order.score import Moments, Orderings, ParentSets
+from causax.kernels.order.score import Orderings, ParentSets
 from causax.kernels.order.search import ParentSearch
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.permutation import MaskedLikelihood, OrderingSearch, PermutationMH, Ranks
@@ -43,6 +44,7 @@ __all__ = [
     "PermutationMH",
     "Ranks",
     "Relocation",
+    "Rules",
     "Shapes",
     "SparseMatrix",
     "SpikeSlab",

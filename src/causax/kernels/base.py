@@ -32,6 +32,22 @@ class Data(NamedTuple):
         return self.mask.any(axis=0, keepdims=True)
 
 
+class Rules(NamedTuple):
+    """The edges that every graph must have, and those that none may."""
+
+    required: Bool[Array, "source target"]
+    forbidden: Bool[Array, "source target"]
+
+    @property
+    def open(self) -> Bool[Array, "source target"]:
+        """The edges that are left to the data."""
+        return ~(self.required | self.forbidden)
+
+    def log_odds(self, odds: Float[Array, "source target"]) -> Float[Array, "source target"]:
+        """Make the prior log odds of the other edges infinite."""
+        return jnp.where(self.open, odds, jnp.where(self.required, jnp.inf, -jnp.inf))
+
+
 class Kernel(Protocol):
     """A Markov kernel for one chain on one data set."""
 

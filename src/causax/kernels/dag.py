@@ -14,7 +14,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
-from causax.kernels.base import Data
+from causax.kernels.base import Data, Rules
 from causax.kernels.linalg import matmul, ridge, weighted_grams
 from causax.kernels.mixture import Adaptive
 from causax.kernels.noise import Cells, NoiseFamily
@@ -55,12 +55,15 @@ class DagGibbs(eqx.Module):
         Learn each variable's `scale`, under a half-normal prior as wide as its least-squares
         residuals (`spread`). One noise prior then suits nearly deterministic relations too. In the
         published model `scale` is 1.
+    rules
+        Edges that are required or forbidden. The ordering must allow those that are required.
     """
 
     noise: NoiseFamily = eqx.field(default_factory=Adaptive)
     prior: SpikeSlab = eqx.field(default_factory=SpikeSlab)
     collapsed: bool = eqx.field(default=True, static=True)
     scaled: bool = eqx.field(default=True, static=True)
+    rules: Rules | None = None
 
     def __check_init__(self) -> None:
         if self.scaled and getattr(self.noise, "shared", False):
@@ -85,12 +88,16 @@ class DagGibbs(eqx.Module):
         noise_key, edge_key, prior_key, scale_key = jax.random.split(key, 4)
         noise, cells = self.noise.step(noise_key, state.noise, dag_errors(state, data), data.mask)
         problem = edge_regressions(self.prior, state, cells, data)
+        free = state.free
+        if self.rules is not None:
+            problem = problem._replace(log_odds=self.rules.log_odds(problem.log_odds))
+            free &= self.rules.open
         if self.collapsed:
             weights, included = draw_weights_collapsed(edge_key, problem, state.edges.included)
         else:
             weights, included = draw_weights(edge_key, problem, state.edges.weights)
         edges = state.edges._replace(weights=weights, included=included)
-        edges = draw_hyperparameters(prior_key, self.prior, edges, state.free)
+        edges = draw_hyperparameters(prior_key, self.prior, edges, free)
         state = state._replace(edges=edges, noise=noise)
         return draw_error_scales(scale_key, self.noise, state) if self.scaled else state, None
 

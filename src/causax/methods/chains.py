@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from causax.kernels import Data
 from causax.methods.plan import Length
 from causax.methods.problem import Problem
 from causax.results.diagnostics import R_HAT_LIMIT, Diagnostics
@@ -51,6 +52,7 @@ class Run(NamedTuple):
 async def run_chains(
     kernel: Any,
     problem: Problem,
+    data: Data,
     length: Length,
     stage: str,
     monitor: Monitor,
@@ -65,7 +67,7 @@ async def run_chains(
     to the state of a good one, and the run so far becomes warm-up. After that chains just run on.
     `width` is the number of factors, if that differs from the number of variables.
     """
-    schedule, data, restarts = length.schedule, problem.data, 0
+    schedule, restarts = length.schedule, 0
     sweeps = schedule.sweeps
 
     def sample(name: str, schedule: Schedule, **begin: Any) -> Awaitable[Samples]:

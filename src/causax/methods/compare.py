@@ -21,6 +21,8 @@ from causax.methods.predictive import (
 from causax.methods.problem import Problem
 from causax.results import Comparison
 from causax.sampling.checkpoint import Folder
+from causax.tables import Knowledge
+from causax.tables.interventions import Interventions
 
 _HELD_OUT = 0.2
 _TITLES = {"dag": "DAG", "scored_dag": "The comparison's DAG", "factors": "Factor model"}
@@ -34,6 +36,8 @@ async def compare_models(
     *,
     noise: str | None = None,
     preset: str | None = None,
+    knowledge: Knowledge | None = None,
+    interventions: Interventions = None,
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -53,17 +57,18 @@ async def compare_models(
     plan = Plan(
         noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
     )
-    problem = await Problem.of(data, seed)
+    problem = await Problem.of(data, seed, knowledge, interventions)
     plan.check_size(problem.table, TOO_WIDE)
-    await warn_of_notes(problem.table.notes)
-    train, test = _hold_out(problem) if plan.paper else (problem, problem)
+    plain = _plain_rows(plan, problem)
+    await warn_of_notes(plain.table.notes)
+    train, test = _hold_out(plain) if plan.paper else (plain, plain)
 
     async def held_out_score(draws: Any) -> float:
         return _joint(await dag_log_densities(plan, test, draws))
 
     # The options' chain lengths are meant for the Gibbs samplers.
     own = dataclasses.replace(plan, chains=None, warmup=None, sweeps=None)
-    averaged = None if plan.paper else await fit_by_order(own, problem)
+    averaged = None if plan.paper else await fit_by_order(own, problem.filled())
     factor_run = await run_factors(plan, train, search=True)
     if averaged is None:
         dag_run = await run_dag(plan, train, factor_run, held_out_score)
@@ -79,7 +84,8 @@ async def compare_models(
     log_ratio = _joint(dag) - _joint(factor) if plan.paper else float(difference.sum())
     log_scale = np.log(train.table.scale).sum()
     settings = {"candidates": int(candidates), "held_out": _HELD_OUT if plan.paper else 0.0}
-    scored = finish_dag(plan, train, dag_run)
+    settings |= problem.assumptions
+    scored = await finish_dag(plan, train, dag_run)
     result = Comparison(
         **train.labels(plan.settings(plan.length("factors")) | settings),
         preferred="factor" if log_ratio < (0 if plan.paper else -2 * error) else "dag",
@@ -95,6 +101,22 @@ async def compare_models(
         await warn_of_problems(_TITLES[model], diagnostics)
     await warn_of_notes(result.dag.cautions)
     return result
+
+
+def _plain_rows(plan: Plan, problem: Problem) -> Problem:
+    """Keep the rows that both models describe and can score."""
+    rows, which = (
+        problem.table.complete & problem.table.observational,
+        "with no cell missing or set",
+    )
+    if rows.all():
+        return problem
+    plan.check_rows(problem.table, rows, which)
+    table = problem.on_rows(rows).table
+    note = f"The verdict and the factor model use the {len(table.rows):,} rows {which}."
+    return dataclasses.replace(
+        problem, table=dataclasses.replace(table, notes=(*table.notes, note))
+    )
 
 
 def _standard_error(difference: Float[np.ndarray, " row"], variables: int) -> float:
@@ -114,7 +136,7 @@ def _hold_out(problem: Problem) -> tuple[Problem, Problem]:
     order = np.random.default_rng(problem.entropy("split")).permutation(len(table.values))
     test, train = map(np.sort, np.split(order, [round(_HELD_OUT * len(order))]))
     parts = table.select(train), table.select(test, like=train)
-    fitted = Problem(parts[0], problem.seed)
+    fitted = dataclasses.replace(problem, table=parts[0])
     return fitted, Problem(parts[1], problem.seed, precise=fitted.place.double)
 
 

@@ -9,6 +9,8 @@ from causax.methods.plan import Plan
 from causax.methods.problem import Problem
 from causax.results import DagResult
 from causax.sampling.checkpoint import Folder
+from causax.tables import Knowledge
+from causax.tables.interventions import Interventions
 
 METHODS = ("order", "factor")
 
@@ -20,6 +22,8 @@ async def fit_dag(
     method: str | None = None,
     noise: str | None = None,
     preset: str | None = None,
+    knowledge: Knowledge | None = None,
+    interventions: Interventions = None,
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -40,6 +44,12 @@ async def fit_dag(
         ordering from a factor model, as published; it is the default under `preset="paper"`.
     noise
         The noise's distribution: "adaptive" (the default), "laplace" or "student_t".
+    knowledge
+        Edges that are required or forbidden, and tiers. They hold in every draw.
+    interventions
+        For each variable that was set from outside, a Boolean mask of those rows, or
+        `{column: values}` for the rows in which another column has one of the values. Or the name
+        of a column that says which variable was set in each row.
     robust
         Let the "order" method leave out outlying rows, and count the data for less where the
         residuals show that the model is wrong. It says so when it does either.
@@ -52,17 +62,17 @@ async def fit_dag(
     plan = Plan(
         noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
     )
-    problem = await Problem.of(data, seed)
+    problem = await Problem.of(data, seed, knowledge, interventions)
     if (method or ("factor" if plan.paper else "order")) == "order":
         plan.check_order_size(problem.table)
         await warn_of_notes(problem.table.notes)
-        result = await fit_by_order(plan, problem)
+        result = await fit_by_order(plan, problem.filled())
     else:
         from causax.methods.factor_dag import TOO_WIDE, fit_by_factors  # Slow to import.
 
         plan.check_size(problem.table, TOO_WIDE)
         await warn_of_notes(problem.table.notes)
-        result = await fit_by_factors(plan, problem)
+        result = await fit_by_factors(plan, problem.filled())
     await warn_of_problems("DAG", result.diagnostics)
     await warn_of_notes(result.cautions)
     return result

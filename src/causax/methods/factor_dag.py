@@ -1,21 +1,26 @@
 """The "factor" method: a DAG on one ordering, which a factor model suggests."""
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from causax import kernels
 from causax.kernels.dag import gaussian_fit
 from causax.methods.candidates import Candidates, Ordering, best_found, most_visited
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
 from causax.methods.factors import acceptance_rates, run_factors, unit_loadings
+from causax.methods.misfit import Inspection
+from causax.methods.order import completed
 from causax.methods.plan import Plan
 from causax.methods.predictive import looks_gaussian
 from causax.methods.problem import Problem
+from causax.methods.rules import obedient, oriented, parentless
 from causax.results import BestOrderings, DagResult, EdgeDraws
 from causax.sampling import take
+from causax.tables import Table
 
 TOO_WIDE = "keep fewer columns (the default method of fit_dag needs no factors)"
 # This many of the "order" method's best orderings join a comparison's candidates.
@@ -35,8 +40,16 @@ class DagRun(NamedTuple):
 
 async def fit_by_factors(plan: Plan, problem: Problem) -> DagResult:
     """Search with a factor model, and sample the DAG on the ordering that fits best."""
-    search = await run_factors(plan, problem, "search", search=True)
-    return finish_dag(plan, problem, await run_dag(plan, problem, search))
+    table, plain = problem.table, problem.table.observational
+    plan.check_rows(table, plain, "in which nothing was set")
+    search = await run_factors(plan, problem.on_rows(plain), "search", search=True)
+    if table.missing is not None:
+        problem = await completed(Plan(plan.noise, progress=plan.progress), problem)
+    if table.forced is not None:
+        # The equations have no intercepts, so the columns are centred where all of them hold.
+        centred = problem.table.select(np.arange(len(plain)), like=np.flatnonzero(plain))
+        problem = dataclasses.replace(problem, table=centred)
+    return await finish_dag(plan, problem, await run_dag(plan, problem, search))
 
 
 async def run_dag(
@@ -51,11 +64,13 @@ async def run_dag(
     `score(draws)` replaces the choice by training likelihood. `known` holds more candidates.
     """
     found = _candidates(plan, problem, search).joined(known)
-    kernel, length = plan.dag_sweep(), plan.length("dag" if plan.paper else "trial")
+    found = found.mended(lambda own: obedient(np.array(own), problem.table, problem.knowledge))
+    kernel, length = plan.dag_sweep(problem.rules), plan.length("dag" if plan.paper else "trial")
+    data = problem.data(_outside_equations(problem.table))
     options: dict[str, Any] = {"observe": _observe, "tally": _tally, **plan.running("DAG")}
     starts = np.argsort(found.orderings).astype(np.int32).repeat(length.chains, axis=0)
     room = (plan.candidates + JOINING * bool(known)) * length.chains
-    trial = kernel, problem.words("trial"), problem.data, length.schedule
+    trial = kernel, problem.words("trial"), data, length.schedule
     trials = await problem.place.sample(*trial, starts=starts, room=room, **options)
 
     tried = [take(trials, chains) for chains in np.arange(len(starts)).reshape(-1, length.chains)]
@@ -70,8 +85,17 @@ async def run_dag(
     else:
         length = plan.length("dag")
         starts = chosen.state.rank.repeat(length.chains, axis=0)
-        run = await run_chains(kernel, problem, length, "dag", _monitor, starts=starts, **options)
+        run = await run_chains(
+            kernel, problem, data, length, "dag", _monitor, starts=starts, **options
+        )
     return DagRun(run, found, scores, search)
+
+
+def _outside_equations(table: Table) -> Bool[np.ndarray, "row variable"] | None:
+    """Mark the cells that say nothing of their own variable's causes."""
+    forced = None if table.forced is None else table.forced & ~parentless(table)
+    marks = [own for own in (table.missing, forced) if own is not None]
+    return np.any(marks, axis=0) if marks else None
 
 
 def _candidates(plan: Plan, problem: Problem, search: Run) -> Candidates:
@@ -110,29 +134,35 @@ def _monitor(problem: Problem, draws: dict[str, Any]) -> Quantities:
     return Quantities([*labels, "log likelihood", "number of edges"], values)
 
 
-def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
+async def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
     """Put the chosen ordering's draws in the data's units."""
     run, (orderings, usage), scores, search = fitted
     names, scale = problem.names, problem.table.scale
     units, probability = scale / scale[:, None], run.means["included"].mean(axis=0)
     draws = run.draws["state"].edges.weights * units
     weights = draws.sum(axis=(0, 1)) / np.maximum(np.count_nonzero(draws, axis=(0, 1)), 1)
+    inspection = await Inspection.of(problem.table, weights / units * (probability > 0.5))
     columns = problem.table.used[np.array(orderings)]
     listed = BestOrderings(columns, np.array(usage), scores - scores.max())
     gaussian = looks_gaussian(run.draws)
-    blind = (probability > 0.5) & gaussian & gaussian[:, None]
+    blind = (
+        (probability > 0.5) & gaussian & gaussian[:, None] & ~oriented(problem.table, problem.rules)
+    )
     acceptance = {"permutation": acceptance_rates(search)["permutation"]}
     settings = {
         "method": "factor",
         "candidates": int(plan.candidates),
+        **problem.assumptions,
         **plan.settings(plan.length("dag")),
     }
     return DagResult(
         **problem.labels(settings),
+        **inspection.findings(),
         edge_probability=problem.widen(probability, 2),
         weights=problem.widen(weights, 2),
         edge_draws=EdgeDraws.from_dense(problem.widen(draws, 2)),
         best_orderings=take(listed, np.argsort(-scores, kind="stable")),
+        gaussian_variables=problem.named(gaussian),
         gaussian_edges=tuple((names[i], names[j]) for i, j in np.argwhere(blind)),
         diagnostics=diagnose(run, run.means["included"], acceptance),
     )

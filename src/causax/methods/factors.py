@@ -12,6 +12,7 @@ from causax import kernels
 from causax.kernels.density import FactorDraw
 from causax.methods.chains import Quantities, Run, diagnose, run_chains
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
+from causax.methods.imputation import conditional
 from causax.methods.plan import Plan
 from causax.methods.predictive import factor_log_densities
 from causax.methods.problem import Problem
@@ -67,6 +68,7 @@ async def fit_factors(
     problem = await Problem.of(data, seed)
     plan.check_size(problem.table, "ask for fewer factors")
     await warn_of_notes(problem.table.notes)
+    problem = problem.filled()
     result = finish_factors(plan, problem, await run_factors(plan, problem))
     await warn_of_problems("Factor model", result.diagnostics)
     return result
@@ -87,7 +89,15 @@ async def run_factors(
         # Orderings from a poor mode lose to the others later, so a search need not restart.
         rate = functools.partial(_rate, plan) if stage == "factors" else None
     return await run_chains(
-        kernel, problem, length, stage, _monitor, rate, width=plan.factors, **options
+        kernel,
+        problem,
+        problem.data(problem.table.missing),
+        length,
+        stage,
+        _monitor,
+        rate,
+        width=plan.factors,
+        **options,
     )
 
 
@@ -143,13 +153,15 @@ def finish_factors(plan: Plan, problem: Problem, run: Run) -> FactorResult:
     stacked = loadings.reshape(-1, size).astype(float)
     noise_variance = psi.mean(axis=(0, 1), dtype=float)
     covariance = stacked.T @ stacked * count / len(stacked) + np.diag(noise_variance)
+    values, missing = problem.table.values, problem.table.missing
+    values = values if missing is None else conditional(values, missing, covariance)
     return FactorResult(
         **problem.labels(plan.settings(plan.length("factors")) | {"factors": count}),
         loadings=problem.widen(loadings.mean(axis=(0, 1), dtype=float) * scale, 1),
         inclusion_probability=problem.widen(included.mean(axis=(0, 1)), 1),
         noise_variance=problem.widen(noise_variance * scale**2, 1),
         covariance=problem.widen(covariance * scale * scale[:, None], 2),
-        scores=problem.lengthen(problem.table.values @ _scoring_matrix(loadings, psi).T),
+        scores=problem.lengthen(values @ _scoring_matrix(loadings, psi).T),
         loading_draws=problem.widen(loadings * scale, 1),
         noise_variance_draws=problem.widen(psi * scale**2, 1),
         diagnostics=diagnose(run, included.mean(axis=1), acceptance_rates(run)),

@@ -24,15 +24,15 @@ _MOST_DROPPED = 0.4
 # Chosen on distorted simulations and public tables: less keeps false edges, more loses true ones.
 _LEAKAGE = 1 / 8
 _IGNORED_BELOW = 1.2
-# The level over all pairs. Skewed noise gives the statistic a longer tail than its five terms would.
-_DEPENDENT_BELOW, _DEGREES = 1e-3, 7
+# The level of each test of dependence, over all pairs.
+_DEPENDENT_BELOW = 0.004
 _KEPT_ROWS = 1000
 
 
 class Inspection(NamedTuple):
     """The residuals of a table under some weights, and how many times less it should count.
 
-    `dependence` holds a chi-square for each pair, above the diagonal.
+    `dependence` holds, above the diagonal, how many times each pair's test passes its limit.
     """
 
     table: Table
@@ -51,9 +51,7 @@ class Inspection(NamedTuple):
 
     def findings(self) -> dict[str, Any]:
         """Return what a `DagResult` keeps of the residuals."""
-        table, size = self.table, len(self.errors)
-        limit = chdtri(_DEGREES, _DEPENDENT_BELOW / (size * (size - 1) / 2))
-        pairs = np.argwhere(self.dependence > limit)
+        table, pairs = self.table, np.argwhere(self.dependence > 1)
         pairs = table.used[pairs[np.argsort(-self.dependence[tuple(pairs.T)], kind="stable")]]
         rows = np.s_[:: -(-self.errors.shape[1] // _KEPT_ROWS)]
         kept = np.full((len(table.rows[rows]), len(table.names)), np.nan, np.float32)
@@ -124,7 +122,7 @@ def _measure(
 
 
 def _dependence(errors: Residuals) -> tuple[Float[np.ndarray, " table"], np.ndarray]:
-    """Return how many times less the data should count, and a chi-square for each pair.
+    """Return how many times less the data should count, and each pair's dependence.
 
     Both come from tests that ought to find nothing: of one residual against a bent copy of another.
     Nonlinearity, rounding and hidden causes pass these as readily as the test for a faint edge.
@@ -141,9 +139,13 @@ def _dependence(errors: Residuals) -> tuple[Float[np.ndarray, " table"], np.ndar
     # By chance the excess is about 0.2 a variable, whatever their number.
     excess = np.maximum(squares / 2 - 1.7 - np.log(size), 0) * ~np.eye(size, dtype=bool)
     factor = (1 + _LEAKAGE * excess.sum(axis=2).sum(axis=1) / size) ** 0.5
-    # A hidden cause with symmetric noise shows most in the two residuals' sizes.
-    pairs = np.triu(squares + squares.mT + (bent[0] @ bent[0].mT) ** 2 / rows, 1)
-    return np.where(factor > _IGNORED_BELOW, factor, 1.0), pairs
+    # A hidden cause with symmetric noise shows most in the two residuals' sizes. So does a plain
+    # correlation, which is left where a direction is undecided and says nothing against the model.
+    plain = (clipped @ clipped.mT / rows) ** 2 * rows**0.5 > 0.5
+    sizes = np.maximum(bent[0] @ bent[0].mT, 0) ** 2 / rows * ~plain
+    level = _DEPENDENT_BELOW / (size * (size - 1) / 2)
+    pairs = np.maximum(sizes / chdtri(1, level), (squares + squares.mT) / chdtri(5, level))
+    return np.where(factor > _IGNORED_BELOW, factor, 1.0), np.triu(pairs, 1)
 
 
 def _has_rare_levels(columns: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels import Data
+from causax.kernels import Data, Moments, Rules
 from causax.kernels.linalg import put
 from causax.kernels.order.edges import Tally
 from causax.kernels.order.exact import draw_exactly, every_parent_set
 from causax.kernels.order.relocation import OrderInfo, PackedSets, Relocation
-from causax.kernels.order.score import Moments, Orderings, ParentSets
+from causax.kernels.order.score import Orderings, ParentSets
 from causax.kernels.order.search import ParentSearch, ParentSearchState
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.order.stepwise import MAX_PARENTS
@@ -21,6 +21,7 @@ from causax.methods.chains import Quantities, Run, diagnose
 from causax.methods.first_ordering import first_rank
 from causax.methods.plan import Length, Plan
 from causax.methods.problem import Problem
+from causax.methods.rules import obedient, parentless
 from causax.results.diagnostics import R_HAT_LIMIT, Diagnostics
 from causax.sampling import Schedule, r_hat, take
 from causax.sampling.checkpoint import Checkpoint
@@ -46,16 +47,35 @@ class Drawn(NamedTuple):
     diagnostics: Diagnostics
 
 
-async def ordering_sampler(plan: Plan, problem: Problem) -> "Exact | Searched":
+async def ordering_sampler(
+    plan: Plan, problem: Problem, rank: Int[np.ndarray, " variable"] | None = None
+) -> "Exact | Searched":
     """Return what suits the table's shape. Its `draw(misfit)` may be called again."""
-    (rows, size), shapes = problem.table.values.shape, Shapes.named(plan.noise_name)
+    table, shapes, data = problem.table, Shapes.named(plan.noise_name), _grouped_data(problem)
+    rows, size = table.values.shape
     cheap = size <= _EVER_EXACT and size * 2 ** (size - 1) * rows <= _EXACT_WORK
     if cheap or size <= _ALWAYS_EXACT:
-        scored = await problem.place.call(_score_all, shapes, problem.data)
+        scored = await problem.place.call(_score_all, shapes, problem.rules, *data)
         return Exact(problem, plan.length("exact"), *scored)
-    start = problem.words("search"), problem.data, first_rank(problem.table.values)
-    started = await problem.place.call(_start, ParentSearch(shapes), *start)
+    if rank is None:
+        # Setting a variable makes it look like a root.
+        plain = (
+            table.values[table.observational] if table.observational.mean() > 0.25 else table.values
+        )
+        rank = np.argsort(obedient(np.argsort(first_rank(plain)), table, problem.knowledge))
+    start = ParentSearch(shapes), problem.words("search"), rank.astype(np.int32)
+    started = await problem.place.call(_start, *start, *data)
     return Searched(plan, problem, plan.length("relocation"), *started)
+
+
+def _grouped_data(problem: Problem) -> tuple[Data, Int[np.ndarray, " target"] | None]:
+    """Give the targets that were set in the same rows one mask. The first group has every row."""
+    table = problem.table
+    if table.forced is None:
+        return problem.data(), None
+    hidden = np.vstack([np.zeros(len(table.rows), bool), (table.forced & ~parentless(table)).T])
+    _, first, group = np.unique(np.packbits(hidden, axis=1), True, True, axis=0)
+    return problem.data(hidden[first].T), group.ravel()[1:].astype(np.int32)
 
 
 class Exact(NamedTuple):
@@ -68,7 +88,7 @@ class Exact(NamedTuple):
 
     async def draw(self, misfit: float) -> Drawn:
         chains, sweeps = self.length.chains, self.length.sweeps
-        parts = self.problem.words("orderings"), self.sets, self.moments.rows, misfit
+        parts = self.problem.words("orderings"), self.sets, self.moments.counts, misfit
         place = self.problem.place
         orderings, tally = await place.call(_draw_exactly, *parts, static=(chains * sweeps,))
         return Drawn(self.sets, orderings, tally, Diagnostics.of_independent_draws(chains, sweeps))
@@ -86,12 +106,12 @@ class Searched:
     rounds: int = 0
 
     async def draw(self, misfit: float) -> Drawn:
-        search = ParentSearch(Shapes.named(self.plan.noise_name), misfit)
+        search = ParentSearch(Shapes.named(self.plan.noise_name), misfit, rules=self.problem.rules)
         faults = await self._search(search)
         packed = await self.problem.place.call(
             ParentSearch.packed, search, self.state, self.moments
         )
-        drawn = await self._run_chains(self.state.sets, packed)
+        drawn = await self._run_chains(search.relocation, self.state.sets, packed)
         return drawn._replace(diagnostics=dataclasses.replace(drawn.diagnostics, faults=faults))
 
     async def _search(self, search: ParentSearch) -> tuple[str, ...]:
@@ -116,7 +136,7 @@ class Searched:
             faults.append(f"{name!r} reached the search's limit of {MAX_PARENTS} parents.")
         return tuple(faults)
 
-    async def _run_chains(self, sets: ParentSets, packed: PackedSets) -> Drawn:
+    async def _run_chains(self, kernel: Relocation, sets: ParentSets, packed: PackedSets) -> Drawn:
         """Chains that disagree go on for twice as long, and keep as many draws."""
         length, thin, place = self.length, 1, self.problem.place
         options = {"observe": _seen, "tally": _moved, **self.plan.running("Orderings")}
@@ -124,7 +144,7 @@ class Searched:
         while True:
             seed = self.problem.words(f"chains {self.rounds} {thin}")
             schedule = Schedule(length.warmup, length.sweeps * thin)
-            samples = await place.sample(Relocation(), seed, packed, schedule, **begin | options)
+            samples = await place.sample(kernel, seed, packed, schedule, **begin | options)
             draws = take(samples.draws, np.s_[:, thin - 1 :: thin])
             orderings = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), draws)
             tally = await place.call(Tally.of, sets, orderings)
@@ -156,9 +176,9 @@ def _moved(kernel: Any, state: Any, info: OrderInfo, data: Any) -> Array:
     return info.moved
 
 
-def _score_all(shapes: Shapes, data: Data) -> tuple[Moments, ParentSets]:
-    moments = Moments.of(data)
-    return moments, every_parent_set(shapes, moments)
+def _score_all(shapes: Shapes, rules: Rules | None, *data: Any) -> tuple[Moments, ParentSets]:
+    moments = Moments.of(*data)
+    return moments, every_parent_set(shapes, moments).obeying(rules)
 
 
 def _draw_exactly(
@@ -169,9 +189,9 @@ def _draw_exactly(
 
 
 def _start(
-    search: ParentSearch, seed: Array, data: Data, rank: Array
+    search: ParentSearch, seed: Array, rank: Array, *data: Any
 ) -> tuple[Moments, ParentSearchState]:
-    moments = Moments.of(data)
+    moments = Moments.of(*data)
     return moments, search.init(as_key(seed), moments, rank)
 
 

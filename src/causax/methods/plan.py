@@ -4,11 +4,13 @@ import dataclasses
 import math
 from typing import Any
 
+import numpy as np
+
 from causax import kernels
 from causax.checks import check_choice, check_flag, check_whole
 from causax.sampling import Schedule
 from causax.sampling.checkpoint import Folder
-from causax.tables import DataError, Table, TooManyFactors
+from causax.tables import DataError, Table, TooManyFactors, screens
 
 NOISES = ("adaptive", "laplace", "student_t")
 PRESETS = ("paper",)
@@ -20,6 +22,8 @@ MAX_CELLS = 20_000_000
 # The limits of the "order" method. Draws are counted for each column.
 MAX_ORDER_CELLS = 50_000_000
 MAX_ORDER_DRAWS = 5_000_000
+# Each variable that was set has its own matrix of correlations.
+MAX_REGIME_CELLS = 250_000_000
 # With fewer rows than this for each factor, chance patterns pass for structure.
 _ROWS_PER_FACTOR = 5
 _MIN_SWEEPS = 8
@@ -118,11 +122,13 @@ class Plan:
     def permutation_search(self) -> kernels.PermutationMH:
         return kernels.PermutationMH(1, always_both=True) if self.paper else kernels.PermutationMH()
 
-    def dag_sweep(self) -> kernels.DagGibbs:
+    def dag_sweep(self, rules: kernels.Rules | None = None) -> kernels.DagGibbs:
         if self.paper:
             prior = kernels.SpikeSlab(4.0, 10.0, 0.9, 100.0, 0.01)
-            return kernels.DagGibbs(self._family(), prior, collapsed=False, scaled=False)
-        return kernels.DagGibbs(self._family())
+            return kernels.DagGibbs(
+                self._family(), prior, collapsed=False, scaled=False, rules=rules
+            )
+        return kernels.DagGibbs(self._family(), rules=rules)
 
     def settings(self, length: Length) -> dict[str, Any]:
         """Return what a result records of its plan."""
@@ -145,11 +151,29 @@ class Plan:
             )
         _check_cells(rows, size, MAX_CELLS * size // max(size, factors))
 
+    def check_rows(self, table: Table, rows: np.ndarray, which: str) -> None:
+        """Refuse a fit with a factor model if the rows that it can use, `which`, will not do."""
+        if (found := np.count_nonzero(rows)) < (needed := _ROWS_PER_FACTOR * len(table.used)):
+            raise TooManyFactors(
+                f"This fit needs {needed} rows {which}, and the table has {found}. The default"
+                " method of fit_dag needs none."
+            )
+        for column in table.used[screens.constants(table.values[rows].T)][:1]:
+            raise TooManyFactors(
+                f"{table.names[column]!r} is constant in the rows {which}, which this fit needs."
+            )
+
     def check_order_size(self, table: Table) -> None:
         """Refuse a job that is past the limits of the "order" method."""
         rows, size = table.values.shape
         _check_columns(size)
         _check_cells(rows, size, MAX_ORDER_CELLS)
+        marked = 0 if table.forced is None else np.count_nonzero(table.forced.any(axis=0))
+        if marked * size**2 > MAX_REGIME_CELLS:
+            raise DataError(
+                f"With {size} columns, at most {MAX_REGIME_CELLS // size**2} can be set, and"
+                f" {marked} are: keep fewer columns, or leave some interventions' rows out."
+            )
         length = self.length("relocation")
         if length.chains * length.sweeps * size > MAX_ORDER_DRAWS:
             raise ValueError(

@@ -99,7 +99,7 @@ async def _evaluate(
     late = np.arange(chains * length).reshape(chains, length)[:, length // 2 :].ravel()
     spaced = late[np.linspace(0, len(late) - 1, count).astype(int)]
     groups = [take(draws, np.divmod(own, length)) for own in spaced.reshape(-1, _DRAWS_AT_ONCE)]
-    data, seed = problem.data, problem.words("density")
+    data, seed = problem.data(), problem.words("density")
     size, rows = data.values.shape
     while size**2 * rows > _BLOCK_CELLS and rows % 2 == 0:
         rows //= 2

@@ -2,16 +2,22 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, UInt32
+from jaxtyping import Bool, Float, UInt32
 
 from causax.checks import check_whole
-from causax.kernels import Data
+from causax.kernels import Data, Rules
+from causax.methods.imputation import filled_roughly
+from causax.methods.rules import edge_rules, parentless
 from causax.sampling.lockstep import pooled
 from causax.sampling.steps import Place
-from causax.tables import Table, check_tables
+from causax.tables import Knowledge, Table, check_table, check_tables
+from causax.tables.interventions import Interventions, check_interventions
+from causax.tables.knowledge import check_knowledge
+from causax.tables.messages import listing
 
 # Below this variance in some direction, float32 cannot resolve the noise.
 _NEARLY_SINGULAR = 1e-3
@@ -23,17 +29,69 @@ _GPU_CELLS = 150_000
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
-    """One data set and its seed. `precise` asks for float64 whatever the table looks like."""
+    """One data set, its seed, and what is known of its edges.
+
+    `precise` asks for float64 whatever the table looks like. `imputation` counts how often the
+    missing cells have been drawn anew.
+    """
 
     table: Table
     seed: int
+    knowledge: Knowledge | None = None
     precise: bool = False
+    imputation: int = 0
 
     @classmethod
-    async def of(cls, data: Any, seed: int) -> "Problem":
-        """Check a user's table."""
+    async def of(
+        cls,
+        data: Any,
+        seed: int,
+        knowledge: Knowledge | None = None,
+        interventions: Interventions = None,
+    ) -> "Problem":
+        """Check a user's table, and what they say of it."""
         check_whole("seed", seed, 0)
-        return cls(await pooled(_check_together, None, data), seed)
+        check_knowledge(knowledge)
+        check_interventions(interventions)
+        table = await pooled(_check_together, bool(interventions), (data, interventions))
+        if table.forced is not None and (roots := parentless(table)).any():
+            names = listing(repr(table.names[column]) for column in table.used[roots])
+            note = f"Nothing shows the causes of {names}, set from outside in nearly every row."
+            table = dataclasses.replace(table, notes=(*table.notes, note))
+        problem = cls(table, seed, knowledge)
+        problem.rules  # noqa: B018  Wrong knowledge is refused before any work.
+        return problem
+
+    def filled(self) -> "Problem":
+        """Give the missing cells their starting values."""
+        if self.table.missing is None:
+            return self
+        rng = np.random.default_rng(self.entropy("start"))
+        return dataclasses.replace(self, table=filled_roughly(self.table, rng))
+
+    def on_rows(self, rows: Bool[np.ndarray, " row"]) -> "Problem":
+        """Keep only some rows."""
+        if rows.all():
+            return self
+        return dataclasses.replace(self, table=self.table.select(np.flatnonzero(rows)))
+
+    @functools.cached_property
+    def rules(self) -> Rules | None:
+        return edge_rules(self.table, self.knowledge)
+
+    @property
+    def assumptions(self) -> dict[str, Any]:
+        """What a result's settings record of the knowledge and the interventions."""
+        forced, counts = self.table.forced, None
+        if forced is not None:
+            counts = {
+                n: int(own) for n, own in zip(self.names, forced.sum(axis=0), strict=True) if own
+            }
+        return {"knowledge": self.knowledge and self.knowledge.as_lists(), "interventions": counts}
+
+    def named(self, marked: Bool[np.ndarray, " variable"]) -> tuple[str, ...]:
+        """Return the names of some modelled columns."""
+        return tuple(self.table.names[column] for column in self.table.used[marked].tolist())
 
     @property
     def names(self) -> list[str]:
@@ -47,13 +105,16 @@ class Problem:
         coarse = self.table.least_variance < max(_NEARLY_SINGULAR, _ROUNDING * len(values))
         return Place(self.precise or coarse, values.size < _GPU_CELLS)
 
-    @property
-    def data(self) -> Data:
-        """The table as the kernels take it, padded with masked rows."""
+    def data(self, hidden: Bool[np.ndarray, "row mask"] | None = None) -> Data:
+        """Return the table as the kernels take it: padded, and with some cells masked."""
         rows, size = self.table.values.shape
         values = np.zeros((size, padded_length(rows)), float if self.place.double else np.float32)
-        values[:, :rows] = self.table.values.T
-        return Data(values, np.arange(values.shape[1])[None] < rows)  # type: ignore[arg-type]
+        mask = np.zeros((1 if hidden is None else hidden.shape[1], values.shape[1]), bool)
+        values[:, :rows], mask[:, :rows] = (
+            self.table.values.T,
+            True if hidden is None else ~hidden.T,
+        )
+        return Data(values, mask)  # type: ignore[arg-type]
 
     def penalised(self, mean_log_likelihood: float, weights: Float[np.ndarray, "... p q"]) -> float:
         """Estimate a log posterior from draws, by charging BIC's price for each weight."""
@@ -63,6 +124,7 @@ class Problem:
 
     def entropy(self, stage: str) -> np.random.SeedSequence:
         """Return the source of one stage's random numbers."""
+        stage += f" after {self.imputation}" if self.imputation else ""
         return np.random.SeedSequence(int(self.seed), spawn_key=tuple(stage.encode()))
 
     def words(self, stage: str) -> UInt32[np.ndarray, " 2"]:
@@ -104,5 +166,7 @@ def padded_length(rows: int) -> int:
     return 9 * unit if rows <= 9 * unit else 12 * unit
 
 
-def _check_together(layout: Any, kind: None, tables: list[Any]) -> list[Table | Exception]:
-    return check_tables(tables)
+def _check_together(layout: Any, marked: bool, parts: list[tuple]) -> Sequence[Table | Exception]:
+    if marked:
+        return [check_table(*part) for part in parts]
+    return check_tables([data for data, _ in parts])

@@ -19,20 +19,21 @@ class Check(NamedTuple):
         return f"{'ok' if self.passed else 'CHECK'}: {self.message}"
 
 
-def noise_check(gaussian: Sequence[str], blind_edges: Sequence[tuple[str, str]]) -> Check:
-    """Directions come from the noise's shape."""
-    text = "Every variable's noise is far enough from Gaussian to show directions."
-    if gaussian:
+def noise_check(linked: Sequence[str], blind_edges: Sequence[tuple[str, str]]) -> Check:
+    """An edge's direction shows unless the noise at both of its ends is Gaussian."""
+    text = "At one end or both of every likely link, the noise is far enough from Gaussian."
+    if linked:
         text = (
-            f"The noise of {listing(gaussian)} is close to Gaussian, which cannot tell cause from"
-            " effect. Between two such variables, a direction rests on the graph's shape alone."
+            f"The noise of {listing(linked)} is close to Gaussian, which cannot tell cause from"
+            " effect. Between two of them, a direction rests on the graph's shape, on knowledge or"
+            " on interventions."
         )
     if edges := listing(f"{source} -> {target}" for source, target in blind_edges):
         text = (
             f"The direction of {edges} is uncertain, whatever its probability: at both ends the"
             " noise family fits no better than a Gaussian, which cannot tell cause from effect."
         )
-    return Check("non-Gaussian noise", not gaussian, tuple(gaussian), text)
+    return Check("non-Gaussian noise", not linked, tuple(linked), text)
 
 
 def residual_check(pairs: Sequence[tuple[str, str]]) -> Check:

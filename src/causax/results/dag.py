@@ -77,7 +77,9 @@ class DagResult(Result):
     @property
     def checks(self) -> list[Check]:
         """Whether the noise is non-Gaussian, the residuals independent, and the chains agreed."""
-        noise = noise_check(self.gaussian_variables, self.gaussian_edges)
+        gaussian = np.flatnonzero([name in self.gaussian_variables for name in self.names])
+        linked = (self.link_probability[np.ix_(gaussian, gaussian)] > 0.5).any(axis=0)
+        noise = noise_check([self.names[at] for at in gaussian[linked]], self.gaussian_edges)
         return [
             noise,
             residual_check(self.dependent_pairs),

@@ -27,6 +27,20 @@ class EdgeDraws(NamedTuple):
         source, target = np.nonzero(draws.any(axis=(0, 1)))
         return cls(source, target, draws[:, :, source, target])
 
+    @classmethod
+    def join(cls, parts: list["EdgeDraws"]) -> "EdgeDraws":
+        """Put runs of the same chains one after another."""
+        drawn = [own.weights.any(axis=(0, 1)) for own in parts]
+        if len(parts) == 1 and drawn[0].all():
+            return parts[0]
+        ends = [np.stack(own[:2])[:, kept] for own, kept in zip(parts, drawn, strict=True)]
+        edges, place = np.unique(np.hstack(ends), axis=1, return_inverse=True)
+        places = np.split(place.ravel(), np.cumsum([own.shape[1] for own in ends])[:-1])
+        blocks = [np.zeros((*own.weights.shape[:2], edges.shape[1])) for own in parts]
+        for block, own, kept, at in zip(blocks, parts, drawn, places, strict=True):
+            block[..., at] = own.weights[..., kept]
+        return cls(edges[0], edges[1], np.concatenate(blocks, axis=1))
+
     def moments(self, size: int) -> tuple[Float[np.ndarray, "source target"], ...]:
         """Return each edge's share of the draws, and its mean weight in those."""
         share, mean = np.zeros((2, size, size))

@@ -304,7 +304,7 @@ def _refuse_strangers(draft: _Draft, missing: Bool[np.ndarray, "variable row"]) 
     if shared.min(initial=n_rows) < least:
         one, other = doubtful[list(np.unravel_index(shared.argmin(), shared.shape))]
         raise DataError(
-            f"Too little is left: {draft.name(one)!r} and {draft.name(other)!r} both have a value in"
+            f"Too little is left: {draft.name(one)!r} and {draft.name(other)!r} both have values in"
             f" only {shared.min():,.0f} of {n_rows:,} rows; drop one of them, or fill in its cells."
         )
 

@@ -58,6 +58,18 @@ class Table:
             return 1.0
         return max(float(np.linalg.eigvalsh(self.values.T @ self.values / rows)[0]), 1e-14)
 
+    @property
+    def observational(self) -> Bool[np.ndarray, " row"]:
+        """The rows in which nothing was set from outside, but for what is set in every row."""
+        if self.forced is None:
+            return np.ones(len(self.rows), bool)
+        return ~self.forced[:, ~self.forced.all(axis=0)].any(axis=1)
+
+    @property
+    def complete(self) -> Bool[np.ndarray, " row"]:
+        """The rows that have every cell."""
+        return np.ones(len(self.rows), bool) if self.missing is None else ~self.missing.any(axis=1)
+
     def select(self, rows: Int[np.ndarray, " row"], like: Any = None) -> "Table":
         """Keep some rows of `values`, standardised anew by themselves or by the rows `like`."""
         basis = self.values[rows if like is None else like]

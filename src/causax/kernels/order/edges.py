@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from causax.kernels.base import Scalar
 from causax.kernels.linalg import look_up, stored
+from causax.kernels.order.moments import Moments
 from causax.kernels.order.refit import Refit, Slots, Square, best_slots, unbiased
 from causax.kernels.order.score import Orderings, ParentSets
 from causax.kernels.order.sparsity import slab_variance
@@ -43,8 +44,7 @@ class Tally(NamedTuple):
 def draw_edges(
     width: int,
     key: PRNGKeyArray,
-    gram: Square,
-    rows: Float[Array, ""],
+    moments: Moments,
     misfit: Scalar,
     sets: ParentSets,
     orderings: Orderings,
@@ -56,6 +56,7 @@ def draw_edges(
 
     `fitted` has been widened by `misfit`, and `prior` is what `edge_odds` makes of it.
     """
+    gram, rows = moments.cross, moments.counts[None]
     slots, size = best_slots(merit, width), len(gram)
     target = jnp.arange(size, dtype=slots.dtype)[None]
     effect, error, parents, log_odds, plain, cross = (
@@ -71,8 +72,9 @@ def draw_edges(
     count = len(orderings.rank)
     block = max(n for n in range(1, 2 + _BATCH // size) if count % n == 0)
     slab = slab_variance(effect) * fitted.spread[None] ** 2
-    shared = gram[slots[:, None], slots[None]], plain, cross, slab, log_odds
+    shared = moments.seen_by(target, slots[:, None], slots[None]), plain, cross, slab, log_odds
     grams, plain, cross, slab, log_odds = stored([jnp.tile(part, block) for part in shared])
+    rows = jnp.tile(rows, block) if rows.size > 1 else rows
     members, near, precision = stored((members.reshape(width, -1), near, precision))
 
     def draw(own: tuple[PRNGKeyArray, Array, Array]) -> Float[Array, "block slot target"]:

@@ -14,11 +14,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.base import Scalar
 from causax.kernels.linalg import fold, log_sum, look_up, stored
+from causax.kernels.order.moments import Moments
 from causax.kernels.order.score import (
     IMPOSSIBLE,
-    Moments,
     Orderings,
     ParentSets,
+    Rows,
     gaussian_score,
     parent_price,
     rounding,
@@ -37,16 +38,17 @@ def every_parent_set(shapes: Shapes, moments: Moments) -> ParentSets:
     # The residuals of the variables whose turn is still to come, on each subset of the earlier.
     left = jnp.asarray(np.eye(size)[:, turn][:, :, None])
     for variables in turn[:-1]:
-        shared = stored(fold(jnp.add, left * moments.gram[:, variables][:, None, None]))
+        gram = moments.seen_by(turn[-1], variables).T
+        shared = stored(fold(jnp.add, left * gram[:, None, None]))
         share = shared[1:] / jnp.maximum(shared[:1], rounding())
         left = stored(jnp.concatenate([left[:, 1:], left[:, 1:] - share[None] * left[:, :1]], 2))
     unmixing = left[:, 0]
-    variance = jnp.maximum(fold(jnp.add, unmixing * moments.gram[:, None]), rounding())
-    core = _cores(stored(variance), moments.rows)
+    variance = jnp.maximum(fold(jnp.add, unmixing * moments.cross[:, None]), rounding())
+    core = _cores(stored(variance), moments.counts[None])
     needed = core == jnp.arange(core.size).reshape(core.shape)
     gains = shape_gains(shapes, moments, jnp.moveaxis(unmixing, 0, -1), variance, needed)
     sets = ParentSets(jnp.asarray(_members(size)), look_up(gains, core), variance)
-    return sets._replace(scores=sets.scores + gaussian_score(variance, sets.sizes, moments.rows))
+    return sets._replace(scores=sets.scores + gaussian_score(variance, sets.sizes, moments.counts))
 
 
 def _cores(variance: Float[Array, "set target"], rows: Array) -> Int[Array, "set target"]:
@@ -66,13 +68,13 @@ def _cores(variance: Float[Array, "set target"], rows: Array) -> Int[Array, "set
 
 
 def draw_exactly(
-    count: int, key: PRNGKeyArray, sets: ParentSets, rows: Scalar, misfit: Scalar = 1.0
+    count: int, key: PRNGKeyArray, sets: ParentSets, rows: Rows, misfit: Scalar = 1.0
 ) -> Orderings:
     """Draw from `every_parent_set`'s posterior, at the price that a first such draw suggests."""
     size = sets.scores.shape[1]
 
     def draw(edges: Float[Array, ""], key: PRNGKeyArray) -> tuple[Array, Orderings]:
-        price = parent_price(edges, size, rows / misfit)
+        price = parent_price(edges, size, jnp.max(rows) / misfit)
         drawn = SubsetSums.of(sets.priced(price, rows, misfit).scores).draw(key, count)
         return jax.lax.population_count(drawn.chosen).sum(dtype=float) / count, drawn
 

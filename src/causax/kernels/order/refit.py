@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.linalg import constant, log_sum, matmul, stored, turns
-from causax.kernels.order.score import Moments, rounding
+from causax.kernels.order.moments import Moments, Square
+from causax.kernels.order.score import rounding
 from causax.kernels.order.shapes import KNOTS, Shapes, influence
 
 _NEWTON_STEPS = 12
 
-Square = Float[Array, "source target"]
 Slots = Int[Array, "slot target"]
 
 
@@ -54,10 +54,10 @@ def refit(
     width: int, shapes: Shapes, moments: Moments, parents: Bool[Array, "source target"]
 ) -> Refit:
     """Fit each variable to its parents, at most `width` of them, by Fisher scoring."""
-    values, used, gram, rows = moments
+    gram, used, rows = moments.cross, moments.own_rows, moments.counts
     slots, target = best_slots(parents.astype(float), width), jnp.arange(len(gram))[None]
-    inverse = _inverse(gram[slots[:, None], slots[None]], parents[slots, target])
-    columns, share = stored(values.T), used[None] / rows
+    inverse = _inverse(moments.seen_by(target, slots[:, None], slots[None]), parents[slots, target])
+    share = used / rows[:, None]
 
     def in_place(local: Float[Array, "slot target"]) -> Square:
         return jnp.zeros_like(gram).at[slots, target].set(local)
@@ -69,11 +69,11 @@ def refit(
     spread = jnp.sqrt(jnp.maximum(1 - (weights * gram).sum(axis=0), rounding()))
 
     def residuals(weights: Square) -> Float[Array, "target row"]:
-        return matmul((jnp.eye(len(gram)) - weights.T) / spread[:, None], columns)
+        return moments.residuals((jnp.eye(len(gram)) - weights) / spread[None])
 
     first = stored(residuals(weights))
     knots = constant(KNOTS)[:, None, None]
-    distances = (used[None, None] * jnp.abs(first[None] - knots)).sum(axis=2)
+    distances = (used[None] * jnp.abs(first[None] - knots)).sum(axis=2)
     odds = stored(shapes.log_weights(distances, rows))
     gain = log_sum(odds)
     slopes = matmul(jnp.exp(odds - gain[None]).T, shapes.slopes)
@@ -82,13 +82,13 @@ def refit(
         pull, rate = stored(influence(slopes, residuals(carry[0])))
         curvature = (share * rate).sum(axis=1)
         scatter = (share * pull**2).sum(axis=1) - (share * pull).sum(axis=1) ** 2
-        step = matmul(pull, values).T * (spread / curvature / rows)[None]
+        step = moments.products(pull) * (spread / curvature / rows)[None]
         # The sandwich variance, as a share of that of least squares, which stands if it is less.
         noise = jnp.where(curvature > 0, jnp.minimum(scatter / curvature**2, 1), 1)
-        cross = jnp.where(noise[None] < 1, matmul(gram, carry[0]) + step, gram)
+        cross = jnp.where(noise[None] < 1, moments.times(carry[0]) + step, gram)
         moved = stored(solve(cross)) - carry[0]
         # The step's length in standard errors, squared.
-        length = rows * (moved * matmul(gram, moved)).sum(axis=0) / (noise * spread**2)
+        length = rows * (moved * moments.times(moved)).sum(axis=0) / (noise * spread**2)
         return carry[0] + moved, cross, noise, length, carry[4] + 1
 
     weights, cross, noise, length, _ = jax.lax.while_loop(
@@ -101,15 +101,16 @@ def refit(
     noise = jnp.minimum(noise * (1 + 3.5 / jnp.sqrt(rows)) * jnp.maximum(length, 1), 1)
     noise *= unbiased(spread**2, parents.sum(axis=0), rows)
 
-    def explained(own: tuple[Array, Array]) -> Float[Array, " source"]:
-        return (matmul(own[1], gram[own[0]]) * gram[own[0]]).sum(axis=0)
+    def explained(own: tuple[Array, ...]) -> Float[Array, " source"]:
+        shared = moments.seen_by(*own[:2])
+        return (matmul(own[2], shared) * shared).sum(axis=0)
 
     # The variance of each source that the target's other parents leave unexplained.
-    spare = 1 - jax.lax.map(explained, (slots.T, inverse.T)).T
+    spare = 1 - jax.lax.map(explained, (target[0], slots.T, inverse.T)).T
     spare = jnp.where(parents, 1 / in_place(jnp.diagonal(inverse).T), spare)
     spare = jnp.maximum(spare, rounding())
-    effect = jnp.where(parents, weights, (cross - matmul(gram, weights)) / spare) / spread[None]
-    error = jnp.sqrt(noise[None] / (rows * spare)) / spread[None]
+    effect = jnp.where(parents, weights, (cross - moments.times(weights)) / spare) / spread[None]
+    error = jnp.sqrt(noise[None] / (rows[None] * spare)) / spread[None]
     return Refit(parents, weights, cross, noise, spread, gain, effect, error)
 
 

@@ -81,9 +81,12 @@ class Relocation(eqx.Module):
     ----------
     temperature
         Divides each move's log odds. Only at 1 does the kernel keep the posterior.
+    required
+        Whether some variables have a parent in every set. The start must then allow those parents.
     """
 
     temperature: Scalar = 1.0
+    required: bool = eqx.field(default=False, static=True)
 
     def init(self, key: PRNGKeyArray, data: PackedSets, rank: Rank | None = None) -> OrderState:
         """Start from the given place of each variable, or a random one."""
@@ -107,6 +110,9 @@ class Relocation(eqx.Module):
             crossed = stored(late + _unpack(holds) * stored(2 * after.astype(late.dtype) - 1)[None])
             other = stored(log_sum(jnp.where(crossed == 0, scores, IMPOSSIBLE)))
             benefit = jnp.where(is_mover, 0, jnp.where(after, current - other, other - current))
+            if self.required:  # In the sums below, an impossible score would swamp the others.
+                bound = ~is_mover & (other < IMPOSSIBLE / 2)
+                benefit, last = jnp.where(bound, 0, benefit), jnp.where(bound, rest, size).min()
             by_place = jnp.zeros(size).at[jnp.where(is_mover, size - 1, rest)]
             benefit = by_place.set(benefit, unique_indices=True, mode="promise_in_bounds")
 
@@ -116,6 +122,8 @@ class Relocation(eqx.Module):
             own = jnp.where(first[:, None] <= places[None], own_scores[:, None], IMPOSSIBLE)
             own = stored(log_sum(own))
             odds = stored(own + jax.lax.cumsum(benefit, reverse=True))
+            if self.required:
+                odds = jnp.where(places <= last, odds, IMPOSSIBLE)
             new = _choose((odds - odds.max()) / self.temperature, waits)
 
             passed = stored((rest >= new) != after)

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.base import Data, Scalar
-from causax.kernels.linalg import stored, weighted_grams
+from causax.kernels.base import Rules, Scalar
+from causax.kernels.linalg import stored
+from causax.kernels.order.moments import Moments
 from causax.kernels.order.shapes import Shapes, knot_distances
 
 # The score of a parent set that cannot be used. It is finite, so that differences stay numbers.
@@ -20,27 +21,15 @@ IMPOSSIBLE = -1e30
 # This many residuals at a time stay in a core's cache.
 _BATCH = 512
 
-
-class Moments(NamedTuple):
-    """A standardised table with its correlations. Rows that are not `used` are zero."""
-
-    values: Float[Array, "row variable"]
-    used: Bool[Array, " row"]
-    gram: Float[Array, "variable variable"]
-    rows: Float[Array, ""]
-
-    @classmethod
-    def of(cls, data: Data) -> "Moments":
-        """Summarise the rows that have every cell, and which must be standardised."""
-        used = data.mask.all(axis=0)
-        values, rows = jnp.where(used[None], data.values, 0), used.sum(dtype=float)
-        return cls(values.T, used, weighted_grams(values, used[None] / rows)[..., 0], rows)
+# The rows of the table, or of each target.
+Rows = Scalar | Float[Array, " #target"]
 
 
 class ParentSets(NamedTuple):
     """For each target, the parent sets that it may have, with their scores and residual variances.
 
-    Each target's first set is the empty one, so that every ordering is possible.
+    Each target's first set is the empty one, so that every ordering is possible; or, where edges
+    are required, the set of those.
     """
 
     members: Bool[Array, "set target source"]
@@ -51,7 +40,14 @@ class ParentSets(NamedTuple):
     def sizes(self) -> Float[Array, "set target"]:
         return self.members.sum(axis=-1, dtype=jnp.int16).astype(self.scores.dtype)
 
-    def priced(self, price: Scalar, rows: Scalar, misfit: Scalar = 1.0) -> "ParentSets":
+    def obeying(self, rules: Rules | None) -> "ParentSets":
+        """Rule out the sets that lack a required parent or hold a forbidden one."""
+        if rules is None:
+            return self
+        wrong = jnp.where(self.members, rules.forbidden.T[None], rules.required.T[None])
+        return self._replace(scores=jnp.where(wrong.any(axis=2), IMPOSSIBLE, self.scores))
+
+    def priced(self, price: Scalar, rows: Rows, misfit: Scalar = 1.0) -> "ParentSets":
         """Charge for each parent, and count the data as `misfit` times fewer rows.
 
         A model that fits badly distorts the residuals' shapes most, so the gain fades faster.
@@ -88,7 +84,16 @@ def shape_gains(
 
     def score(block: Int[Array, ""], gains: Float[Array, " batch"]) -> Array:
         unit = stored(unmixing.reshape(count, -1)[queue[block]] * scale[queue[block]])
-        gain = shapes.gain(knot_distances(moments.values, moments.used, unit.T), moments.rows)
+        rows, apart, unit = moments.rows, None, unit.T
+        if (regimes := moments.regimes) is not None:
+            target = queue[block] % needed.shape[1]
+            rows, unit = regimes.rows[target], unit / regimes.scale[:, target]
+            apart = (
+                regimes.used,
+                regimes.group[target],
+                (unit * regimes.mean[:, target]).sum(axis=0),
+            )
+        gain = shapes.gain(knot_distances(moments.values, moments.used, unit, apart), rows)
         return gains.at[queue[block]].set(gain, mode="drop")
 
     blocks = (needed.sum() + width - 1) // width
@@ -112,7 +117,8 @@ def overfit(size: Float[Array, "..."], rows: Scalar) -> Float[Array, "..."]:
 
 
 def gaussian_score(
-    variance: Float[Array, "set target"], sizes: Float[Array, "set target"], rows: Scalar
+    variance: Float[Array, "set target"], sizes: Float[Array, "set target"], rows: Rows
 ) -> Float[Array, "set target"]:
     """Return the part of the score that least squares gives."""
+    rows = jnp.reshape(rows, (1, -1))
     return -rows / 2 * jnp.log(variance) - overfit(sizes, rows)

@@ -14,12 +14,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
-from causax.kernels.base import Scalar
+from causax.kernels.base import Rules, Scalar
 from causax.kernels.linalg import matmul, stored
+from causax.kernels.order.moments import Moments
 from causax.kernels.order.relocation import OrderState, PackedSets, Rank, Relocation, random_rank
 from causax.kernels.order.score import (
     IMPOSSIBLE,
-    Moments,
     ParentSets,
     gaussian_score,
     parent_price,
@@ -59,12 +59,15 @@ class ParentSearch(eqx.Module):
         The parent sets that each variable keeps.
     probes
         The related variables that each variable tries to pass in a round.
+    rules
+        Edges that are required or forbidden. The start must allow those that are required.
     """
 
     shapes: Shapes = eqx.field(default_factory=Shapes.named)
     misfit: Scalar = 1.0
     length: int = eqx.field(default=48, static=True)
     probes: int = eqx.field(default=10, static=True)
+    rules: Rules | None = None
 
     def init(self, key: PRNGKeyArray, data: Moments, rank: Rank | None = None) -> ParentSearchState:
         """Start with empty lists, from the given place of each variable or a random one."""
@@ -76,6 +79,11 @@ class ParentSearch(eqx.Module):
         rank = random_rank(key, size) if rank is None else jnp.asarray(rank, jnp.int32)
         return ParentSearchState(sets, age, rank, members[0])
 
+    @property
+    def relocation(self) -> Relocation:
+        """The kernel that suits the lists."""
+        return Relocation(required=self.rules is not None)
+
     def price(self, state: ParentSearchState, data: Moments) -> Float[Array, ""]:
         """Return the cost of a parent at the current graph's density."""
         size = len(state.rank)
@@ -84,7 +92,7 @@ class ParentSearch(eqx.Module):
 
     def packed(self, state: ParentSearchState, data: Moments) -> PackedSets:
         """Return the lists with their final scores, for `Relocation`."""
-        return PackedSets.of(state.sets.priced(self.price(state, data), data.rows, self.misfit))
+        return PackedSets.of(state.sets.priced(self.price(state, data), data.counts, self.misfit))
 
     def step(
         self, key: PRNGKeyArray, state: ParentSearchState, data: Moments
@@ -94,12 +102,15 @@ class ParentSearch(eqx.Module):
         allowed = stored(_nearby(probe_key, state, data, min(self.probes, len(target) - 1)))
         # A price that varies also finds the sets that are nearly best.
         prices = price * self.misfit * (0.7 + 0.9 * draws.uniform(price_key, allowed.shape[:2]))
-        weights, variance = select_parents(data, allowed, prices)
+        required = None
+        if self.rules is not None:
+            allowed, required = allowed & self.rules.open.T[:, None], self.rules.required.T
+        weights, variance = select_parents(data, allowed, prices, required)
         kept, age = self._merge(state, data, weights.swapaxes(0, 1), variance.T)
 
         sets = stored(self.packed(state._replace(sets=kept), data))
         order, sweeps = jax.lax.scan(
-            lambda order, key: Relocation().step(key, order, sets),
+            lambda order, key: self.relocation.step(key, order, sets),
             OrderState.of(state.rank, sets),
             jax.random.split(sweep_key, _SWEEPS),
         )
@@ -125,7 +136,7 @@ class ParentSearch(eqx.Module):
         repeat, known, refound = stored((repeat, match.any(axis=1), match.any(axis=0)))
         unmixing = jnp.eye(size)[None] - weights
         scores = shape_gains(self.shapes, data, unmixing, variance, ~repeat & ~known)
-        scores += gaussian_score(variance, found.sizes, data.rows)
+        scores += gaussian_score(variance, found.sizes, data.counts)
         scores = jnp.where(known, jnp.where(match, old.scores[None], -jnp.inf).max(axis=1), scores)
 
         both = jax.tree.map(lambda *p: jnp.concatenate(p), found._replace(scores=scores), old)

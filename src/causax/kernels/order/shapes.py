@@ -52,13 +52,14 @@ class Shapes(NamedTuple):
         return _named(noise)
 
     def log_weights(
-        self, distances: Float[Array, "knot batch"], rows: Float[Array, ""]
+        self, distances: Float[Array, "knot batch"], rows: Float[Array, "*#batch"]
     ) -> Float[Array, "shape batch"]:
         """Return each shape's log prior plus its log likelihood ratio to the Gaussian."""
-        return (self.log_prior + rows * self.offset)[:, None] + matmul(self.bends, distances)
+        level = self.log_prior[:, None] + jnp.reshape(rows, (1, -1)) * self.offset[:, None]
+        return level + matmul(self.bends, distances)
 
     def gain(
-        self, distances: Float[Array, "knot batch"], rows: Float[Array, ""]
+        self, distances: Float[Array, "knot batch"], rows: Float[Array, "*#batch"]
     ) -> Float[Array, " batch"]:
         """Return the log Bayes factor of these shapes against the Gaussian."""
         return log_sum(stored(self.log_weights(distances, rows)))
@@ -68,21 +69,32 @@ def knot_distances(
     values: Float[Array, "row variable"],
     used: Bool[Array, " row"],
     unmixing: Float[Array, "variable batch"],
+    apart: tuple[Bool[Array, "group row"], Int[Array, " batch"], Float[Array, " batch"]] | None,
 ) -> Float[Array, "knot batch"]:
     """Sum |u - knot| over the `used` rows, for each residual u = values @ unmixing.
 
-    The other rows must be zero. The residuals are never stored whole.
+    The other rows must be zero. The residuals are never stored whole. `apart` gives groups of rows,
+    the group that each residual is confined to, and its mean there.
     """
     knots = constant(KNOTS)[:, None]
     blocks = jnp.pad(values, ((0, -len(values) % _ROW_BLOCK), (0, 0)))
     blocks, unmixing = blocks.reshape(-1, _ROW_BLOCK, values.shape[1]), stored(unmixing)
     count = jnp.where(used, turns(len(used)), 0).max() // _ROW_BLOCK + 1
 
+    seen = used.sum(dtype=values.dtype)[None]
+    if apart is not None:
+        groups, group, mean = apart
+        inside = jnp.pad(groups.T, ((0, -len(values) % _ROW_BLOCK), (0, 0)))
+        inside = inside.reshape(-1, _ROW_BLOCK, len(groups))
+        seen = groups.sum(axis=1, dtype=values.dtype)[group]
+
     def add(block: Int[Array, ""], total: Float[Array, "knot batch"]) -> Array:
         residuals = stored(matmul(blocks[block], unmixing))
+        if apart is not None:
+            residuals = stored(jnp.where(inside[block][:, group], residuals - mean[None], 0))
         return total + sum(jnp.abs(row[None] - knots) for row in residuals)
 
-    spare = used.sum(dtype=values.dtype) - (count * _ROW_BLOCK).astype(values.dtype)
+    spare = seen[None] - (count * _ROW_BLOCK).astype(values.dtype)
     start = spare * jnp.abs(knots) + jnp.zeros_like(unmixing[:1])
     return jax.lax.fori_loop(np.uint32(0), count, add, start)
 

@@ -4,7 +4,7 @@ Every variable is a candidate at every step. The sweep operator is kept as a sum
 products, so a step costs d times the steps so far, not d squared.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.linalg import arg_max, look_up, put, stored
-from causax.kernels.order.score import Moments, overfit, rounding
+from causax.kernels.order.moments import Moments
+from causax.kernels.order.score import overfit, rounding
 
 MAX_PARENTS = 128
 
@@ -42,36 +43,41 @@ def select_parents(
     moments: Moments,
     allowed: Bool[Array, "target problem variable"],
     price: Float[Array, "target problem"],
+    required: Bool[Array, "target variable"] | None = None,
 ) -> tuple[Float[Array, "target problem variable"], Float[Array, "target problem"]]:
     """Return each problem's weights, zero where not chosen, and its residual variance."""
     size, problems, _ = allowed.shape
     ones = jnp.ones((problems, size))
 
-    def select(columns: Columns, target: tuple[Array, ...]) -> tuple[Columns, tuple]:
-        cross, allowed, price = target
+    def select(columns: Columns, target: tuple[Any, ...]) -> tuple[Columns, tuple]:
+        cross, *own = target
         pivots, variance = jnp.zeros(columns.shape[:2]), ones[:, 0]
         parts = columns, pivots, ones < 0, 0 * variance, ones, ones * cross[None], variance
         end = jax.lax.while_loop(
             lambda swept: swept.going & (swept.steps < len(columns)),
-            lambda swept: _step(moments, allowed, price, swept),
+            lambda swept: _step(moments, swept, *own),
             _Swept(jnp.bool_(True), jnp.uint32(0), *parts),
         )
         return end.columns, (jnp.where(end.chosen, end.cross, 0), end.variance)
 
     # One target at a time, so that a hub's many steps cost the others nothing.
     columns = jnp.zeros((2 * min(size, MAX_PARENTS), problems, size))
-    return jax.lax.scan(select, columns, (moments.gram, allowed, price))[1]
+    each = moments.cross.T, jnp.arange(size), jnp.broadcast_to(moments.counts, size)
+    return jax.lax.scan(select, columns, (*each, allowed, price, required))[1]
 
 
 def _step(
     moments: Moments,
+    swept: _Swept,
+    target: Int[Array, ""],
+    rows: Float[Array, ""],
     allowed: Bool[Array, "problem variable"],
     price: Float[Array, " problem"],
-    swept: _Swept,
+    required: Bool[Array, " variable"] | None,
 ) -> _Swept:
     """Add the best variable if one is worth its price, and otherwise drop one that is not."""
     _, steps, columns, pivots, chosen, size, diagonal, cross, variance = swept
-    rows, (problems, width) = moments.rows, allowed.shape
+    problems, width = allowed.shape
 
     def ratio(size: Array) -> Array:
         """How many times smaller one more parent must make the variance."""
@@ -82,7 +88,10 @@ def _step(
     change = cross**2 / diagonal
     merit = jnp.where(chosen & (-change < 0.99 * to_stay), 1 + change / to_stay, 0)
     add = allowed & (diagonal > rounding()) & (change > to_add)
-    merit = stored(jnp.where(add, 1 + change / to_add, merit))
+    merit = jnp.where(add, 1 + change / to_add, merit)
+    if required is not None:
+        merit = jnp.where(required[None], 1e30 * ~chosen, merit)
+    merit = stored(merit)
     best = stored(arg_max(merit))
     at = jnp.arange(problems, dtype=best.dtype) * width + best
     active, pivot = look_up(merit, at) > 0, look_up(diagonal, at)
@@ -93,7 +102,7 @@ def _step(
         share = look_up(columns, at + step.astype(at.dtype) * allowed.size) * pivots[step]
         return column - columns[step] * stored(share)[:, None]
 
-    column = jax.lax.fori_loop(np.uint32(0), steps, subtract, jnp.asarray(moments.gram)[best])
+    column = jax.lax.fori_loop(np.uint32(0), steps, subtract, moments.seen_by(target, best))
     here = jnp.arange(width, dtype=best.dtype)[None] == best[:, None]
     column = stored(jnp.where(here, (pivot - sign)[:, None], column))
     toggled = here & active[:, None]
