@@ -115,7 +115,7 @@ def test_the_large_set_keeps_its_share_of_the_rows_and_every_complete_column():
     missing = np.random.default_rng(0).random((30, 1000)) < 0.05
     missing[-1] = False
     gaps, x, y = Gaps(missing), np.array([0]), np.array([1])
-    thinned = gaps.thinned(x, y, np.arange(2, 30)[None], 0.7)
+    thinned = gaps.thinned(x, y, np.arange(2, 30)[None], 0.7 * gaps.count(x, y))
     assert 0.7 <= gaps.count(x, y, thinned)[0] / gaps.count(x, y)[0] < 0.75
     assert thinned[0, -1] == 29
 
@@ -129,7 +129,16 @@ def test_a_few_missing_cells_leave_nearly_the_complete_tables_links(columns):
         shares.append((whole.adjacency & found.adjacency).sum() / max(whole.adjacency.sum(), 1))
         false = found.adjacency & ~(truth.adjacency | truth.adjacency.T)
         rates.append(false.sum() / max(found.adjacency.sum(), 1))
-    assert np.mean(shares) + 2 * stats.sem(shares) >= 0.98
+    assert np.mean(shares) + 2 * stats.sem(shares) >= 0.97
+    assert np.mean(rates) - 2 * stats.sem(rates) <= 0.05
+
+
+def test_a_few_missing_cells_leave_the_rate_controlled_on_a_dense_graph():
+    rates = []
+    for seed in range(10):
+        truth = simulate.sparse_dag(20, 2000, degree=6, noise="gaussian", seed=seed)
+        found = cx.fit_skeleton(blanked(truth.data, 0.03, seed)).adjacency
+        rates.append((found & ~(truth.adjacency | truth.adjacency.T)).sum() / found.sum())
     assert np.mean(rates) - 2 * stats.sem(rates) <= 0.05
 
 

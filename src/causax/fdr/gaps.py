@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
 
-from causax.fdr.independence import Given, Index
+from causax.fdr.independence import Given, Index, PerTest
 
 _BLOCK_CELLS = 2**17
 # A column whose variance in a test's rows is under this share of its mean square is constant there.
@@ -34,14 +34,13 @@ class Gaps:
             counts[part] = _ones(np.bitwise_and.reduce(self._bits[sets[part].T]))
         return counts
 
-    def thinned(self, x: Index, y: Index, given: Given, share: float) -> Given:
-        """Go through each set, and skip a variable that leaves under `share` of the pair's rows."""
+    def thinned(self, x: Index, y: Index, given: Given, least: PerTest) -> Given:
+        """Go through each set, and skip a variable that would leave under `least` rows."""
         given = given.copy()
         for part in blocks(len(x), self._bits.shape[1]):
             rows = self._bits[x[part]] & self._bits[y[part]]
-            least = share * _ones(rows)
             for variable in given[part].T:
-                variable[_ones(rows & self._bits[variable]) < least] = -1
+                variable[_ones(rows & self._bits[variable]) < least[part]] = -1
                 rows &= self._bits[variable]
         return given
 

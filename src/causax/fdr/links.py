@@ -12,8 +12,9 @@ from causax.fdr.independence import Given, Index, packed
 
 # The large set that each link is also tested with grows with the rows, to this size.
 _POOL, _POOL_ROWS = 48, 2000
-# Among missing cells it must keep this share of the pair's rows, or true links would fail it.
-_POOL_SHARE = 0.7
+# Among missing cells it keeps this many rows, but between these shares of the pair's. With fewer,
+# true links fail it; with more, it is too small to hold the separators of a dense graph.
+_KEPT_ROWS, _KEPT_SHARES = 1000, (0.1, 0.5)
 
 
 class Found(NamedTuple):
@@ -74,7 +75,8 @@ class Learner:
         if self._continuous.any():
             pool = self._pool(links, members)
             if self.gaps:
-                pool = packed(self.gaps.thinned(x, y, pool, _POOL_SHARE))
+                least = np.clip(_KEPT_ROWS, *np.outer(_KEPT_SHARES, self.gaps.count(x, y)))
+                pool = packed(self.gaps.thinned(x, y, pool, least))
             links = links.weakened(every, test.evidence(x, y, pool), pool)
         kept = links.evidence >= self.search.least
         self._late.append(links.select(~kept))
