@@ -4,6 +4,7 @@ The seeds are ones that the defaults were not tuned on. "plain" is ``thorough=Fa
 that finds nothing has an FDR of 0. The discrete networks are skipped without CAUSAX_DATA.
 """
 
+import collections
 import functools
 import itertools
 import os
@@ -151,5 +152,46 @@ def procedures(quick):
         yield {"data": name, **options, **skeleton_summary(cases, **options)}
 
 
+def mixed(d, rows, seed):
+    """A linear DAG of degree 3, in which each third variable is cut in two before it acts."""
+    truth, rng = simulate.sparse_dag(d, rows, degree=3, seed=seed), np.random.default_rng([seed, 2])
+    weights = truth.adjacency * rng.uniform(0.5, 1, (d, d)) * rng.choice([-1, 1], (d, d))
+    noise, cut, values = rng.normal(size=(rows, d)), np.arange(d) % 3 == 0, np.zeros((rows, d))
+    for _ in range(d):  # Each pass settles one more generation.
+        values = values @ weights + noise
+        values = np.where(cut, np.sign(values), values / values.std(axis=0))
+    table = pd.DataFrame(values, columns=truth.data.columns)
+    return table.astype(dict.fromkeys(table.columns[cut], "category")), links(truth.edges())
+
+
+def missing(quick):
+    """Cells blanked at random, or their rows dropped. "kept" is of the whole table's links."""
+    compared = {
+        "d=4": (200, functools.partial(linear, 4, 1000, 2, "heavy")),
+        "d=50": (30, functools.partial(linear, 50, 1000, 3, "heavy")),
+        "noise, lognormal": (200, NOISE["noise, lognormal, d=20"]),
+        "dense": (30, GRAPHS["dense, gaussian"]),
+        "dense, N=1000": (30, functools.partial(linear, 20, 1000, 6, "gaussian")),
+        "mixed, d=20": (30, functools.partial(mixed, 20, 1000)),
+    } | {name: (30, generate) for name, generate in networks(["alarm"], [5000]).items()}
+    for name, (count, generate) in itertools.islice(compared.items(), 1 if quick else None):
+        scores = collections.defaultdict(list)
+        for seed in seeds(count, quick):
+            table, true = generate(seed + 1000)
+            draws = np.random.default_rng([seed, 3]).random(table.shape)
+            whole = links(cx.fit_skeleton(table, fdr=FDR).edges())
+            for share in 0, 0.03, 0.1, 0.3:
+                gapped = table.mask(draws < share)
+                for method, own in ("test-wise", gapped), ("drop rows", gapped.dropna()):
+                    try:
+                        fit = cx.fit_skeleton(own, fdr=FDR)
+                        found = score(fit, true) | {"kept": score(fit, true, whole)["recall"]}
+                    except cx.DataError:  # Too few rows are left, so nothing is found.
+                        found = {"FDR": 0, "recall": 0 if true else np.nan, "found": 0, "kept": 0}
+                    scores[share, method].append(found)
+        for (share, method), rows in scores.items():
+            yield {"data": name, "missing": share, "method": method, **summary(rows)}
+
+
 if __name__ == "__main__":
-    main(__doc__, control, local, procedures)
+    main(__doc__, control, local, procedures, missing)
