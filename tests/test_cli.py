@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -139,3 +140,30 @@ def test_sachs(sachs):
     truth = set(map(frozenset, pairs(pd.read_csv(sachs / "consensus.edges.csv"))))
     assert len(found & truth) >= 7
     assert len(found - truth) <= 6
+
+
+def test_knowledge_interventions_and_every_file(capsys):
+    rng = np.random.default_rng(0)
+    a, b, c = rng.normal(size=(3, 600))
+    arm = np.resize(["none", "b"], 600)
+    b = np.where(arm == "b", b, b + a)
+    pd.DataFrame({"a": a, "b": b, "c": c + b, "arm": arm}).to_csv("trial.csv", index=False)
+    Path("known.toml").write_text('required = [["a", "b"]]\n', encoding="utf-8-sig")
+    common = ["trial.csv", "--knowledge", "known.toml"]
+    assert main(["dag", *common, "--interventions", "arm", "--out", "one"]) == 0
+    assert main(["dag", *common, "--set", "b", "arm", "b", "--out", "two"]) == 0
+    assert not capsys.readouterr().err
+    for name in "edges.csv", "effects.csv", "report.html", "fit.nc", "graph.dot", "graph.graphml":
+        assert Path("one", name).read_bytes() == Path("two", name).read_bytes()
+    effects = pd.read_csv("one/effects.csv").set_index(["source", "target"])
+    assert effects.loc[("a", "c"), "mean"] == pytest.approx(
+        load("one/fit.nc").total_effect("a", "c").mean
+    )
+    assert effects.loc[("a", "c"), "mean"] == pytest.approx(1, abs=0.15)
+
+    assert main(["skeleton", *common, "--interventions", "arm", "--out", "links"]) == 0
+    summary = json.loads(Path("links/summary.json").read_text(), parse_constant=pytest.fail)
+    assert [edge["given"] for edge in summary["skeleton"]["edges"]] == [True, False]
+    Path("known.toml").write_text('required = [["a", "b"], ["b", "a"]]')
+    assert main(["dag", *common, "--out", "one"]) == 1
+    assert "cycle: a -> b -> a" in capsys.readouterr().err

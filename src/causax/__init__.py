@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from causax.methods.dag import fit_dag
     from causax.methods.factors import fit_factors
     from causax.methods.skeleton import fit_neighbors, fit_skeleton
+    from causax.report.write import write_report
     from causax.results import (
         Comparison,
         ConvergenceWarning,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
         Fits,
         SkeletonResult,
     )
+    from causax.results.storage import load
     from causax.sweeps.run import sweep
     from causax.tables import DataError, DataWarning, Knowledge, read_table
 
@@ -44,11 +46,13 @@ __all__ = [
     "fit_skeleton",
     "iter_fits",
     "kernels",
+    "load",
     "metrics",
     "read_table",
     "sampling",
     "simulate",
     "sweep",
+    "write_report",
 ]
 
 __version__ = "0.1.0"
@@ -60,6 +64,8 @@ _HOMES = {
     "fit_factors": "methods.factors",
     **dict.fromkeys(["fit_neighbors", "fit_skeleton"], "methods.skeleton"),
     **dict.fromkeys(["fit_many", "iter_fits"], "batch.many"),
+    "load": "results.storage",
+    "write_report": "report.write",
     "sweep": "sweeps.run",
     **dict.fromkeys(["FailedFit", "Fits", "SkeletonResult"], "results"),
     **dict.fromkeys(["DataError", "DataWarning", "Knowledge", "read_table"], "tables"),

@@ -143,6 +143,8 @@ def test_a_mapping_is_seeded_and_looked_up_by_name():
     one = cx.fit_many(cx.fit_dag, {"a": small, "b": wide})
     other = cx.fit_many(cx.fit_dag, {"b": wide, "a": small})
     assert_same(one["a"], other["a"], "weights")
+    grouped = pd.concat({"a": small}).groupby(level=0)
+    assert_same(cx.fit_many(lambda t, **k: cx.fit_dag(t, **k), grouped)["a"], one["a"], "weights")
     assert one[1] is one["b"] and len(one["b"].names) == 5 and other.names == ["b", "a"]
     with pytest.raises(KeyError):
         cx.fit_many(cx.fit_dag, {1: small, 2: small})[0]
@@ -262,7 +264,7 @@ def test_several_devices_share_the_work_and_change_no_result(tmp_path):
 
 
 def test_the_gpu_check_needs_few_packages():
-    absent = "tqdm clevercsv openpyxl platformdirs networkx xarray matplotlib dask distributed"
+    absent = "tqdm clevercsv openpyxl platformdirs networkx xarray matplotlib h5netcdf jinja2 dask distributed"
     script = f"""
         import sys
         sys.modules.update(dict.fromkeys({absent.split()}))

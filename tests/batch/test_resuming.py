@@ -181,6 +181,54 @@ def test_changed_settings_and_functions_get_their_own_shards(tmp_path):
     assert [sweep(above(0.1)), sweep(above(0.1)), sweep(above(0.6))] == [4, 4, 5]
 
 
+def test_a_digest_follows_the_users_code_and_not_the_process(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        """
+import dataclasses, functools, sys, jax, pandas
+from causax.digests import digest
+import settings
+
+level = float(sys.argv[1])
+
+@functools.cache
+def cached(): return level
+
+@jax.jit
+def compiled(x): return x > level
+
+class Helper:
+    def __call__(self): return level
+
+@dataclasses.dataclass
+class Method:
+    names: set
+    def __call__(self): return Helper()()
+
+settings.LEVEL, frame = level, pandas.DataFrame({"a": [level], "b": ["text"]})
+methods = [lambda: cached(), lambda: compiled(1), Helper(), Method({"a", "b", "c", "d"})]
+print(*map(digest, [*methods, lambda: settings.LEVEL, lambda: frame]))
+"""
+    )
+    (tmp_path / "settings.py").write_text("")
+    command = [sys.executable, tmp_path / "mine.py"]
+    one, again, other = (subprocess.check_output([*command, x]).split() for x in ("1", "1", "2"))
+    assert one == again and len({*one, *other}) == 12
+
+
+def test_only_faults_of_the_data_are_saved_as_failures(tmp_path):
+    def generator(seed):
+        return simulate.sparse_dag(5 * (seed != 1), 100)
+
+    def absent(table):
+        raise ImportError("peer")
+
+    grid = {"seeds": 3, "simulate": {"model": generator}}
+    with pytest.raises(ImportError):
+        cx.sweep(grid | {"methods": absent}, out=tmp_path)
+    assert not shards(tmp_path)
+    assert list(cx.sweep(grid | {"methods": "skeleton"})["error"].notna()) == [False, True, False]
+
+
 def test_a_batch_of_files(tmp_path, capsys):
     paths = [tmp_path / name for name in ("b.csv", "=a.csv", "empty.csv", "more/b.csv")]
     paths[3].parent.mkdir()

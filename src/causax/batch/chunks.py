@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
-from causax.methods.fitting import METHODS
+from causax.methods.fitting import METHODS, is_quick
 from causax.methods.problem import padded_length
 from causax.results.many import FailedFit
 from causax.sampling.layout import CALLS_AT_ONCE, Layout
@@ -19,7 +19,7 @@ from causax.tables.columns import shape_of
 
 # The most data sets in a chunk, and the most numbers that they may hold on the host.
 _ON_A_CORE = 32, 2**22
-_ON_A_DEVICE = 1024, 2**27
+_ON_A_DEVICE = 1024, 2**28
 # The chunks that are under way hold at most this many between them, unless there is only one.
 _UNDER_WAY = 2**25
 _AT_AN_EXECUTOR = 256
@@ -54,7 +54,8 @@ def fit_stream(
     """Yield the outcomes in input order. `total` is the number of jobs, if that is known."""
     while isinstance(fit, functools.partial) and not fit.args:
         options, fit = fit.keywords | options, fit.func
-    draws = METHODS[fit].draws if fit in METHODS else 0
+    draws = METHODS[fit].draws * (1 if is_quick(fit, options) else 4) if fit in METHODS else 0
+    vectorize = vectorize if fit in METHODS and METHODS[fit].accelerated else False
     layout = Layout.of(2**20, vectorize)
     if layout.vectorised:
         threads, (most, room) = CALLS_AT_ONCE, _ON_A_DEVICE
@@ -128,10 +129,10 @@ def _grouped(chunk: list[Job], counts: dict[Hashable, int]) -> list[_Group]:
 def _fit_chunk(
     fit: Callable[..., Any], options: dict[str, Any], groups: list[_Group], vectorize: bool | None
 ) -> list[Outcome]:
-    known = _parameters(fit)
+    known = inspect.signature(fit).parameters
     options = {"progress": False} | options if "progress" in known and fit in METHODS else options
     steps = METHODS[fit].steps if fit in METHODS else functools.partial(_plainly, fit)
-    seeded = fit in METHODS or "seed" in known
+    seeded = "seed" in known or any(own.kind is own.VAR_KEYWORD for own in known.values())
     every = dict(sorted(itertools.chain.from_iterable(group.jobs.items() for group in groups)))
     found = {place: job.data for place, job in every.items() if isinstance(job.data, Exception)}
     cautions: dict[int, list[Caution]] = {place: [] for place in every}
@@ -155,14 +156,15 @@ def _or_failed(job: Job, result: Any) -> Any:
     return FailedFit.of(job.name, result) if isinstance(result, Exception) else result
 
 
-def _parameters(fit: Callable[..., Any]) -> Any:
-    return inspect.signature(fit).parameters
-
-
 async def _plainly(fit: Callable[..., Any], data: Any, **options: Any) -> Any:
     inspect.signature(fit).bind(data, **options)
+    return or_error(functools.partial(fit, **options), data)
+
+
+def or_error(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Return the result, or the error if the fault is not the machine's."""
     try:
-        return fit(data, **options)
+        return work(*arguments)
     except MACHINE_FAULTS:
         raise
     except Exception as error:

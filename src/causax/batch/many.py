@@ -3,13 +3,15 @@
 import collections
 import copy
 import hashlib
+import operator
 import os
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
+from pandas.api.typing import DataFrameGroupBy
 
 from causax.batch.chunks import Job, fit_stream
 from causax.checks import check_flag, check_whole
@@ -38,8 +40,8 @@ def fit_many(
         `fit_dag`, `fit_factors`, `compare_models`, `fit_skeleton` or `fit_neighbors`. Any other
         function of a table is called on each in turn.
     datasets
-        An array of shape (data sets, rows, columns), or a list, mapping or iterable of tables.
-        Their shapes may differ.
+        An array of shape (data sets, rows, columns), or a list, mapping or iterable of tables,
+        or a grouped data frame. Their shapes may differ.
     seed
         Each data set's own seed comes from this and its position, or its key in a mapping.
     executor
@@ -55,7 +57,7 @@ def fit_many(
         Passed on to `fit`.
     """
     named = _named_fits(fit, datasets, options, seed, executor, chunk_size, vectorize, progress)
-    return Fits(list(named), keyed=isinstance(datasets, Mapping))
+    return Fits(list(named), keyed=_is_keyed(datasets))
 
 
 def iter_fits(
@@ -104,7 +106,7 @@ def _named_fits(
     check_whole("chunk_size", 1 if chunk_size is None else chunk_size, 1)
     check_flag("vectorize", False if vectorize is None else vectorize)
     jobs = (Job(name, data, seed_for(seed, name)) for name, data in _named(datasets))
-    total, done = len(datasets) if isinstance(datasets, Sized) else None, 0
+    total, done = operator.length_hint(datasets) or None, 0
     how: dict[str, Any] = {"executor": executor, "chunk_size": chunk_size, "vectorize": vectorize}
     warned: collections.Counter[type[Warning]] = collections.Counter()
     first: dict[type[Warning], str] = {}
@@ -122,14 +124,22 @@ def _named_fits(
         warnings.warn(message, category, stacklevel=3)
 
 
+def _is_keyed(datasets: Any) -> bool:
+    return isinstance(datasets, Mapping | DataFrameGroupBy)
+
+
 def _named(datasets: Any) -> Iterable[tuple[Hashable, Any]]:
-    flat = len(getattr(datasets, "shape", ())) == 2
+    flat = not _is_keyed(datasets) and len(getattr(datasets, "shape", ())) == 2
     if flat or isinstance(datasets, str | os.PathLike) or not isinstance(datasets, Iterable):
         raise TypeError(
             "datasets must be a 3-D array, or a list, mapping or iterable of tables;"
             " put a single table in a list, and read files with read_table."
         )
-    if isinstance(datasets, Mapping):
-        return datasets.items()
-    # A generator may refill one array, while a chunk still holds it.
-    return enumerate(datasets if isinstance(datasets, Sized) else map(copy.deepcopy, datasets))
+    if _is_keyed(datasets):
+        return datasets.items() if isinstance(datasets, Mapping) else iter(datasets)
+    # Anything else may refill one array, while a chunk still holds it.
+    return enumerate(
+        datasets
+        if isinstance(datasets, list | tuple | np.ndarray)
+        else map(copy.deepcopy, datasets)
+    )

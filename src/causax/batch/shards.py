@@ -16,7 +16,8 @@ import pandas as pd
 
 import causax
 from causax.checks import check_whole
-from causax.files import digest, draft_of
+from causax.digests import digest
+from causax.files import draft_of
 from causax.sampling.layout import Layout
 from causax.sampling.progress import progress_bar
 
@@ -106,7 +107,9 @@ class Shards:
             while futures:
                 # Successes come first, so that another shard's error cannot lose them.
                 done = wait(futures, 0.2, FIRST_COMPLETED).done
-                for future in sorted(done, key=lambda own: own.exception() is not None):
+                for future in sorted(
+                    done, key=lambda own: bool(own.cancelled() or own.exception())
+                ):
                     yield futures.pop(future), future.result()
         finally:
             for future in futures:

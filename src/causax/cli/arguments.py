@@ -95,6 +95,16 @@ def _add_fdr_options(command: argparse.ArgumentParser) -> None:
     add("--all-categorical", dest="categorical", action="store_const", const=True, help=text)
 
 
+def _add_assumptions(command: argparse.ArgumentParser) -> None:
+    text = "a TOML file with required edges, forbidden edges and tiers"
+    command.add_argument("--knowledge", type=Path, metavar="FILE", help=text)
+    add = command.add_mutually_exclusive_group().add_argument
+    text = "VARIABLE was set from outside in the rows where COLUMN has VALUE; may be repeated"
+    add("--set", nargs=3, action="append", metavar=("VARIABLE", "COLUMN", "VALUE"), help=text)
+    text = "a column that names the variable which was set in each row, if any was"
+    add("--interventions", metavar="COLUMN", help=text)
+
+
 def _add_link_options(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument
     _add_table_options(command)
@@ -102,6 +112,7 @@ def _add_link_options(command: argparse.ArgumentParser, name: str) -> None:
         add("--target", required=True, metavar="COLUMN", help="the column at the centre")
         add("--radius", type=int, metavar="R", help="how many links to go out (default: 1)")
     _add_fdr_options(command)
+    _add_assumptions(command)
     add("--cutoff", type=float, metavar="P", help="instead of --fdr: keep p-values up to P")
     add("--test", help="fisher_z, rank, g_squared or mixed (default: by the columns' types)")
     add("--procedure", help="bh (default), by, storey or permutation")
@@ -128,6 +139,7 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     if name == "dag":
         add("--method", help="order (default) averages over orderings; factor uses one")
     if name != "factors":
+        _add_assumptions(command)
         text = "keep outlying rows, and trust the data fully even if the model fits badly"
         add("--no-robust", dest="robust", action="store_false", default=None, help=text)
     add("--chains", type=int, metavar="N", help="the number of chains (default: 4)")

@@ -1,6 +1,7 @@
 """What each command does. Each returns the text to print."""
 
 import argparse
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +10,9 @@ from typing import Any
 import pandas as pd
 
 import causax
-from causax.cli import contents
 from causax.cli.folder import Folder
 from causax.results.base import format_table
-from causax.tables import DataError, DataWarning, TooManyFactors
+from causax.tables import DataError, DataWarning, TooManyFactors, check_mixed_table
 
 _FITS = {
     "compare": "compare_models",
@@ -24,7 +24,15 @@ def run(arguments: argparse.Namespace) -> str:
     """Run the command that the arguments name."""
     options = {name: value for name, value in vars(arguments).items() if value is not None}
     command = options.pop("command")
+    if "knowledge" in options:
+        options["knowledge"] = causax.Knowledge.read(options["knowledge"])
+    for variable, column, value in options.pop("set", ()):
+        marks = options.setdefault("interventions", {}).setdefault(variable, {})
+        marks.setdefault(column, []).append(value)
     if command in ("batch", "sweep"):
+        if workers := options.get("workers", 0):  # Each process would claim most of every GPU.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+            os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{0.8 / abs(workers):.3f}")
         from causax.cli import many
 
         return getattr(many, command)(**options)
@@ -46,8 +54,10 @@ def read_without(table: Path, encoding: str, drop: Sequence[str]) -> pd.DataFram
 def _fit(
     command: str, table: Path, out: Path, encoding: str, drop: Sequence[str] = (), **options: Any
 ) -> str:
+    from causax.cli import contents  # It needs libraries that `gpu-check` does without.
+
     frame = read_without(table, encoding, drop)
-    folder = Folder(out, contents.FILES[command], spare=[table])
+    folder = Folder(out, contents.FILES[command] + contents.document_names(command), spare=[table])
     cache_compiled_code()
     if command == "analyze":
         result, skeleton = _analyze(frame, **options)
@@ -69,7 +79,7 @@ def _fit(
             if set(dag.set_aside) - set(skeleton.set_aside):
                 title += " (which also takes columns that the DAG set aside)"
             shown.insert(1, "\n".join([title, format_table(links), *skeleton.cautions]))
-    folder.write(summary, tables)
+    folder.write(summary, tables | contents.documents(result, skeleton, table.name))
     return "\n\n".join([*shown, f"Wrote {folder}."])
 
 
@@ -77,11 +87,19 @@ def _analyze(
     frame: pd.DataFrame, fdr: float | None = None, categorical: Any = False, **options: Any
 ) -> tuple[Any, Any]:
     """Return the fullest fit that the table allows, and the skeleton."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)  # The other fit repeats most of them.
-        skeleton = causax.fit_skeleton(frame, fdr, categorical=categorical)
-    kinds = skeleton.settings["categorical"]
-    if len(skeleton.names) - len(skeleton.set_aside) - len(kinds) < 2:
+    known = {name: options[name] for name in ("knowledge", "interventions") if name in options}
+    table, is_category = check_mixed_table(frame, categorical, known.get("interventions"))
+    kinds, skeleton = [table.names[column] for column in table.used[is_category]], None
+    continuous = len(table.used) - len(kinds) >= 2
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)  # The other fit repeats most of them.
+            skeleton = causax.fit_skeleton(frame, fdr, categorical=categorical, **known)
+    except DataError as error:
+        if not continuous or table.forced is None:
+            raise
+        warnings.warn(f"The links were not fitted. {error}", stacklevel=1)
+    if not continuous:
         warnings.warn("Only links were fitted: a DAG needs two numeric columns.", stacklevel=1)
         result: Any = skeleton
     else:
@@ -95,7 +113,7 @@ def _analyze(
                 raise
             warnings.warn(f"The factor model was not fitted. {error}", stacklevel=1)
             result = causax.fit_dag(frame, **options)
-    for note in skeleton.notes:
+    for note in skeleton.notes if skeleton else ():
         if result is skeleton or note not in result.notes:
             warnings.warn(f"Links: {note}", DataWarning, stacklevel=1)
     return result, skeleton

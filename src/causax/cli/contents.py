@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causax.report import render
 from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
+from causax.results.storage import as_bytes
 
-_DAG = ("edges.csv", "orderings.csv")
+_DAG = ("edges.csv", "orderings.csv", "effects.csv")
 _FACTORS = ("loadings.csv", "noise.csv", "scores.csv")
 FILES = {
     "analyze": (*_DAG, *_FACTORS, "diagnostics.csv", "links.csv"),
@@ -57,6 +59,24 @@ def tables(result: Any, skeleton: Any = None) -> dict[str, pd.DataFrame]:
     return found | {"diagnostics.csv": pd.concat(chains, names=["model"]).reset_index("model")}
 
 
+def document_names(command: str) -> tuple[str, ...]:
+    """Return the names that `documents` may use."""
+    graphs = () if command == "factors" else ("graph.dot", "graph.graphml")
+    return "report.html", "fit.nc", *graphs, *("links.nc",) * (command == "analyze")
+
+
+def documents(result: Any, skeleton: Any, title: str) -> dict[str, str | bytes]:
+    """Return the files that are not tables."""
+    found: dict[str, str | bytes] = {"fit.nc": as_bytes(result)}
+    beside = None if skeleton is result else skeleton
+    found["report.html"] = render(result, skeleton=beside, title=title)
+    if skeleton:
+        found["links.nc"] = as_bytes(skeleton)
+    if graph := parts(result).get("dag") or parts(result).get("skeleton"):
+        found |= {"graph.dot": graph.to_dot(), "graph.graphml": graph.to_graphml()}
+    return found
+
+
 def _chains(result: Any) -> dict[str, Any]:
     if isinstance(result, Comparison):
         return result.diagnostics
@@ -68,6 +88,7 @@ def _of_dag(dag: Any) -> dict[str, Any]:
         "edges": dag.summary().to_dict("records"),
         "ordering": dag.orderings["ordering"][0],
         "cautions": dag.cautions,
+        "checks": [check._asdict() for check in dag.checks],
         "outlying_rows": dag.outlying_rows.tolist(),
         "misfit": dag.misfit,
         "diagnostics": _of_diagnostics(dag.diagnostics),
@@ -80,7 +101,8 @@ def _dag_tables(dag: Any, skeleton: Any) -> tuple[pd.DataFrame, ...]:
     edges["in_summary"] = dag.adjacency[ends]
     if skeleton:
         edges["q_value"] = skeleton.q_values[ends]
-    return edges, dag.orderings.assign(ordering=list(map(" < ".join, dag.orderings["ordering"])))
+    orderings = dag.orderings.assign(ordering=list(map(" < ".join, dag.orderings["ordering"])))
+    return edges, orderings, dag.total_effects()
 
 
 def _of_factors(factors: Any) -> dict[str, Any]:

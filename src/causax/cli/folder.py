@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ import causax
 from causax.files import draft_of, file_digest
 
 _SUMMARY = "summary.json"
+
+Content = pd.DataFrame | str | bytes
 
 
 class Folder:
@@ -41,16 +43,16 @@ class Folder:
             return bool(self.ours)
         return self.ours.get(name, {}).get("sha256") == file_digest(self.path / name)
 
-    def write(self, summary: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
-        """Write the tables and the summary, which says what each file in the folder came from."""
+    def write(self, summary: dict[str, Any], tables: Mapping[str, Content]) -> None:
+        """Write the files and the summary, which says what each file in the folder came from."""
         self.path.mkdir(parents=True, exist_ok=True)
-        contents = {
-            name: _encode(_inert(table).to_csv(index=False)) for name, table in tables.items()
-        }
+        contents = {name: _encode(table) for name, table in tables.items()}
         self.files = (*contents, _SUMMARY)
         origin = {key: summary[key] for key in ("command", "table") if key in summary}
         files = {name: origin | {"sha256": _digest(content)} for name, content in contents.items()}
         summary = {"causax": causax.__version__, **summary, "files": self.ours | files}
+        # JSON has no NaN.
+        summary = json.loads(json.dumps(summary, default=vars), parse_constant=lambda word: None)
         contents[_SUMMARY] = _encode(json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
         # All drafts come first, so that a full disk leaves the earlier results as they were.
         # The summary takes its name first, so even after a kill it vouches for each file there.
@@ -73,8 +75,10 @@ def _written_before(summary: Path) -> dict[str, dict[str, str]]:
         return {}
 
 
-def _encode(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")
+def _encode(content: Content) -> bytes:
+    if isinstance(content, pd.DataFrame):
+        content = _inert(content).to_csv(index=False)
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
 def _digest(content: bytes) -> str:

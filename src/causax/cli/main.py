@@ -6,7 +6,6 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor
 from typing import Any
 
 from causax.cli.arguments import parser
@@ -25,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = _show_warning
             print(commands.run(arguments))
-    except (ValueError, OSError, FloatingPointError, MemoryError, BrokenExecutor) as error:
+    except (ValueError, OSError, FloatingPointError, MemoryError, RuntimeError) as error:
         print(f"causax: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
     finally:

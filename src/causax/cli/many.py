@@ -7,7 +7,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Executor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from causax.cli.commands import cache_compiled_code, read_without
 from causax.cli.folder import Folder
 from causax.files import check_unchanged, file_digest
 from causax.methods.fitting import METHODS, is_quick
+from causax.report import render_batch
 from causax.results import FailedFit
 from causax.results.base import format_table
 from causax.sweeps.grid import FITS, Grid
@@ -45,6 +46,8 @@ def sweep(grid: Path, out: Path | None = None, **how: Any) -> str:
         failed = table[table["error"].notna()]
         for reason, times in failed["error"].value_counts()[:_SHOWN_FAILURES].items():
             warnings.warn(f"{count(times, 'fit')} failed: {reason}", stacklevel=1)
+        if len(failed) == len(table):
+            raise DataError("Every fit failed.")
         summary = {"command": "sweep", "grid": grid.read_text("utf-8-sig"), "fits": len(table)}
         folder.write(summary | {"failed": len(failed)}, {"results.csv": table.convert_dtypes()})
         settings = table.loc[:, :"seed"].iloc[:, :-1]  # type: ignore[misc]
@@ -66,15 +69,16 @@ def batch(fit: str, tables: list[Path], out: Path, seed: int, encoding: str, **o
     function = getattr(causax, FITS[fit])
     METHODS[function].check(options | {"seed": seed})
     names = ("datasets.csv", *(name for name in contents.FILES[fit] if name != "scores.csv"))
-    files, folder = _files(tables), Folder(out, names, spare=tables)
+    files, folder = _files(tables), Folder(out, (*names, "report.html"), spare=tables)
+    fixed = size is not None
     if size is None:  # A cell takes about ten bytes.
         size = default_size(
             is_quick(function, options), max(own.stat().st_size for own in tables) // 10
         )
     check_whole("--shard-size", size, 1)
-    shards = []
-    for own in (files[first : first + size] for first in range(0, len(files), size)):
-        identity = fit, options, seed, reading, [(name, content) for name, _, content in own]
+    shards, settings = [], {name: own for name, own in options.items() if name != "checkpoint"}
+    for own in _cut(files, size, fixed):
+        identity = fit, settings, seed, reading, [(name, content) for name, _, content in own]
         shards.append(
             Shard(_fit_files, (function, options, seed, reading, own), identity, len(own))
         )
@@ -90,12 +94,15 @@ def batch(fit: str, tables: list[Path], out: Path, seed: int, encoding: str, **o
             warnings.warn(
                 f"{count(len(warned), 'table')} had warnings; see datasets.csv.", stacklevel=1
             )
-        summary: Any = {"command": f"batch {fit}", "settings": options | {"seed": seed}}
+        page = render_batch(listed, f"causax batch {fit}")
+        summary: Any = {"command": f"batch {fit}", "settings": settings | {"seed": seed}}
         summary |= {
             "datasets": len(listed),
             "failed": dict(failed[["dataset", "error"]].to_numpy()),
         }
-        folder.write(summary, joined | {"datasets.csv": listed.convert_dtypes()})
+        folder.write(
+            summary, joined | {"datasets.csv": listed.convert_dtypes(), "report.html": page}
+        )
         fitted = f"{len(listed) - len(failed):,} of {count(len(listed), 'table')}"
         return f"Fitted {fitted}. Wrote {folder}."
 
@@ -111,6 +118,22 @@ def _files(tables: list[Path]) -> list[tuple[str, Path, str]]:
     return [(path.relative_to(shared).as_posix(), path, file_digest(path)) for path in paths]
 
 
+def _cut(files: list[tuple[str, Path, str]], size: int, fixed: bool) -> Iterator[list[Any]]:
+    """Unless the size is `fixed`, names decide where shards end, so a new file disturbs one."""
+    shard = []
+    for file in files:
+        shard.append(file)
+        if (
+            len(shard) == size
+            if fixed
+            else len(shard) == 2 * size or not seed_for(0, file[0]) % size
+        ):
+            yield shard
+            shard = []
+    if shard:
+        yield shard
+
+
 def _fit_files(
     fit: Callable[..., Any],
     options: dict[str, Any],
@@ -123,6 +146,8 @@ def _fit_files(
             try:
                 table: Any = read_without(path, *reading)
             except DataError as error:
+                if isinstance(error.__cause__, ImportError):
+                    raise
                 table = DataError(str(error).replace(repr(str(path)), repr(name)))
             check_unchanged(path, content)
             yield Job(name, table, seed_for(seed, path.name))
@@ -159,6 +184,9 @@ def _run(
     cache_compiled_code()
     shards = Shards(planned, out)
     own, every = shards.part(shard), shards.part(None)
+    if len(planned) < (wanted := (workers or 1) * (shard[1] if shard else 1)):
+        text = f"The job has {count(len(planned), 'shard')} for {wanted} processes"
+        warnings.warn(f"{text}; set a smaller shard size.", stacklevel=1)
     with _executor(workers, scheduler) as executor:
         ran = shards.run(own, executor, progress=True)
     done = f"Ran {count(ran, 'shard')}; {len(own) - ran:,} had been finished before."
@@ -175,7 +203,12 @@ def _executor(workers: int | None, scheduler: str | None) -> Iterator[Executor |
         except ImportError as error:
             raise ValueError("--scheduler needs Dask: pip install '.[dask]'") from error
         with distributed.Client(scheduler) as client:
-            yield client.get_executor(pure=False)
+            try:
+                yield client.get_executor(pure=False)
+            except (CancelledError, distributed.KilledWorker) as error:
+                raise OSError(
+                    f"The cluster lost a shard ({error!r}); run the job again."
+                ) from error
     elif workers is not None:
         check_whole("--workers", workers, 1)
         # JAX's threads do not survive a fork.

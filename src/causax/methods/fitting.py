@@ -15,10 +15,13 @@ Fitted = TypeVar("Fitted")
 
 
 class Method(NamedTuple):
-    """The coroutine behind a public fit, and about how many square matrices it holds."""
+    """The coroutine behind a public fit, about how many square matrices it holds, and whether
+    it can use a GPU.
+    """
 
     steps: Callable[..., Coroutine[Any, Any, Any]]
     draws: int
+    accelerated: bool
 
     def check(self, options: dict[str, Any]) -> None:
         """Raise if the options are wrong. A fit checks them before it first waits."""
@@ -33,7 +36,7 @@ METHODS: dict[Callable[..., Any], Method] = {}
 
 
 def batchable(
-    draws: int,
+    draws: int, accelerated: bool = True
 ) -> Callable[[Callable[Arguments, Coroutine[Any, Any, Fitted]]], Callable[Arguments, Fitted]]:
     """Turn a coroutine into an ordinary function, which runs it as a batch of one."""
 
@@ -49,7 +52,7 @@ def batchable(
                 raise event
             return event
 
-        METHODS[fit] = Method(steps, draws)
+        METHODS[fit] = Method(steps, draws, accelerated)
         return fit
 
     return decorate

@@ -11,6 +11,7 @@ from causax.checks import check_choice, check_flag, check_whole
 from causax.sampling import Schedule
 from causax.sampling.checkpoint import Folder
 from causax.tables import DataError, Table, TooManyFactors, screens
+from causax.tables.messages import too_many_cells
 
 NOISES = ("adaptive", "laplace", "student_t")
 PRESETS = ("paper",)
@@ -19,8 +20,9 @@ MAX_FACTORS = 100
 MAX_VARIABLES = 2000
 # At this many cells each running chain needs about 1.5 GB.
 MAX_CELLS = 20_000_000
-# The limits of the "order" method. Draws are counted for each column.
-MAX_ORDER_CELLS = 50_000_000
+# No larger table is even checked.
+MAX_INPUT_CELLS = 50_000_000
+# The "order" method's draws, counted for each column.
 MAX_ORDER_DRAWS = 5_000_000
 # Each variable that was set has its own matrix of correlations.
 MAX_REGIME_CELLS = 250_000_000
@@ -149,7 +151,8 @@ class Plan:
                 f"The table has {rows} usable rows of {size} columns. This fit needs {factors}"
                 f" factors, and {_ROWS_PER_FACTOR} rows for each: add rows, or {advice}."
             )
-        _check_cells(rows, size, MAX_CELLS * size // max(size, factors))
+        if rows * max(size, factors) > MAX_CELLS:
+            raise TooManyFactors(too_many_cells(rows, size, MAX_CELLS * size // max(size, factors)))
 
     def check_rows(self, table: Table, rows: np.ndarray, which: str) -> None:
         """Refuse a fit with a factor model if the rows that it can use, `which`, will not do."""
@@ -165,9 +168,7 @@ class Plan:
 
     def check_order_size(self, table: Table) -> None:
         """Refuse a job that is past the limits of the "order" method."""
-        rows, size = table.values.shape
-        _check_columns(size)
-        _check_cells(rows, size, MAX_ORDER_CELLS)
+        _check_columns(size := len(table.used))
         marked = 0 if table.forced is None else np.count_nonzero(table.forced.any(axis=0))
         if marked * size**2 > MAX_REGIME_CELLS:
             raise DataError(
@@ -191,12 +192,4 @@ def _check_columns(size: int) -> None:
     if size > MAX_VARIABLES:
         raise DataError(
             f"The table has {size} columns, and the limit is {MAX_VARIABLES}: keep fewer columns."
-        )
-
-
-def _check_cells(rows: int, size: int, limit: int) -> None:
-    if rows * size > limit:
-        raise DataError(
-            f"The table has {rows:,} rows of {size} columns, and the limit is {limit:,} cells:"
-            f" fit a sample of {limit // size:,} rows or fewer."
         )

@@ -11,10 +11,12 @@ from jaxtyping import Bool, Float, UInt32
 from causax.checks import check_whole
 from causax.kernels import Data, Rules
 from causax.methods.imputation import filled_roughly
+from causax.methods.plan import MAX_INPUT_CELLS
 from causax.methods.rules import edge_rules, parentless
 from causax.sampling.lockstep import pooled
 from causax.sampling.steps import Place
 from causax.tables import Knowledge, Table, check_table, check_tables
+from causax.tables.columns import check_cells
 from causax.tables.interventions import Interventions, check_interventions
 from causax.tables.knowledge import check_knowledge
 from causax.tables.messages import listing
@@ -167,6 +169,8 @@ def padded_length(rows: int) -> int:
 
 
 def _check_together(layout: Any, marked: bool, parts: list[tuple]) -> Sequence[Table | Exception]:
+    for data, _ in parts:
+        check_cells(data, MAX_INPUT_CELLS)
     if marked:
         return [check_table(*part) for part in parts]
     return check_tables([data for data, _ in parts])

@@ -31,7 +31,7 @@ _NEAR_COPY = 0.99
 Positions = Int[np.ndarray, " variable"]
 
 
-@batchable(draws=10)
+@batchable(draws=10, accelerated=False)
 async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> SkeletonResult:
     """Find the pairs of variables that no set of others makes independent.
 
@@ -84,7 +84,7 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
     )
 
 
-@batchable(draws=10)
+@batchable(draws=10, accelerated=False)
 async def fit_neighbors(
     data: Any, target: Any, fdr: float | None = None, *, radius: int = 1, **options: Any
 ) -> SkeletonResult:

@@ -1,6 +1,7 @@
 """What every result has."""
 
 import dataclasses
+import os
 from typing import Any
 
 import pandas as pd
@@ -26,6 +27,24 @@ class Result:
     settings: dict[str, Any]
     set_aside: dict[str, str]
     notes: tuple[str, ...]
+
+    # These modules know every kind of result, and load slow libraries, so they are imported late.
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file that `causax.load` reads."""
+        from causax.results.storage import save
+
+        save(self, path)
+
+    def plot(self, kind: str | None = None, ax: Any = None) -> Any:
+        """Return a matplotlib figure; docs/plots.md lists the kinds."""
+        from causax.results.plotting import plot
+
+        return plot(self, kind, ax)
+
+    def _repr_html_(self) -> str:
+        from causax.results.notebook import as_html
+
+        return as_html(self)
 
 
 def format_table(table: pd.DataFrame, most: int = 30) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from causax.results import export
 from causax.results.base import Result, format_table
 from causax.results.checks import Check, chain_check, noise_check, residual_check
 from causax.results.diagnostics import Diagnostics
@@ -203,6 +204,17 @@ class DagResult(Result):
                 weight=float(self.weights[edge]),
             )
         return graph
+
+    def to_dot(self, path: export.Destination = None) -> str:
+        """Return the summary graph in Graphviz's language, and write it if there is a path."""
+        edges = self.summary().rename(columns={"weight": "effect"})  # Graphviz has its own weight.
+        pairs = zip(edges["effect"], edges["probability"], strict=True)
+        edges["label"] = [f"{effect:+.3g} ({chance:.0%})" for effect, chance in pairs]
+        return export.written(export.dot(self.names, edges, directed=True), path)
+
+    def to_graphml(self, path: export.Destination = None) -> str:
+        """Return `to_networkx()` as GraphML, and write it if there is a path."""
+        return export.written(export.graphml(self.to_networkx()), path)
 
     def to_xarray(self) -> "xarray.Dataset":
         """Return the draws of the weights, in the layout that ArviZ reads."""

@@ -1,6 +1,7 @@
 """The posterior of a sparse factor model."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,6 +72,16 @@ class FactorResult(Result):
             [self.factor_names.index(name) for name in table["factor"]], kind="stable"
         )
         return table.iloc[order].reset_index(drop=True)
+
+    def to_xarray(self) -> Any:
+        """Return the draws, in the layout that ArviZ reads."""
+        import xarray
+
+        chains, draws = self.loading_draws.shape[:2]
+        axes = {"chain": range(chains), "draw": range(draws), "variable": list(self.names)}
+        loadings = ("chain", "draw", "factor", "variable"), self.loading_draws
+        arrays = {"loadings": loadings, "noise_variance": (tuple(axes), self.noise_variance_draws)}
+        return xarray.Dataset(arrays, axes | {"factor": list(self.factor_names)})
 
     def __repr__(self) -> str:
         title = f"Factor model on {len(self.names) - len(self.set_aside)} variables:"

@@ -64,6 +64,11 @@ class Fits(list):
         """Yield each name with its result."""
         return iter(self._named.items())
 
+    def _repr_html_(self) -> str:
+        from causax.results.notebook import as_html
+
+        return as_html(self)
+
     def __repr__(self) -> str:
         failed = self.failed
         lines = [f"{fit.name!r}: {fit.reason}" for fit in failed[:5]]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from causax.results import export
 from causax.results.base import Result, format_table
 from causax.tables.messages import count, listing
 
@@ -189,6 +190,14 @@ class SkeletonResult(Result):
         graph = networkx.empty_graph(self.names)
         graph.update(networkx.from_pandas_edgelist(self.edges(), edge_attr=True))
         return graph
+
+    def to_dot(self, path: export.Destination = None) -> str:
+        """Return the links in Graphviz's language, and write them if there is a path."""
+        return export.written(export.dot(self.names, self.edges(), directed=False), path)
+
+    def to_graphml(self, path: export.Destination = None) -> str:
+        """Return `to_networkx()` as GraphML, and write it if there is a path."""
+        return export.written(export.graphml(self.to_networkx()), path)
 
     def _positions(self, names: list[Any]) -> Int[np.ndarray, " name"]:
         positions = pd.Index(self.columns).get_indexer(pd.Index(map(str, names)))

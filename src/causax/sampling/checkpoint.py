@@ -2,6 +2,7 @@
 
 import os
 import time
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import jax
 import numpy as np
 
 import causax
-from causax.files import digest, draft_of
+from causax.digests import digest
+from causax.files import draft_of
 
 Folder = str | os.PathLike[str] | None
 
@@ -25,13 +27,13 @@ class Checkpoint:
     def __init__(self, folder: Folder, *inputs: Any) -> None:
         self.path, self.saved_at = None, time.monotonic()
         if folder is not None:
-            leaves, structure = jax.tree.flatten(jax.device_get(inputs))
-            name = digest((causax.__version__, jax.enable_x64.value, str(structure), leaves))
+            name = digest((causax.__version__, jax.enable_x64.value, jax.device_get(inputs)))
             self.path = Path(folder).expanduser() / f"{name}.npz"
             self.path.parent.mkdir(parents=True, exist_ok=True)
 
     def exists(self) -> bool:
-        return self.path is not None and self.path.exists()
+        """A copy that was cut short does not count."""
+        return self.path is not None and zipfile.is_zipfile(self.path)
 
     def load(self, like: Any) -> Any:
         """Return what was last saved, which has the structure of `like`."""

@@ -34,8 +34,10 @@ class Layout(NamedTuple):
         named = chosen is None or isinstance(chosen, str)
         devices = (jax.local_devices(backend=chosen) if named else [chosen])[:count]
         vectorise = devices[0].platform != "cpu" if vectorise is None else vectorise
-        width = 1 << ((count - 1) // len(devices)).bit_length()
-        width = width if vectorise else _IN_TURN if width >= _IN_TURN else 1
+        share = -(-count // len(devices))
+        # Rounded up, so that jobs of about one size share compiled code.
+        step = max(min(8, 1 << (share - 1).bit_length()), 1 << share.bit_length() >> 3)
+        width = share + -share % step if vectorise else _IN_TURN if 2 * share > _IN_TURN else 1
         return cls(tuple(devices), width, vectorise)
 
     @property

@@ -18,7 +18,7 @@ from causax.sampling.threads import check_stop
 Answer = Callable[[Layout | None, Any, list[Any]], Sequence[Any]]
 
 # These say nothing about the data set, which may well succeed another time.
-MACHINE_FAULTS = (MemoryError, OSError, jax.errors.JaxRuntimeError)
+MACHINE_FAULTS = (ImportError, MemoryError, OSError, jax.errors.JaxRuntimeError)
 
 
 class Caution(NamedTuple):

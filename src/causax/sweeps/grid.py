@@ -111,12 +111,12 @@ def _generators(given: Any) -> Iterator[Choice]:
 def _methods(given: Any) -> Iterator[Choice]:
     if not isinstance(given, Mapping):
         listed = given if isinstance(given, list | tuple) else [given]
-        given = {getattr(own, "__name__", str(own)): own for own in listed}
+        given = {_name_of(own): own for own in listed}
         if len(given) < len(listed):
             raise ValueError("Two methods have the same name; give a mapping from names to them.")
     for name, block in given.items():
         block = {"fit": name, **block} if isinstance(block, Mapping) else {"fit": block}
-        fit = block.pop("fit")
+        fit, _ = block.pop("fit"), block.pop("name", None)
         function = (
             fit
             if callable(fit)
@@ -124,6 +124,12 @@ def _methods(given: Any) -> Iterator[Choice]:
         )
         for settings in _product(block):
             yield _checked(str(name), function, settings, None)
+
+
+def _name_of(method: Any) -> str:
+    if isinstance(method, Mapping):
+        return _name_of(method.get("name", method.get("fit")))
+    return getattr(method, "__name__", str(method))
 
 
 def _named(what: str, name: Any, known: Mapping[str, Any]) -> Any:
@@ -138,20 +144,21 @@ def _product(block: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _axis(key: str, value: Any) -> list[Any]:
-    """A list holds the values to try, except that one value of `weights` is itself a pair."""
+    """A list holds the values to try, except for the settings whose one value is a list."""
     if isinstance(value, np.ndarray) and value.ndim == 1:
         value = value.tolist()
     if not isinstance(value, list | tuple | range):
         return [value]
     if not value:
         raise ValueError(f"{key} is an empty list, so the grid would have nothing to fit")
-    return [value] if key == "weights" and np.isscalar(value[0]) else list(value)
+    return [value] if key in ("weights", "categorical") and np.isscalar(value[0]) else list(value)
 
 
 def _checked(name: str, function: Any, settings: dict[str, Any], *data: Any, **seed: int) -> Choice:
     if "seed" in settings:
         raise ValueError(f"{name!r} cannot have a seed of its own; the grid's `seeds` gives them.")
     try:
+        inspect.signature(function).bind_partial(**settings)  # Names a misspelt setting first.
         inspect.signature(function).bind(*data, **settings, **seed)
     except TypeError as error:
         raise ValueError(f"The settings of {name!r} are wrong: {error}.") from error

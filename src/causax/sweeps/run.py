@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causax.batch.chunks import Job, fit_stream, footprint
+from causax.batch.chunks import Job, fit_stream, footprint, or_error
 from causax.batch.shards import Shard, Shards, Tables, default_size
-from causax.files import check_unchanged, digest, file_digest
+from causax.digests import digest
+from causax.files import check_unchanged, file_digest
 from causax.methods.fitting import METHODS, is_quick
 from causax.results import FailedFit
 from causax.sweeps import scores
@@ -102,19 +103,26 @@ def _run(
 
     def jobs() -> Iterator[Job]:
         for seed in seeds:
-            truths.append(simulate(seed))
-            yield Job(seed, truths[-1].data, seed)
+            truths.append(truth := or_error(simulate, seed))
+            yield Job(seed, truth if isinstance(truth, Exception) else truth.data, seed)
 
     for seed, result, cautions in fit_stream(
         method.function, jobs(), method.settings, total=len(seeds)
     ):
         truth = truths.popleft()
+        scored = result if isinstance(result, FailedFit) else or_error(score, result, truth)
+        result = FailedFit.of(seed, scored) if isinstance(scored, Exception) else result
         if isinstance(result, FailedFit):
             rows.append({"seed": seed, "error": result.reason or result.kind})
-        else:
-            rows.append(
-                {"seed": seed, **score(result, truth), "warnings": len(cautions), "error": np.nan}
+        elif (
+            taken := {"seed", "warnings", "error", "model", "method", *generator.settings}
+            & scored.keys()
+        ):
+            raise ValueError(
+                f"score returns {min(taken)!r}, which names another column of the table"
             )
+        else:
+            rows.append({"seed": seed, **scored, "warnings": len(cautions), "error": np.nan})
     options = {f"fit_{key}": value for key, value in _shown(method).items()}
     return {
         "generator": pd.DataFrame({"model": generator.name, **_shown(generator)}, range(len(rows))),

@@ -9,12 +9,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from causax.tables import screens
-from causax.tables.columns import numeric_columns
+from causax.tables.columns import check_cells, numeric_columns
 from causax.tables.interventions import Interventions, Marks, read_marks
 from causax.tables.kinds import Categorical, typed_columns
 from causax.tables.messages import DataError, cells, count, listing
 from causax.tables.table import Table
 
+# A skeleton holds about four copies of the table.
+MAX_MIXED_CELLS = 250_000_000
 _MIN_ROWS = 5
 _MIN_COLUMNS = 2
 # Small tables are checked side by side, about this many cells at a time.
@@ -117,6 +119,7 @@ def check_mixed_table(
 
     Columns that determine each other stay, since finding them takes a square matrix.
     """
+    check_cells(data, MAX_MIXED_CELLS)
     draft = _screened(*typed_columns(data, categorical), read_marks(data, interventions))
     _standardise_continuous(draft)
     _note_few_valued(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from causax.tables.messages import DataError, cells, listing
+from causax.tables.messages import DataError, cells, listing, too_many_cells
 from causax.tables.spelling import MISSING_WORDS, looks_numeric, sample
 
 _REAL_KINDS = "biuf"
@@ -54,6 +54,13 @@ def shape_of(data: Any) -> tuple[int, int]:
         shape: Any = getattr(data, "shape", ())
         return shape if len(shape) == 2 else as_frame(data).shape
     return 0, 0
+
+
+def check_cells(data: Any, limit: int) -> None:
+    """Refuse a table that is too large, before anything is copied."""
+    rows, columns = shape_of(data)
+    if rows * columns > limit:
+        raise DataError(too_many_cells(rows, columns, limit))
 
 
 def is_real_array(data: Any) -> bool:

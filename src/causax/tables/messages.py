@@ -9,7 +9,7 @@ class DataError(ValueError):
 
 
 class TooManyFactors(DataError):
-    """A table is too wide or too short for the factors that a fit needs."""
+    """A table is too large or too short for the factors that a fit needs."""
 
 
 class DataWarning(UserWarning):
@@ -21,6 +21,13 @@ def no_column(who: str, name: str, names: Sequence[str]) -> DataError:
     close = difflib.get_close_matches(name, names, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(map(repr, names))}."
     return DataError(f"{who} names {name!r}, but the table has no such column; {hint}")
+
+
+def too_many_cells(rows: int, columns: int, limit: int) -> str:
+    return (
+        f"The table has {rows:,} rows of {columns:,} columns, and the limit is {limit:,} cells:"
+        f" fit a sample of {limit // columns:,} rows or fewer, or keep fewer columns."
+    )
 
 
 def count(number: int, noun: str) -> str:

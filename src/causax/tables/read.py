@@ -19,6 +19,8 @@ from causax.tables.header import Rows, split_header
 from causax.tables.messages import DataError
 from causax.tables.spelling import MISSING_WORDS, decimal_mark, parse_cells
 
+# About what the largest table that any fit takes comes to, as text.
+MAX_BYTES = 5 * 10**9
 _SEPARATORS = [",", ";", "\t", "|", " "]
 _HEAD_ROWS = 200
 _DIALECT_LINES = 20
@@ -54,6 +56,11 @@ def read_table(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> 
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
     try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise DataError(
+                f"it has {size / 1e9:.1f} GB, and the limit is {MAX_BYTES / 1e9:.0f} GB;"
+                " save a sample of its rows."
+            )
         if suffix in (".parquet", ".pq"):
             return _read_parquet(path)
         if suffix in (".xlsx", ".xlsm"):

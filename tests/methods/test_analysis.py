@@ -1,0 +1,172 @@
+"""Knowledge, interventions, effects and checks."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import causax as cx
+from causax import metrics, simulate
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::causax.ConvergenceWarning", "ignore::causax.DataWarning"
+)
+CHAIN = {("rain", "wet"), ("wet", "slip")}
+FACTOR = {"method": "factor"}
+
+
+def weather(noise="laplace", rows=1000, set_wet=0, seed=0):
+    """rain -> wet -> slip, and the moon. Wet is set from outside in the first `set_wet` rows."""
+    rng = np.random.default_rng(seed)
+    rain, wet, slip, moon = getattr(rng, noise)(size=(4, rows))
+    wet = np.where(np.arange(rows) < set_wet, rng.normal(0, 1.3, rows), wet + 0.8 * rain)
+    return pd.DataFrame({"rain": rain, "wet": wet, "slip": slip + 0.8 * wet, "moon": moon})
+
+
+def edges_of(fit):
+    return set(map(tuple, fit.summary()[["source", "target"]].to_numpy()))
+
+
+@pytest.mark.parametrize(("d", "options"), [(4, {}), (14, {}), (4, FACTOR)])
+def test_knowledge_holds_in_every_draw_even_against_the_data(d, options):
+    truth = simulate.sparse_dag(d, 300 if d == 4 else 200, degree=2, seed=1)
+    (a, b), (c, e) = np.argwhere(truth.adjacency)[[0, -1]]
+    early, late = truth.order[-1], next(v for v in truth.order if v not in (a, b))
+    knowledge = cx.Knowledge([(f"x{b}", f"x{a}")], [(f"x{c}", f"x{e}")], [[early], [late]])
+    fit = cx.fit_dag(truth.data, knowledge=knowledge, **options)
+    graphs = np.array(list(fit.graphs())) != 0
+    assert graphs[:, b, a].all() and not graphs[:, [a, c, late], [b, e, early]].any()
+    assert not np.linalg.matrix_power(graphs.astype(float), d).any()
+    assert fit.settings["knowledge"]["required"] == [[f"x{b}", f"x{a}"]]
+
+
+@pytest.mark.smoke
+def test_tiers_orient_gaussian_edges():
+    table, tiers = weather("normal"), cx.Knowledge(tiers=[["rain"], ["wet"], ["slip"]])
+    assert cx.fit_dag(table).edge_probability.max() < 0.9
+    fit = cx.fit_dag(table, knowledge=tiers)
+    assert (fit.edge_probability[[0, 1], [1, 2]] == 1).all() and not fit.gaussian_edges
+
+
+@pytest.mark.parametrize(
+    ("knowledge", "message"),
+    [
+        ({"required": [["a", "b"], ["b", "c"], ["c", "a"]]}, "cycle: a -> b -> c -> a"),
+        ({"required": [["wet", "wet"]]}, "cycle: wet -> wet"),
+        ({"required": [["a", "b"]], "forbidden": [["a", "b"]]}, "a -> b is both"),
+        ({"required": [["a", "b"]], "tiers": [["b"], ["a"]]}, "a -> b goes from a later"),
+        ({"tiers": [["a"], ["a"]]}, "'a' is in more than one"),
+        ({"required": ["rain", "wet"]}, "must look like"),
+        ({"forbidden": [["rian", "wet"]]}, "'rian'.*did you mean 'rain'"),
+        ({"required": [["flat", "wet"]]}, "'flat' is required, but it is constant"),
+    ],
+)
+def test_wrong_knowledge_is_named(knowledge, message):
+    with pytest.raises(ValueError, match=message):
+        cx.fit_dag(weather().assign(flat=1), knowledge=cx.Knowledge(**knowledge))
+
+
+@pytest.mark.parametrize("options", [{}, FACTOR])
+def test_an_intervention_orients_what_observation_cannot(options):
+    table, mask = weather("normal", set_wet=400), np.arange(1000) < 400
+    fit = cx.fit_dag(table, interventions={"wet": mask}, **options)
+    assert edges_of(fit) == CHAIN and (fit.edge_probability[[0, 1], [1, 2]] > 0.95).all()
+    np.testing.assert_allclose(fit.weights[[0, 1], [1, 2]], 0.8, atol=0.1)
+    assert fit.settings["interventions"] == {"wet": 400} and not fit.cautions
+
+
+def test_the_search_uses_interventions_and_the_rows_own_means():
+    rng, size = np.random.default_rng(0), 14
+    values, set_in = np.zeros((1500, size)), np.arange(1500) // 100
+    for column in range(size):
+        own = rng.normal(size=1500) + 0.8 * values[:, column - 1]
+        values[:, column] = np.where(set_in == column, rng.normal(5, 1, 1500), own)
+    fit = cx.fit_dag(values, interventions={column: set_in == column for column in range(size)})
+    assert metrics.shd(fit, np.eye(size, k=1)) == 0 and not fit.cautions
+    np.testing.assert_allclose(fit.weights.diagonal(1), 0.8, atol=0.08)
+
+
+def test_the_ways_to_mark_interventions_agree():
+    table, mask = weather(set_wet=400), np.arange(1000) < 400
+    expected = cx.fit_dag(table, interventions={"wet": mask}).weights
+    ways = [
+        (table, {"wet": pd.Series(mask)[::-1]}),
+        (table.assign(arm=np.where(mask, "wet", None)), "arm"),
+        (table.assign(arm=mask + 1.0), {"wet": {"arm": "2"}}),
+    ]
+    for own, marks in ways:
+        np.testing.assert_array_equal(
+            cx.fit_dag(own, interventions=marks).weights[:4, :4], expected
+        )
+    for marks, message in [
+        ({"wett": mask}, "did you mean 'wet'"),
+        ({"wet": [3, 4, 5]}, "True or False for each of the 1,000 rows"),
+        ({"wet": {"moon": "full"}}, "no row has 'full'"),
+    ]:
+        with pytest.raises(cx.DataError, match=message):
+            cx.fit_dag(table, interventions=marks)
+
+
+def test_a_randomised_treatment_has_no_causes():
+    fit = cx.fit_dag(weather("normal", set_wet=1000), interventions={"wet": np.ones(1000, bool)})
+    assert not fit.edge_probability[:, 1].any() and edges_of(fit) == {("wet", "slip")}
+    assert "Nothing shows the causes of 'wet'" in fit.notes[0]
+
+
+def test_all_of_sachs_with_its_interventions(sachs):
+    table, conditions = cx.read_table(sachs / "sachs.csv"), pd.read_csv(sachs / "conditions.csv")
+    marks = {own: {"condition": list(rows)} for own, rows in conditions.groupby("target").condition}
+    fit = cx.fit_dag(table, interventions=marks, robust=False)
+    assert fit.settings["interventions"]["pkc"] == 723 + 913
+    assert fit.link_probability[0, 1] > 0.99 and not fit.checks[1].passed
+
+
+def test_the_comparison_scores_the_plain_rows_and_its_dag_takes_all():
+    table = weather(rows=400, set_wet=60).mask(np.eye(400, 4, k=-100) + np.eye(400, 4, k=-200) > 0)
+    known = cx.Knowledge(forbidden=[("moon", "rain")])
+    verdict = cx.compare_models(table, interventions={"wet": np.arange(400) < 60}, knowledge=known)
+    assert np.isfinite(verdict.dag_log_density).sum() == 400 - 60 - 8
+    assert verdict.preferred == "dag" and edges_of(verdict.dag) == CHAIN
+    assert verdict.dag.settings["interventions"] == {"wet": 60} and "332 rows" in verdict.notes[-1]
+
+
+@pytest.mark.smoke
+def test_total_effects_are_those_of_the_drawn_graphs():
+    fit = cx.fit_dag(weather("normal", 300) * [1, 10, 100, 1])
+    drawn = np.array([np.linalg.inv(np.eye(4) - graph) for graph in fit.graphs()]).round(12)
+    table = fit.total_effects(min_probability=0, level=0.8)
+    assert len(table) == 12 and table["probability"].between(0.1, 0.9).any()
+    for source, target, mean, lower, upper, probability in table.to_numpy():
+        own = drawn[:, fit.names.index(source), fit.names.index(target)]
+        expected = own.mean(), *np.sort(own)[[40, -41]], (own != 0).mean()
+        np.testing.assert_allclose([mean, lower, upper, probability], expected, atol=1e-9)
+
+
+def test_a_total_effect_follows_the_path():
+    fit = cx.fit_dag(weather().assign(flat=1))
+    effect = fit.total_effect("rain", "slip")
+    assert effect.lower < 0.64 < effect.upper and effect.probability == 1
+    assert fit.total_effect("slip", "rain")[2:] == (0, 0, 0, 0)
+    for ends, message in [(("rain", "slp"), "'slip'"), (("flat", "wet"), "constant")]:
+        with pytest.raises(cx.DataError, match=message):
+            fit.total_effect(*ends)
+
+
+def test_checks_name_what_was_planted_and_nothing_else():
+    def failed(table):
+        return {own.name: set(own.variables) for own in cx.fit_dag(table).checks if not own.passed}
+
+    table, hidden = weather(), 2 * np.random.default_rng(1).laplace(size=1000)
+    assert failed(table) == {}
+    assert failed(weather("normal")) == {"non-Gaussian noise": {"rain", "wet", "slip"}}
+    bent = table.assign(moon=table.moon + table.rain.abs())
+    assert failed(bent) == {"independent residuals": {"rain", "moon"}}
+    confounded = table.assign(moon=table.moon + hidden, slip=table.slip + hidden)
+    assert {"moon", "slip"} <= failed(confounded)["independent residuals"]
+
+
+def test_chains_that_disagree_name_their_variables():
+    found = cx.Diagnostics(
+        ("edge[a -> b]", "score"), np.array([1.5, 1]), np.ones(2), {}, 1, 4, 50, 0, {}, None
+    )
+    check = cx.results.checks.chain_check(found, ("a", "b", "c"))
+    assert (check.passed, check.variables) == (False, ("a", "b"))
