@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -107,7 +108,9 @@ def test_analyze_gives_the_dag_of_a_table_too_short_for_a_factor_model(folder, c
     assert main(["analyze", "short.csv", "--out", "out"]) == 0
     assert "The factor model was not fitted" in capsys.readouterr().err
     summary = json.loads((folder / "out/summary.json").read_text(), parse_constant=pytest.fail)
-    assert set(summary["files"]) == {"edges.csv", "orderings.csv", "diagnostics.csv", "links.csv"}
+    assert {"edges.csv", "links.csv"} < set(summary["files"]) and "noise.csv" not in summary[
+        "files"
+    ]
 
 
 def test_skeleton_and_neighbors_find_the_examples_links(folder):

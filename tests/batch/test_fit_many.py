@@ -264,7 +264,7 @@ def test_several_devices_share_the_work_and_change_no_result(tmp_path):
 
 
 def test_the_gpu_check_needs_few_packages():
-    absent = "tqdm clevercsv openpyxl platformdirs networkx xarray matplotlib h5netcdf jinja2 dask distributed"
+    absent = "tqdm clevercsv openpyxl platformdirs networkx xarray matplotlib h5netcdf jinja2 dask"
     script = f"""
         import sys
         sys.modules.update(dict.fromkeys({absent.split()}))

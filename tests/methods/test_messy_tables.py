@@ -47,7 +47,7 @@ def test_missing_cells_widen_the_intervals_and_keep_the_graph(weather):
         pd.testing.assert_frame_equal(table, before)
         assert metrics.shd(fit, CHAIN) == 0 and not fit.cautions
         widths.append((fit.summary()["upper"] - fit.summary()["lower"]).mean())
-    assert widths[2] > 1.25 * widths[0] and f"{table['wet'].isna().sum()} in 'wet'" in fit.notes[-1]
+    assert widths[2] > 1.25 * widths[0] and "311 in 'wet'" in fit.notes[-1]
 
 
 def test_a_wide_table_with_few_complete_rows():

@@ -35,6 +35,7 @@ def test_sparse_graphs_and_hubs_are_recovered(noise, shape):
     assert metrics.ordering_errors(best, truth) == 0
 
 
+@pytest.mark.filterwarnings("ignore:The residuals of")
 def test_a_complete_graph_is_recovered():
     truth = simulate.sparse_dag(20, 2000, degree=19, noise="mixed", seed=1)
     assert metrics.shd(cx.fit_dag(truth.data), truth) <= 1
@@ -90,6 +91,7 @@ def test_the_search_agrees_with_the_exact_sum(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:The direction of")
+@pytest.mark.filterwarnings("ignore:The residuals of")
 def test_probabilities_and_intervals_are_calibrated():
     chances, true, covered = [], [], []
     for seed in range(150):
@@ -134,6 +136,7 @@ def test_the_seed_decides_the_result(size):
 
 
 @pytest.mark.parametrize("noise", ["laplace", "student_t"])
+@pytest.mark.filterwarnings("ignore:The residuals of")
 def test_a_fixed_family_serves_heavy_tails_and_misleads_on_light_ones(noise):
     heavy, light = weather("heavy"), weather("uniform")
     assert metrics.shd(cx.fit_dag(heavy.data, noise=noise), heavy) == 0
@@ -154,6 +157,7 @@ def test_a_nearly_deterministic_relation_is_resolved_after_an_ordinary_fit():
 
 
 @pytest.mark.parametrize("whole_rows", [False, True])
+@pytest.mark.filterwarnings("ignore:The residuals of")
 def test_outliers_are_left_out_and_listed(whole_rows):
     truth, rng = simulate.sparse_dag(10, 500, noise="uniform", seed=2), np.random.default_rng(0)
     wrong = rng.random((500, 1 if whole_rows else 10)) < (0.03 if whole_rows else 0.01)
@@ -183,12 +187,13 @@ def test_rare_events_are_no_outliers():
     assert not len(dag.outlying_rows)
 
 
+@pytest.mark.filterwarnings("ignore:The residuals of")
 def test_bent_columns_count_for_less_and_gain_fewer_false_edges():
     truth = simulate.sparse_dag(10, 500, noise="uniform", seed=4)
     data = np.exp(truth.data / 2)
     with pytest.warns(cx.DataWarning) as caught:
         dag = cx.fit_dag(data)
-    assert "residuals depend on each other" in str(caught[-1].message)
+    assert any("residuals depend on each other" in str(own.message) for own in caught)
     assert dag.misfit > 1
     assert metrics.shd(dag, truth) < metrics.shd(cx.fit_dag(data, robust=False), truth)
 

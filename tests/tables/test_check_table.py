@@ -117,7 +117,8 @@ def test_mistyped_cells_count_as_missing_and_are_reported(weather, n_rows, typos
     frame = weather[:n_rows].copy()
     frame.loc[list(typos), "wet"] = list(typos.values())
     table = check_table(frame)
-    assert_allclose(table.values, check_table(frame.drop(index=list(typos))).values, atol=1e-12)
+    whole = (table.values * table.scale + table.mean)[table.complete]
+    assert_allclose(whole, frame.drop(index=list(typos)), atol=1e-12)
     row, value = next(iter(typos.items()))
     assert all(part in table.notes[0] for part in ["'wet'", f" {row}", str(value)])
 
@@ -153,7 +154,10 @@ def test_rows_with_missing_cells_are_dropped_and_counted(weather):
 
 def test_masked_cells_are_missing(weather):
     masked = np.ma.masked_greater(weather.to_numpy(), 5)
-    assert_array_equal(check_table(masked).rows, weather.index[(weather <= 5).all(axis=1)])
+    table = check_table(masked)
+    assert_array_equal(table.missing, masked.mask)
+    assert_allclose([table.mean, table.scale], [masked.mean(axis=0), masked.std(axis=0)])
+    assert not table.values[table.missing].any() and "had no value" in table.notes[0]
 
 
 def test_a_column_left_constant_by_dropped_rows_is_set_aside(weather):
@@ -183,7 +187,7 @@ def with_cell(frame, value):
         (lambda f: {"a": [1, 2], "b": [3]}, "not a rectangle"),
         (lambda f: "weather.csv", "read_table"),
         (lambda f: f[["rain"]].assign(k=1), r"1 column left .* 'k' \(it is constant\)"),
-        (lambda f: f.mask(np.eye(4, dtype=bool)[f.index % 4]), "0 of 1,000 .* 250 in 'rain'"),
+        (lambda f: f.mask(np.eye(4, dtype=bool)[f.index % 2]), "'rain' and 'wet' .* 0 of 1,000"),
     ],
 )
 def test_unusable_data_is_refused_in_one_line(weather, spoil, message):

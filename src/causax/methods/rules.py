@@ -1,5 +1,7 @@
 """What knowledge and interventions say of a table's edges and orderings."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Int
 
@@ -57,6 +59,8 @@ def obedient(
 
 def oriented(table: Table, rules: Rules | None) -> Bool[np.ndarray, "source target"]:
     """Mark the edges whose direction does not rest on the noise."""
-    was_set = np.zeros(len(table.used), bool) if table.forced is None else table.forced.any(axis=0)
+    was_set: Any = (
+        np.zeros(len(table.used), bool) if table.forced is None else table.forced.any(axis=0)
+    )
     known = was_set | was_set[:, None]
     return known if rules is None else known | np.asarray(rules.required | rules.forbidden.T)

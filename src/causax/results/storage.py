@@ -77,7 +77,7 @@ def _write(group: Any, record: Any) -> None:
     plain, same, written = {}, {}, dict[int, str]()
     for name, value in ((name, getattr(record, name)) for name in names):
         if isinstance(value, np.ndarray):
-            _write_array(group, name, value)
+            _write_array(group, type(record).__name__, name, value)
         elif type(value).__name__ not in _RECORDS:
             plain[name] = value
         elif written.setdefault(id(value), name) == name:
@@ -90,8 +90,9 @@ def _write(group: Any, record: Any) -> None:
     group.attrs["checksum"] = zlib.crc32(text.encode())
 
 
-def _write_array(group: Any, name: str, array: np.ndarray) -> None:
-    axes = [f"{name}_{axis}" for axis in range(array.ndim)]
+def _write_array(group: Any, owner: str, name: str, array: np.ndarray) -> None:
+    # A group inherits its parent's axes, so their names must differ.
+    axes = [f"{owner}_{name}_{axis}" for axis in range(array.ndim)]
     group.dimensions.update(dict(zip(axes, array.shape, strict=True)))
     stored = array.astype(np.int8) if array.dtype == bool else array
     packing = (

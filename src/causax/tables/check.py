@@ -190,7 +190,7 @@ class _Draft:
         return indices, self.matrix if len(indices) == len(self.used) else self.matrix[indices]
 
     def table(self) -> Table:
-        missing = np.isnan(self.matrix) if self.gaps else np.False_
+        missing: Any = np.isnan(self.matrix) if self.gaps else np.False_
         forced = np.zeros(self.matrix.shape if self.marked else (), bool)
         for index, column in enumerate(self.used.tolist() if self.marked else []):
             forced[index] = self.marked[column][self.rows] if column in self.marked else False
@@ -268,7 +268,7 @@ def _settle_missing(draft: _Draft) -> None:
     missing = missing[~sparse]
     gaps, n_rows = missing.sum(axis=0), missing.shape[1]
     empty = gaps == len(missing)
-    draft.gaps = np.count_nonzero(gaps[~empty]) > _DROPPED_ROWS * n_filled
+    draft.gaps = int(np.count_nonzero(gaps[~empty])) > _DROPPED_ROWS * n_filled
     dropped = empty if draft.gaps else gaps > 0
     if dropped.any():
         where = _missing_cells(draft, missing[:, dropped])

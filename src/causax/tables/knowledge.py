@@ -50,6 +50,7 @@ class Knowledge:
                 raise ValueError(f"The edge {edge} is both required and forbidden.")
             if tier.get(source, -1) > tier.get(target, len(self.tiers)):
                 raise ValueError(f"The required edge {edge} goes from a later tier to an earlier.")
+            sorter.add(source)
             sorter.add(target, source)
         try:
             sorter.prepare()

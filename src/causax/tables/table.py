@@ -63,12 +63,14 @@ class Table:
         """The rows in which nothing was set from outside, but for what is set in every row."""
         if self.forced is None:
             return np.ones(len(self.rows), bool)
-        return ~self.forced[:, ~self.forced.all(axis=0)].any(axis=1)
+        return self.forced[:, ~self.forced.all(axis=0)].sum(axis=1) == 0
 
     @property
     def complete(self) -> Bool[np.ndarray, " row"]:
         """The rows that have every cell."""
-        return np.ones(len(self.rows), bool) if self.missing is None else ~self.missing.any(axis=1)
+        return (
+            np.ones(len(self.rows), bool) if self.missing is None else self.missing.sum(axis=1) == 0
+        )
 
     def select(self, rows: Int[np.ndarray, " row"], like: Any = None) -> "Table":
         """Keep some rows of `values`, standardised anew by themselves or by the rows `like`."""
@@ -77,7 +79,7 @@ class Table:
         scale = np.where(scale > 1e-8, scale, 1)
         units = {"mean": self.mean + self.scale * mean, "scale": self.scale * scale}
         values = (self.values[rows] - mean) / scale
-        marks = {"missing": self.missing, "forced": self.forced}
+        marks: dict[str, Any] = {"missing": self.missing, "forced": self.forced}
         marks = {name: _if_any(own if own is None else own[rows]) for name, own in marks.items()}
         return replace(self, values=values, rows=self.rows[rows], **units, **marks)
 

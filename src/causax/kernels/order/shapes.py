@@ -122,7 +122,7 @@ def _named(noise: str) -> Shapes:
     slopes = np.diff(heights) / np.diff(_POINTS)
     bends = np.diff(slopes) / 2
     # The term in u drops out, because residuals are centred.
-    offset = heights[:, len(_POINTS) // 2] - bends @ np.abs(KNOTS) + np.log(2 * np.pi * np.e) / 2
+    offset = heights[:, len(_POINTS) // 2] - bends @ np.abs(KNOTS) + (np.log(2 * np.pi) + 1) / 2
     prior = np.full(len(offset), 1 / len(offset))
     if noise == "adaptive":  # The first shape becomes exactly Gaussian, with half of the prior.
         offset[0], bends[0], slopes[0] = 0, 0, -_MIDDLES
