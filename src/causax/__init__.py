@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from causax import fdr, kernels, metrics, sampling, simulate
+    from causax import datasets, fdr, kernels, metrics, sampling, simulate
     from causax.batch.many import fit_many, iter_fits
     from causax.methods.compare import compare_models
     from causax.methods.dag import fit_dag
@@ -38,6 +38,7 @@ __all__ = [
     "Knowledge",
     "SkeletonResult",
     "compare_models",
+    "datasets",
     "fdr",
     "fit_dag",
     "fit_factors",

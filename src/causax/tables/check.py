@@ -329,7 +329,7 @@ def _standardise(
     span = np.fmax.reduce(matrix, axis=1) - low
     matrix -= low[:, None]
     matrix /= span[:, None]
-    missing = np.nonzero(np.isnan(matrix)) if gaps else (np.arange(0),) * 2
+    missing = np.divmod(np.flatnonzero(np.isnan(matrix) if gaps else []), matrix.shape[1])
     seen = matrix.shape[1] - np.bincount(missing[0], minlength=len(matrix))
     matrix[missing] = 0
     mean = matrix.sum(axis=1) / seen

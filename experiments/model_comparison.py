@@ -1,0 +1,42 @@
+"""The model comparison of Henao and Winther (2009): is a table of 5 variables from a DAG?
+
+The paper gives no recipe for its factor models, so those rows are not like for like. No peer
+makes this comparison.
+"""
+
+from shared import Run, legend, means, panels
+
+PUBLISHED = {
+    ("lingam", 500): 0.915,
+    ("factor_model", 500): 0.892,
+    ("lingam", 1000): 0.985,
+    ("factor_model", 1000): 0.946,
+}
+
+
+def main():
+    run = Run(__doc__)
+    short = {key: own for key, own in run.paper.items() if key != "preset"}
+    methods = {
+        "paper": ({"fit": "compare", **run.paper}, 40),
+        "default": ({"fit": "compare", **short}, 24),
+    }
+    generators = {"model": ["lingam", "factor_model"], "d": 5, "n": [500, 1000][: 2 - run.quick]}
+    fits = run.sweep(generators, methods)
+    summary = means(fits, ["model", "n", "method"], ["correct", "decisive"])
+    summary["published"] = [PUBLISHED[cell] for cell in zip(summary.model, summary.n, strict=True)]
+    run.table("fits", fits, show=False)
+    run.table("verdicts", summary)
+
+    figure, (axes,) = panels(1, 2)
+    for ax, (model, cells) in zip(axes, summary.groupby("model", sort=False), strict=True):
+        for method, own in cells.groupby("method", sort=False):
+            ax.errorbar(own["n"], own["correct"], own["correct s.e."], fmt="o-", label=method)
+        ax.plot(own["n"], own["published"], "ks--", label="published")
+        ax.set(title=f"Right verdicts: {model}", xlabel="N")
+    legend(figure, axes[0])
+    run.figure("verdicts", figure)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Figure 4 of Henao and Winther (2009): the protein measurements of Sachs et al. (2005).
+
+Published, on the observational rows: 10 true links, of which 2 are reversed, 1 false link, and the
+factor model preferred. The paper counts pip2 - pip3 as two edges, and reads three factors as
+unmeasured proteins.
+"""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+from shared import HAS_PEERS, Run, gaussian_peer, lingam_peer, means
+
+import causax as cx
+
+COUNTS = ["true", "reversed", "false"]
+# The measured proteins that each unmeasured one acts on; model-labelled from the textbook pathway.
+UNMEASURED = {"PI3K": {"pip2", "pip3"}, "MKK": {"p38", "jnk"}, "IP3": {"plc", "pip2"}}
+
+
+def reference(name, columns):
+    edges = cx.datasets.network(f"sachs_{name}")
+    table = pd.crosstab(edges["source"], edges["target"])
+    return table.reindex(columns, columns=columns).fillna(0).to_numpy() > 0
+
+
+def counts(fit, truth):
+    found = np.asarray(getattr(fit, "adjacency", fit)) != 0
+    true = int((found & (truth | truth.T)).sum())
+    turned = cx.metrics.reversed_edges(found, truth)
+    return {"true": true, "reversed": turned, "false": int(found.sum()) - true}
+
+
+def candidates(run, verdict, table, truth):
+    """Fit the DAG of each candidate ordering, which tiers enforce, to see how accurate it is."""
+    listed = verdict.scored_dag.orderings.rename(columns={"score": "log likelihood ratio"})
+    for candidate in listed[: 2 if run.quick else None].to_dict("records"):
+        tiers = cx.Knowledge(tiers=[[name] for name in candidate["ordering"]])
+        fit = cx.fit_dag(table, knowledge=tiers, noise="laplace", robust=False)
+        yield candidate | {"ordering": " < ".join(candidate["ordering"]), **counts(fit, truth)}
+
+
+def factors(fit):
+    """List each factor's proteins, and the unmeasured ones whose targets are its two strongest."""
+    spread = dict(zip(fit.names, np.sqrt(fit.covariance.diagonal()), strict=True))
+    for factor, own in fit.table(0.5).groupby("factor", sort=False):
+        size = (own["loading"] / own["variable"].map(spread)).abs()
+        names = own["variable"][size[size > 0.1].sort_values(ascending=False).index].tolist()
+        matches = [name for name, targets in UNMEASURED.items() if targets == set(names[:2])]
+        yield {"factor": factor, "proteins": " ".join(names), "could be": " ".join(matches)}
+
+
+def main():
+    run = Run(__doc__)
+    raw, everything = cx.datasets.sachs().data, cx.datasets.sachs("all")
+    truths = {name: reference(name, raw.columns) for name in ("consensus", "bnlearn")}
+    scales = {"raw": lambda table: table} | ({} if run.quick else {"log": np.log})
+    short = {key: own for key, own in run.paper.items() if key != "preset"}
+    methods = {"paper": run.paper} | ({} if run.quick else {"default": short})
+    rows, orderings, loadings = [], [], []
+
+    def record(scale, method, fit, **more):
+        for name, truth in truths.items():
+            rows.append(
+                {"scale": scale, "method": method, "against": name, **counts(fit, truth), **more}
+            )
+
+    for (scale, change), (method, options) in itertools.product(scales.items(), methods.items()):
+        table, labels = change(raw), {"scale": scale, "method": method}
+        verdicts = cx.fit_many(cx.compare_models, [table] * len(run.seeds(3)), **options)
+        for verdict in verdicts:
+            record(scale, method, verdict.dag, factor_preferred=verdict.preferred == "factor")
+        first = verdicts[0]
+        if method == "paper":
+            orderings += [
+                labels | own for own in candidates(run, first, table, truths["consensus"])
+            ]
+        loadings += [labels | own for own in factors(first.factors)]
+        for name, result in (
+            ("graph", first.dag),
+            ("loadings", first.factors),
+            ("comparison", first),
+        ):
+            run.figure(f"{name}_{scale}_{method}", result.plot())
+
+    others = {"DirectLiNGAM": lingam_peer("direct_lingam"), "BOSS": gaussian_peer("boss")}
+    for scale, change in scales.items():
+        for name, peer in others.items() if HAS_PEERS else ():
+            table = change(raw)
+            record(scale, name, peer((table - table.mean()) / table.std()))
+        table, marks = change(everything.data), everything.interventions
+        for fit in cx.fit_many(cx.fit_dag, [table] * len(run.seeds(3)), interventions=marks):
+            record(scale, "default, all rows with interventions", fit)
+        run.figure(f"graph_{scale}_interventions", fit.plot())
+
+    by = ["against", "scale", "method"]
+    run.table("links", means(pd.DataFrame(rows), by, [*COUNTS, "factor_preferred"]).sort_values(by))
+    run.table("candidates", pd.DataFrame(orderings))
+    run.table("factors", pd.DataFrame(loadings))
+
+
+if __name__ == "__main__":
+    main()
