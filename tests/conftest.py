@@ -3,6 +3,12 @@ from pathlib import Path
 
 import pytest
 
+# Test processes, and the commands that they start, share what they compile.
+os.environ.setdefault(
+    "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/jax")
+)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
 
 @pytest.fixture
 def sachs():

@@ -44,7 +44,7 @@ def server(tmp_path, monkeypatch):
 
 
 def offer(path, content):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
     return hashlib.sha256(content).hexdigest()
 
@@ -74,9 +74,9 @@ def test_a_wrong_sachs_file_is_refused_and_not_kept(server, monkeypatch):
 def test_downloaded_sachs_is_the_local_one(sachs, server):
     table, edges = (pd.read_csv(sachs / name) for name in ("sachs.csv", "consensus.edges.csv"))
     text = table.drop(columns="condition").to_csv(sep="\t", index=False)
-    offer(server / "data/sachs.2005.continuous.txt", text.encode())
+    offer(server / datasets._MEASUREMENTS, text.encode())
     text = "".join(f"{n}. {source} --> {target}\n" for n, source, target in edges.itertuples())
-    offer(server / "ground.truth/sachs.2005.ground.truth.graph.txt", text.encode())
+    offer(server / datasets._CONSENSUS, text.encode())
     data, interventions = datasets.sachs("all")
     pd.testing.assert_frame_equal(data, table.drop(columns="condition"))
     assert len(datasets.network("sachs_consensus")) == 20 and len(datasets.sachs().data) == 1755

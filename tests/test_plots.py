@@ -17,7 +17,7 @@ from causax import plots
 from causax.plots import labels, layout
 from causax.results import BestOrderings, EdgeDraws
 from causax.results.notebook import as_html
-from causax.results.plotting import draw, plot, undecided_edges
+from causax.results.plotting import draw, plot
 
 NAMES = ("=1+1", "<script>", 'a"b', "$x$", "größe", "two\nlines", "long" * 50, r"$\frac{")
 KINDS = {
@@ -123,6 +123,10 @@ def test_the_graph_shows_signs_doubts_assumptions_and_isolated_variables(results
 
 
 def test_a_direction_is_undecided_if_the_draws_are_split_or_the_noise_is_gaussian(results):
+    def undecided_edges(dag):
+        edges = dag.summary().query("status == 'direction undecided'")
+        return set(zip(edges["source"], edges["target"], strict=True))
+
     assert undecided_edges(results["dag"]) == {NAMES[3:5]}
     blind = dataclasses.replace(results["dag"], gaussian_edges=(NAMES[:2],))
     assert undecided_edges(blind) == {NAMES[3:5], NAMES[:2]}

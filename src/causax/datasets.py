@@ -22,7 +22,13 @@ from causax.simulate.graphs import causal_order, read_graph
 __all__ = ["NETWORKS", "Sachs", "network", "sachs", "sample"]
 
 _REPOSITORY = "https://www.bnlearn.com/bnrepository"
-_SACHS = "https://raw.githubusercontent.com/cmu-phil/example-causal-datasets/main/real/sachs"
+_SACHS = "https://raw.githubusercontent.com/cmu-phil/example-causal-datasets"
+# Each file at a fixed commit, because the network has been revised.
+_MEASUREMENTS = "4ba0565b8164b46063daf0f6fba6b94e5a99baf6/real/sachs/data/sachs.2005.continuous.txt"
+_CONSENSUS = (
+    "5ba04e5435e46f4d637013f263fbf894b788895f/real/sachs/ground.truth"
+    "/sachs.2005.ground.truth.graph.txt"
+)
 # The SHA-256 of each network's file.
 _BIF = {
     "alarm": "f5860caa7137b5817e0c4f169cce0f1451ce6c246b96f5ce4fb4a8167993be29",
@@ -62,7 +68,7 @@ def sachs(rows: str = "observational") -> Sachs:
     if path := _local("sachs/sachs.csv"):
         data = pd.read_csv(path)[_PROTEINS]
     else:
-        data = _parsed("sachs", f"{_SACHS}/data/sachs.2005.continuous.txt", _read_measurements)
+        data = _parsed("sachs", f"{_SACHS}/{_MEASUREMENTS}", _read_measurements)
     if rows == "observational":
         return Sachs(data[: _BLOCKS[0][0]], {})
     counts, targets = zip(*_BLOCKS, strict=True)
@@ -77,7 +83,7 @@ def network(name: str) -> pd.DataFrame:
     if path := _local(f"{'networks' if own == name else 'sachs'}/{own}.edges.csv"):
         return pd.read_csv(path, dtype={"source": str, "target": str})
     if own == "consensus":
-        url = f"{_SACHS}/ground.truth/sachs.2005.ground.truth.graph.txt"
+        url = f"{_SACHS}/{_CONSENSUS}"
         return _parsed(
             own, url, lambda path: _edges(re.findall(r"(\w+) --> (\w+)", path.read_text()))
         )

@@ -51,7 +51,7 @@ def test_known_pairs_leave_the_hypotheses_and_change_no_other_p_value():
     assert "and 2 given" in repr(fit)
     assert fit.separating_set(f"x{c}", f"x{d}") is None
     assert fit.separating_set(f"x{e}", f"x{f}") is not None
-    assert json.loads(json.dumps(fit.settings))["knowledge"] == knowledge.as_lists()
+    assert json.loads(json.dumps(fit.settings))["knowledge"] == knowledge.as_lists(fit.columns)
 
 
 def test_a_banned_pairs_variable_still_separates():

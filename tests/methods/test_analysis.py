@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import causax as cx
-from causax import metrics, simulate
+from causax import metrics, report, simulate
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::causax.ConvergenceWarning", "ignore::causax.DataWarning"
@@ -170,3 +170,43 @@ def test_chains_that_disagree_name_their_variables():
     )
     check = cx.results.checks.chain_check(found, ("a", "b", "c"))
     assert (check.passed, check.variables) == (False, ("a", "b"))
+
+
+def test_a_direction_that_knowledge_forces_is_no_finding():
+    known = cx.Knowledge(required=[("moon", "slip")], tiers=[["wet"], ["rain"]])
+    fit = cx.fit_dag(weather("normal"), knowledge=known)
+    status = fit.summary().set_index(["source", "target"])["status"]
+    assert (status["moon", "slip"], status["wet", "rain"]) == ("assumed", "direction assumed")
+    page = report.render(fit)
+    assert "Its direction is from prior knowledge" in page and "into an earlier tier" in page
+
+
+def test_set_cells_are_screened_and_may_mark_themselves():
+    table = weather(set_wet=400)
+    table.loc[:399, "slip"] -= 0.8 * table["wet"]
+    table.loc[:399, "wet"] = 0
+    assert edges_of(cx.fit_dag(table, interventions={"wet": {"wet": 0}})) == CHAIN
+    marks = {"wet": table.index < 400}
+    table.loc[5, "wet"] = 9999
+    fit = cx.fit_dag(table, interventions=marks)
+    assert edges_of(fit) == CHAIN and "9999 in column 'wet', row 5" in fit.notes[0]
+    table.loc[:99, "wet"] = np.nan
+    assert cx.fit_dag(table, interventions=marks).weights[1, 2] == pytest.approx(0.8, abs=0.06)
+    table.loc[:399, "wet"] = np.nan
+    with pytest.raises(cx.DataError, match="'wet' is empty in most of the rows where it was set"):
+        cx.fit_dag(table, interventions=marks)
+
+
+def test_variables_set_in_nearly_all_of_the_same_rows_raise_no_alarm():
+    mask = np.arange(1000) < 970
+    fit = cx.fit_dag(weather(set_wet=970), interventions={"wet": mask, "moon": mask})
+    assert not fit.cautions
+
+
+def test_an_edge_that_no_row_can_show_is_named():
+    table = weather(set_wet=500)
+    table.loc[500:, "moon"] = 0
+    marks = {"wet": table.index < 500, "moon": table.index >= 500}
+    assert "whether moon -> wet" in cx.fit_dag(table, interventions=marks).notes[-1]
+    with pytest.raises(cx.DataError, match="moon -> wet is required, but"):
+        cx.fit_dag(table, interventions=marks, knowledge=cx.Knowledge([("moon", "wet")]))

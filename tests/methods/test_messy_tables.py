@@ -153,3 +153,29 @@ def test_every_kind_of_frame_and_a_new_process_give_the_same(weather, tmp_path):
     subprocess.run([sys.executable, "-W", "ignore", "-c", code], cwd=tmp_path, check=True)
     expected.save(tmp_path / "here.nc")
     assert (tmp_path / "fit.nc").read_bytes() == (tmp_path / "here.nc").read_bytes()
+
+
+@pytest.mark.parametrize("gaps", [0, 0.03])
+@pytest.mark.parametrize("decimals", [2, 4])
+def test_rounded_sums_numeric_dates_and_a_saved_index_are_set_aside(weather, decimals, gaps):
+    more = {
+        "sum": weather.rain + weather.wet,
+        "fahrenheit": 1.8 * weather.slip + 32,
+        "day": pd.date_range("2020", periods=1000).strftime("%Y%m%d").astype(int),
+        "index": np.random.default_rng(0).permutation(1000),
+    }
+    close = weather.moon + np.random.default_rng(0).normal(0, 0.02, 1000)
+    table = check_table(with_gaps(weather.assign(**more, close=close).round(decimals), gaps))
+    assert list(table.set_aside) == list(more) and "'rain', 'wet'" in table.set_aside["sum"]
+
+
+def test_blocks_of_missing_cells_lock_in_no_wrong_direction():
+    tables = [
+        np.random.default_rng(seed).laplace(size=(1000, 4)) @ np.linalg.inv(np.eye(4) - CHAIN)
+        for seed in range(8)
+    ]
+    for table in tables:
+        table[:450, 0] = table[550:, 1] = np.nan
+    fits = cx.fit_many(cx.fit_dag, tables)
+    assert max(fit.edge_probability[CHAIN == 0].max() for fit in fits) < 0.9
+    assert np.mean([fit.edge_probability[0, 1] for fit in fits]) > 0.8

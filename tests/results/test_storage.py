@@ -118,7 +118,7 @@ def test_graphviz_draws_the_names_as_they_are(fit):
 
 @pytest.mark.parametrize(("kind", "variable"), [("dag", "weights"), ("factors", "noise_variance")])
 def test_arviz_takes_the_draws(kind, variable):
-    from arviz_stats import ess
+    from arviz_stats import summary
 
     draws = cx.load(SAVED / f"{kind}-1.nc").to_xarray()
-    assert (ess(draws, var_names=[variable])[variable] > 0).any()
+    assert (summary(draws, var_names=[variable], kind="stats")["mean"] != 0).any()

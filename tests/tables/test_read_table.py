@@ -193,3 +193,14 @@ def test_a_stray_word_late_in_a_large_file_is_the_cell_named(read):
     frame = read(f"{header}\n" + ("1," * 99 + "2\n") * 9000 + "1," * 99 + "oops\n")
     with pytest.raises(DataError, match="'oops' in the numeric column 'v99', row 9000 "):
         check_table(frame)
+
+
+def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
+    pilot, data = pd.DataFrame({"a": range(30), "b": 0.5}), pd.DataFrame({"c": range(40), "d": 1.5})
+    with pd.ExcelWriter(path := tmp_path / "table.xlsx") as book:
+        pd.DataFrame({"name": ["a"], "unit": ["mm"]}).to_excel(book, sheet_name="codes")
+        pilot.to_excel(book, sheet_name="pilot", index=False)
+        data.to_excel(book, sheet_name="data", index=False)
+    with pytest.raises(DataError, match="sheets 'pilot', 'data' each hold a table"):
+        read_table(path)
+    assert_frame_equal(read_table(path, sheet="data"), data)

@@ -83,6 +83,7 @@ def _add_table_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     _add_common_options(command)
     add("--drop", action="append", metavar="COLUMN", help="leave a column out; may be repeated")
+    add("--sheet", metavar="NAME", help="the sheet to read, if a workbook has several tables")
     add("--encoding", default="utf-8-sig", help="the text encoding of TABLE (default: UTF-8)")
 
 

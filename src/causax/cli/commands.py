@@ -43,9 +43,11 @@ def run(arguments: argparse.Namespace) -> str:
     return _simulate(**options) if command == "simulate" else _fit(command, **options)
 
 
-def read_without(table: Path, encoding: str, drop: Sequence[str]) -> pd.DataFrame:
+def read_without(
+    table: Path, encoding: str, drop: Sequence[str], sheet: str | None
+) -> pd.DataFrame:
     """Read a table, less the columns to drop."""
-    frame = causax.read_table(table, encoding=encoding)
+    frame = causax.read_table(table, encoding=encoding, sheet=sheet)
     if unknown := [name for name in drop if name not in frame]:
         raise DataError(f"--drop {unknown[0]!r}: the table has no such column")
     return frame.drop(columns=list(drop)) if drop else frame
@@ -56,7 +58,7 @@ def _fit(
 ) -> str:
     from causax.cli import contents  # It needs libraries that `gpu-check` does without.
 
-    frame = read_without(table, encoding, drop)
+    frame = read_without(table, encoding, drop, options.pop("sheet", None))
     folder = Folder(out, contents.FILES[command] + contents.document_names(command), spare=[table])
     cache_compiled_code()
     if command == "analyze":

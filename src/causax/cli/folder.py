@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,15 @@ class Folder:
         self.files = (*contents, _SUMMARY)
         origin = {key: summary[key] for key in ("command", "table") if key in summary}
         files = {name: origin | {"sha256": _digest(content)} for name, content in contents.items()}
+        others = {name: own.get("table") for name, own in self.ours.items() if name not in files}
+        if stale := [
+            n
+            for n, own in others.items()
+            if own not in (None, origin.get("table")) and (self.path / n).exists()
+        ]:
+            warnings.warn(
+                f"{', '.join(stale)} in {self.path} are from another table.", stacklevel=1
+            )
         summary = {"causax": causax.__version__, **summary, "files": self.ours | files}
         # JSON has no NaN.
         summary = json.loads(json.dumps(summary, default=vars), parse_constant=lambda word: None)

@@ -65,7 +65,10 @@ def sweep(grid: Path, out: Path | None = None, **how: Any) -> str:
 def batch(fit: str, tables: list[Path], out: Path, seed: int, encoding: str, **options: Any) -> str:
     """Fit each file, and write one table of each kind for all of them."""
     how = {name: options.pop(name) for name in _HOW if name in options}
-    size, reading = options.pop("shard_size", None), (encoding, options.pop("drop", ()))
+    size, reading = (
+        options.pop("shard_size", None),
+        (encoding, options.pop("drop", ()), options.pop("sheet", None)),
+    )
     function = getattr(causax, FITS[fit])
     METHODS[function].check(options | {"seed": seed})
     names = ("datasets.csv", *(name for name in contents.FILES[fit] if name != "scores.csv"))
@@ -138,7 +141,7 @@ def _fit_files(
     fit: Callable[..., Any],
     options: dict[str, Any],
     seed: int,
-    reading: tuple[str, Sequence[str]],
+    reading: tuple[str, Sequence[str], str | None],
     files: list[tuple[str, Path, str]],
 ) -> Tables:
     def jobs() -> Iterator[Job]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
-from causax.methods.factor_dag import JOINING, TOO_WIDE, finish_dag, run_dag
+from causax.methods.factor_dag import TOO_WIDE, best_of, finish_dag, run_dag
 from causax.methods.factors import finish_factors, run_factors
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
 from causax.methods.order import fit_by_order
@@ -73,8 +73,7 @@ async def compare_models(
     if averaged is None:
         dag_run = await run_dag(plan, train, factor_run, held_out_score)
     else:
-        best = np.searchsorted(problem.table.used, averaged.best_orderings.columns[:JOINING])
-        dag_run = await run_dag(plan, train, factor_run, known=list(map(tuple, best.tolist())))
+        dag_run = await run_dag(plan, train, factor_run, known=best_of(averaged, problem))
     dag = await dag_log_densities(plan, test, dag_run.run.draws)
     factor = await factor_log_densities(plan, test, factor_run.draws)
 

@@ -13,7 +13,7 @@ from causax.methods.candidates import Candidates, Ordering, best_found, most_vis
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
 from causax.methods.factors import acceptance_rates, run_factors, unit_loadings
 from causax.methods.misfit import Inspection
-from causax.methods.order import completed
+from causax.methods.order import completed, fit_by_order
 from causax.methods.plan import Plan
 from causax.methods.predictive import looks_gaussian
 from causax.methods.problem import Problem
@@ -23,8 +23,8 @@ from causax.sampling import take
 from causax.tables import Table
 
 TOO_WIDE = "keep fewer columns (the default method of fit_dag needs no factors)"
-# This many of the "order" method's best orderings join a comparison's candidates.
-JOINING = 3
+# This many of the "order" method's best orderings can join the candidates.
+_JOINING = 3
 # An edge's weight is monitored if the edge is in this share of the draws.
 _MONITORED_ABOVE = 0.05
 
@@ -43,13 +43,21 @@ async def fit_by_factors(plan: Plan, problem: Problem) -> DagResult:
     table, plain = problem.table, problem.table.observational
     plan.check_rows(table, plain, "in which nothing was set")
     search = await run_factors(plan, problem.on_rows(plain), "search", search=True)
-    if table.missing is not None:
-        problem = await completed(Plan(plan.noise, progress=plan.progress), problem)
+    by_order, known = Plan(plan.noise, progress=plan.progress), []
+    problem = await completed(by_order, problem)
     if table.forced is not None:
+        # The factor model has not seen the directions that the interventions show.
+        known = best_of(await fit_by_order(by_order, problem), problem)
         # The equations have no intercepts, so the columns are centred where all of them hold.
         centred = problem.table.select(np.arange(len(plain)), like=np.flatnonzero(plain))
         problem = dataclasses.replace(problem, table=centred)
-    return await finish_dag(plan, problem, await run_dag(plan, problem, search))
+    return await finish_dag(plan, problem, await run_dag(plan, problem, search, known=known))
+
+
+def best_of(averaged: DagResult, problem: Problem) -> list[Ordering]:
+    """Return the "order" method's best orderings, to join the candidates."""
+    best = np.searchsorted(problem.table.used, averaged.best_orderings.columns[:_JOINING])
+    return list(map(tuple, best.tolist()))
 
 
 async def run_dag(
@@ -69,7 +77,7 @@ async def run_dag(
     data = problem.data(_outside_equations(problem.table))
     options: dict[str, Any] = {"observe": _observe, "tally": _tally, **plan.running("DAG")}
     starts = np.argsort(found.orderings).astype(np.int32).repeat(length.chains, axis=0)
-    room = (plan.candidates + JOINING * bool(known)) * length.chains
+    room = (plan.candidates + _JOINING * bool(known)) * length.chains
     trial = kernel, problem.words("trial"), data, length.schedule
     trials = await problem.place.sample(*trial, starts=starts, room=room, **options)
 

@@ -84,8 +84,11 @@ def filled_under(
         target, proposal = rng.gumbel(size=moves.shape), np.zeros(moves.shape)
         for k, slope, share in zip(equations, slopes, shares, strict=True):
             density = noises[k].density(errors[k, rows, None] + slope * moves)
-            target += np.log(density) * (holds[k, rows, None] | (k == column))
+            target += np.log(density) * holds[k, rows, None]
             proposal += share * abs(slope) * density
+        if (doses := values[column, ~holds[column] & ~table.missing[:, column]]).size > 1:
+            density = _Histogram.of(doses).density(values[column, rows, None] + moves)
+            target += np.log(density) * ~holds[column, rows, None]
         move = moves[np.arange(len(rows)), (target - np.log(proposal)).argmax(axis=1)]
         values[column, rows] += move
         errors[cells] += slopes[:, None] * move
@@ -103,7 +106,7 @@ class _Histogram(NamedTuple):
     def of(cls, errors: Float[np.ndarray, " row"]) -> "_Histogram":
         count, ranked = len(errors), np.sort(errors)
         pieces = min(_PIECES, round(count**0.5))
-        levels = expit(np.linspace(-1, 1, pieces + 1) * np.log(count / 2))
+        levels = expit(np.linspace(-1, 1, pieces + 1) * np.log(max(count / 2, 2)))
         places = np.unique(np.rint((levels - levels[0]) / np.ptp(levels) * (count - 1)).astype(int))
         spread = float(np.abs(ranked - ranked[count // 2]).mean()) + 1e-12
         # Tied values would give a piece no width.

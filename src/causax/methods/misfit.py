@@ -89,18 +89,26 @@ class Inspection(NamedTuple):
     def rows_to_drop(self, faulty: Rows) -> Rows:
         """Prefer every row with an extreme residual, as that keeps the others' independent."""
         for marked in (np.asarray(self.extreme.any(axis=0)), faulty) if faulty.any() else ():
+            marked = marked & ~self._arms_lost_by(marked)
             kept = self.table.values[~marked].T
             if marked.mean() <= _MOST_DROPPED and not screens.constants(kept).any():
                 return marked
         return np.zeros_like(faulty)
+
+    def _arms_lost_by(self, marked: Rows) -> Rows:
+        """Where much of an intervention's rows are extreme, that is its effect and no fault."""
+        if (forced := self.table.forced) is None:
+            return np.zeros_like(marked)
+        lost = forced[marked].sum(axis=0) > _MOST_DROPPED * forced.sum(axis=0)
+        return forced[:, lost].sum(axis=1) > 0
 
 
 def _stand_ins(forced: Bool[np.ndarray, "variable row"]) -> Int[np.ndarray, "variable row"]:
     """A cell that was set has no residual, so it borrows one from a row picked at random."""
     rng, rows = np.random.default_rng(0), np.tile(np.arange(forced.shape[1]), (len(forced), 1))
     for own, marked in zip(rows, forced, strict=True):
-        free = own[~marked] if not marked.all() else own
-        own[marked] = np.resize(rng.permutation(free), marked.sum())
+        if not marked.all():
+            own[marked] = rng.choice(own[~marked], marked.sum())
     return rows
 
 

@@ -16,6 +16,9 @@ from causax.methods.rules import oriented
 from causax.results import BestOrderings, DagResult, Diagnostics, EdgeDraws
 from causax.results.summary_graph import compelled, summary_graph
 
+# With `_gaps` above this, a chain of passes can stick to its first graph, so there are several.
+_STICKY, _FRESH_STARTS = 0.65, 12
+_LEAST_COMPLETE = 40
 # For hashing orderings.
 _SALT = np.random.default_rng(0).integers(2**63, size=MAX_VARIABLES)
 
@@ -50,14 +53,15 @@ async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
         fit, inspection = await _without_outliers(plan, fit, inspection)
         if inspection.misfit > 1:
             fit = await Pass.over(plan, fit.problem, inspection.misfit, fit.sampler)
-    graphs, length = await fit.graphs(), fit.sampler.length
+    length = fit.sampler.length
     passes = min(_imputations(fit.problem), length.sweeps)
-    shares = [_Share.of(fit, graphs, np.s_[::passes])]
+    shares = [_Share.of(fit, await fit.graphs(), np.s_[::passes])]
     for number in range(1, passes):
-        start = np.asarray(fit.drawn.orderings.rank[-1])
-        fit = await Pass.over(plan, _redrawn(fit.problem, graphs), fit.misfit, start=start)
-        graphs = await fit.graphs()
-        shares.append(_Share.of(fit, graphs, np.s_[number::passes]))
+        problem, start = _redrawn(fit.problem, shares[-1].edges), shares[-1].rank[-1]
+        if _gaps(problem) > _STICKY and number % -(-passes // _FRESH_STARTS) == 0:
+            problem = await completed(plan, problem.filled())
+        fit = await Pass.over(plan, problem, fit.misfit, start=start)
+        shares.append(_Share.of(fit, await fit.graphs(), np.s_[number::passes]))
 
     problem, edges = fit.problem, EdgeDraws.join([share.edges for share in shares])
     probability, mean = edges.moments(len(whole.names))
@@ -83,23 +87,39 @@ async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
 
 async def completed(plan: Plan, problem: Problem) -> Problem:
     """Warm the missing cells up, from their Gaussian start."""
-    start = None
-    for _ in range(_imputations(problem) // 4):
+    if problem.table.missing is None:
+        return problem
+    passes, complete, start = _imputations(problem) // 4, problem.table.complete, None
+    if _gaps(problem) > _STICKY and complete.sum() >= _LEAST_COMPLETE + len(problem.names):
+        # Gaussian cells can point an edge the wrong way, and cells drawn under it would then agree.
+        own = await Pass.over(plan, problem.on_rows(complete))
+        problem = _redrawn(problem, _Share.of(own, await own.graphs(), np.s_[:]).edges)
+        passes //= 2
+    for _ in range(passes):
         fit = await Pass.over(plan, problem, start=start)
-        problem = _redrawn(fit.problem, await fit.graphs())
+        problem = _redrawn(fit.problem, _Share.of(fit, await fit.graphs(), np.s_[-1:]).edges)
         start = np.asarray(fit.drawn.orderings.rank[-1])
     return problem
 
 
+def _gaps(problem: Problem) -> float:
+    """Return about the share of rows in which the two emptiest columns are not seen together."""
+    missing = problem.table.missing
+    return 0.0 if missing is None else float(np.sort(missing.mean(axis=0))[-2:].sum())
+
+
 def _imputations(problem: Problem) -> int:
     """The more is missing, the more slowly the passes forget each other."""
-    missing = problem.table.missing
-    return 1 if missing is None else int(np.clip(150 * missing.mean(), 4, 24))
+    gaps = _gaps(problem)
+    return int(np.clip(60 * gaps, 4, 24)) if gaps else 1
 
 
 def _redrawn(problem: Problem, graphs: EdgeDraws) -> Problem:
-    weights = np.zeros((len(problem.table.used),) * 2)
-    weights[graphs.source, graphs.target] = graphs.weights[-1, -1]
+    """Draw the missing cells under the last of the graphs."""
+    table = problem.table
+    source, target = np.searchsorted(table.used, graphs[:2])
+    weights = np.zeros((len(table.used),) * 2)
+    weights[source, target] = graphs.weights[-1, -1] * table.scale[source] / table.scale[target]
     table = filled_under(problem.table, weights, np.random.default_rng(problem.entropy("cells")))
     return dataclasses.replace(problem, table=table, imputation=problem.imputation + 1)
 

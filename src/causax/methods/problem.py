@@ -12,14 +12,13 @@ from causax.checks import check_whole
 from causax.kernels import Data, Rules
 from causax.methods.imputation import filled_roughly
 from causax.methods.plan import MAX_INPUT_CELLS
-from causax.methods.rules import edge_rules, parentless
+from causax.methods.rules import blind_spots, edge_rules
 from causax.sampling.lockstep import pooled
 from causax.sampling.steps import Place
 from causax.tables import Knowledge, Table, check_table, check_tables
 from causax.tables.columns import check_cells
 from causax.tables.interventions import Interventions, check_interventions
 from causax.tables.knowledge import check_knowledge
-from causax.tables.messages import listing
 
 # Below this variance in some direction, float32 cannot resolve the noise.
 _NEARLY_SINGULAR = 1e-3
@@ -56,10 +55,8 @@ class Problem:
         check_knowledge(knowledge)
         check_interventions(interventions)
         table = await pooled(_check_together, bool(interventions), (data, interventions))
-        if table.forced is not None and (roots := parentless(table)).any():
-            names = listing(repr(table.names[column]) for column in table.used[roots])
-            note = f"Nothing shows the causes of {names}, set from outside in nearly every row."
-            table = dataclasses.replace(table, notes=(*table.notes, note))
+        if table.forced is not None:
+            table = dataclasses.replace(table, notes=(*table.notes, *blind_spots(table)))
         problem = cls(table, seed, knowledge)
         problem.rules  # noqa: B018  Wrong knowledge is refused before any work.
         return problem
@@ -89,7 +86,10 @@ class Problem:
             counts = {
                 n: int(own) for n, own in zip(self.names, forced.sum(axis=0), strict=True) if own
             }
-        return {"knowledge": self.knowledge and self.knowledge.as_lists(), "interventions": counts}
+        return {
+            "knowledge": self.knowledge and self.knowledge.as_lists(self.table.names),
+            "interventions": counts,
+        }
 
     def named(self, marked: Bool[np.ndarray, " variable"]) -> tuple[str, ...]:
         """Return the names of some modelled columns."""

@@ -7,7 +7,8 @@ from jaxtyping import Bool, Int
 
 from causax.kernels import Rules
 from causax.kernels.order.stepwise import MAX_PARENTS
-from causax.tables import DataError, Knowledge, Table
+from causax.tables import DataError, Knowledge, Table, screens
+from causax.tables.messages import listing
 
 # An equation needs this many rows in which its variable was not set.
 _LEAST_ROWS = 10
@@ -22,17 +23,44 @@ def parentless(table: Table) -> Bool[np.ndarray, " variable"]:
     return marked
 
 
+def unseen(table: Table) -> Bool[np.ndarray, "source target"]:
+    """Mark the edges that no row can show: the source does not vary where the target is free."""
+    marked = np.tile(parentless(table), (len(table.used), 1))
+    for target in np.flatnonzero(np.any(table.forced, axis=0) & ~marked[0]):  # type: ignore[arg-type]
+        free = np.flatnonzero(~table.forced[:, target])  # type: ignore[index]
+        doubtful = np.flatnonzero(screens.constants(table.values[free[:_LEAST_ROWS]].T))
+        marked[doubtful, target] = screens.constants(table.values[np.ix_(free, doubtful)].T)
+    return marked
+
+
+def blind_spots(table: Table) -> list[str]:
+    """Return a note on each kind of edge that the interventions hide."""
+    names, roots = [table.names[column] for column in table.used], parentless(table)
+    notes = []
+    if found := listing(repr(names[at]) for at in np.flatnonzero(roots)):
+        notes.append(f"Nothing shows the causes of {found}, set from outside in nearly every row.")
+    if found := listing(
+        f"{names[i]} -> {names[j]}" for i, j in np.argwhere(unseen(table) & ~roots)
+    ):
+        notes.append(
+            f"Nothing shows whether {found}: the source is constant in the rows where the target"
+            " was not set. Such an edge is left out."
+        )
+    return notes
+
+
 def edge_rules(table: Table, knowledge: Knowledge | None) -> Rules | None:
     """Return the edges that must be there and those that cannot be, if there are any."""
     if knowledge is None and table.forced is None:
         return None
     required, forbidden = (knowledge or Knowledge()).matrices(table)
-    roots, parents = parentless(table), required.sum(axis=0)
-    for column in np.flatnonzero((roots & (parents > 0)) | (parents >= MAX_PARENTS))[:1]:
-        why = "it was set in nearly every row" if roots[column] else "that is past the limit"
-        name = table.names[table.used[column]]
-        raise DataError(f"{parents[column]} of the edges into {name!r} are required, but {why}.")
-    forbidden |= roots
+    hidden = np.False_ if table.forced is None else unseen(table)
+    for edge in table.used[np.argwhere(required & hidden)][:1]:
+        source, target = (table.names[end] for end in edge)
+        raise DataError(f"{source} -> {target} is required, but the interventions hide its weight.")
+    for column in table.used[required.sum(axis=0) >= MAX_PARENTS][:1]:
+        raise DataError(f"{table.names[column]!r} must have under {MAX_PARENTS} required parents.")
+    forbidden |= hidden
     return Rules(required, forbidden) if required.any() or forbidden.any() else None  # type: ignore[arg-type]
 
 

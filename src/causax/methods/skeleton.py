@@ -274,7 +274,7 @@ class _Fit:
         unseparated = np.hstack([np.stack(kept[:2]), untested])
         known = unseparated[:, self.hypotheses.known(*unseparated)]
         untested = untested[:, ~self.hypotheses.known(*untested)]
-        settings = options.as_settings() | {
+        settings = options.as_settings(table.names) | {
             "interventions": self.regime.rows_set,
             "test": learner.search.test.name,
             "categorical": [table.names[at] for at in np.sort(self.positions[self.categorical])],

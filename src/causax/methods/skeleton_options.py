@@ -66,7 +66,7 @@ class Options:
     def level(self) -> float:
         return self.fdr or 0.05
 
-    def as_settings(self) -> dict[str, Any]:
+    def as_settings(self, names: tuple[str, ...]) -> dict[str, Any]:
         """Return the options, with plain numbers for NumPy's, and lists for the knowledge."""
         plain = {
             name: value.item() if isinstance(value, np.generic) else value
@@ -74,7 +74,7 @@ class Options:
         }
         return plain | {
             "fdr": None if self.cutoff else float(self.level),
-            "knowledge": self.knowledge and self.knowledge.as_lists(),
+            "knowledge": self.knowledge and self.knowledge.as_lists(names),
         }
 
     def threshold_for(self, columns: int) -> float:

@@ -11,7 +11,6 @@ from causax.report.page import Bullets, Name, Section, Sentence, Table, chance, 
 from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
 from causax.results.base import Result
 from causax.results.checks import Check, chain_check
-from causax.results.plotting import assumed_edges, undecided_edges
 from causax.tables.messages import count, listing
 
 _METHODS = {
@@ -45,7 +44,7 @@ def render(
     checks: dict[str, list[Check]] = {}
     main, further = list[Section](), list[Section]()
     if dag:
-        edges, checks["DAG"] = _summary(dag), dag.checks
+        edges, checks["DAG"] = dag.summary(), dag.checks
         found += words.of_dag(dag, edges, all(check.passed for check in checks["DAG"]))
         main += [_graph(dag), _edges(dag, edges, skeleton), _effects(dag, edges)]
         further += _dag_figures(dag)
@@ -75,15 +74,6 @@ def render(
 
 def _first(fits: list[Result], kind: type[_Fit]) -> _Fit | None:
     return next((fit for fit in fits if isinstance(fit, kind)), None)
-
-
-def _summary(dag: DagResult) -> pd.DataFrame:
-    """Return the summary graph's edges, each with its `status`."""
-    edges = dag.summary()
-    status = dict.fromkeys(undecided_edges(dag), "direction undecided")
-    status |= dict.fromkeys(assumed_edges(dag), "assumed")
-    ends = zip(edges["source"], edges["target"], strict=True)
-    return edges.assign(status=[status.get(edge, "found") for edge in ends])
 
 
 def _graph(dag: DagResult) -> Section:

@@ -10,7 +10,7 @@ from causax.report.page import Name, Sentence, cell, chance
 from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
 from causax.results.base import Result
 from causax.results.checks import Check
-from causax.results.plotting import assumed_edges
+from causax.results.status import ASSUMED, DIRECTED, UNDECIDED, assumed_edges
 from causax.tables.messages import count, listing
 
 _MOST_NAMED, _MOST_STATED, _MOST_CAVEATS = 8, 5, 20
@@ -40,8 +40,8 @@ def of_comparison(both: Comparison) -> list[Sentence]:
 
 def of_dag(dag: DagResult, edges: pd.DataFrame, sound: bool) -> list[Sentence]:
     """Count the links, and state the clearest. `edges` is the summary with a `status` column."""
-    own = edges[edges["status"] != "assumed"]
-    decided, undecided = own[own["status"] == "found"], own[own["status"] != "found"]
+    own = edges[edges["status"] != ASSUMED]
+    decided, undecided = own[own["status"] != UNDECIDED], own[own["status"] == UNDECIDED]
     text = f"The DAG finds {count(len(own), 'likely link')} among {variables(dag)}"
     if assumed := len(edges) - len(own):
         text += f", besides {assumed:,} assumed"
@@ -59,6 +59,7 @@ def of_dag(dag: DagResult, edges: pd.DataFrame, sound: bool) -> list[Sentence]:
             f" directly, by {cell(abs(edge['weight']))} per unit (90% interval {cell(low)} to"
             f" {cell(high)}; probability {chance(edge['probability'])})."
         )
+        size += " Its direction is from prior knowledge." * (edge["status"] == DIRECTED)
         verb = " raises " if sign > 0 else " lowers "
         found.append([Name(edge["source"]), verb, Name(edge["target"]), size])
     if len(undecided):
@@ -115,11 +116,20 @@ def caveats(result: Result, fits: Sequence[Result], checks: dict[str, list[Check
         failed = [check.message for check in own if not check.passed and check.message not in found]
         found += [f"{model}: " * (len(checks) > 1) + message for message in failed]
     for fit in fits:
-        if edges := sorted(assumed_edges(fit)):
+        if edges := sorted(assumed_edges(fit.settings)):
             found.append(
                 f"Prior knowledge required {listing(map(' → '.join, edges))}. A required edge is an"
                 " assumption and not a finding."
             )
+    knowledge, forced = (
+        fits[0].settings.get(name) or {} for name in ("knowledge", "interventions")
+    )
+    bans = [" → ".join(edge) for edge in knowledge.get("forbidden", ())]
+    if bans := ["any edge into an earlier tier"] * (len(knowledge.get("tiers", ())) > 1) + bans:
+        found.append(f"Prior knowledge ruled out {listing(bans)}, so the data did not test those.")
+    if forced:
+        where = listing(f"{name} in {count(rows, 'row')}" for name, rows in forced.items())
+        found.append(f"These were taken as set from outside, with no side effects: {where}.")
     # A comparison's fits repeat its notes, but a skeleton beside it has read the table its own way.
     for fit in (result, *(own for own in fits if isinstance(own, SkeletonResult))):
         notes, told = list(fit.notes), " ".join(fit.notes)

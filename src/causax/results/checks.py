@@ -21,7 +21,7 @@ class Check(NamedTuple):
 
 def noise_check(linked: Sequence[str], blind_edges: Sequence[tuple[str, str]]) -> Check:
     """An edge's direction shows unless the noise at both of its ends is Gaussian."""
-    text = "At one end or both of every likely link, the noise is far enough from Gaussian."
+    text = "Every likely link has an end that was set, or whose noise is far from Gaussian."
     if linked:
         text = (
             f"The noise of {listing(linked)} is close to Gaussian, which cannot tell cause from"

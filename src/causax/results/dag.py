@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from causax.results import export
+from causax.results import export, status
 from causax.results.base import Result, format_table
 from causax.results.checks import Check, chain_check, noise_check, residual_check
 from causax.results.diagnostics import Diagnostics
@@ -78,7 +78,9 @@ class DagResult(Result):
     @property
     def checks(self) -> list[Check]:
         """Whether the noise is non-Gaussian, the residuals independent, and the chains agreed."""
-        gaussian = np.flatnonzero([name in self.gaussian_variables for name in self.names])
+        # Setting a variable shows the direction of its edges, whatever the noise.
+        blind = set(self.gaussian_variables).difference(self.settings.get("interventions") or ())
+        gaussian = np.flatnonzero([name in blind for name in self.names])
         linked = (self.link_probability[np.ix_(gaussian, gaussian)] > 0.5).any(axis=0)
         noise = noise_check([self.names[at] for at in gaussian[linked]], self.gaussian_edges)
         return [
@@ -133,11 +135,16 @@ class DagResult(Result):
         return self.edge_draws.table(*parts, min_probability, level)
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
-        """List the summary graph's edges. `reverse` is the probability of the other direction."""
+        """List the summary graph's edges, with the probability of each one's `reverse`.
+
+        `status` is "found", "direction undecided", "direction assumed" or "assumed".
+        """
         edges, place = self.edges(0, level), pd.Index(self.names).get_indexer
         source, target = place(pd.Index(edges["source"])), place(pd.Index(edges["target"]))
         edges.insert(3, "reverse", self.edge_probability[target, source])
-        return edges[self.adjacency[source, target]].reset_index(drop=True)
+        edges = edges[self.adjacency[source, target]].reset_index(drop=True)
+        judged = status.statuses(edges.to_numpy()[:, :4], self.gaussian_edges, self.settings)
+        return edges.assign(status=np.array(judged, object))
 
     def total_effect(self, source: Any, target: Any, level: float = 0.9) -> Effect:
         """Return the effect of one variable on another along every path, over all graphs."""
@@ -210,6 +217,8 @@ class DagResult(Result):
         edges = self.summary().rename(columns={"weight": "effect"})  # Graphviz has its own weight.
         pairs = zip(edges["effect"], edges["probability"], strict=True)
         edges["label"] = [f"{effect:+.3g} ({chance:.0%})" for effect, chance in pairs]
+        edges["dir"] = np.where(edges["status"] == status.UNDECIDED, "none", "forward")
+        edges["label"] = edges["label"].mask(edges["status"] == status.ASSUMED, status.ASSUMED)
         return export.written(export.dot(self.names, edges, directed=True), path)
 
     def to_graphml(self, path: export.Destination = None) -> str:
@@ -230,6 +239,9 @@ class DagResult(Result):
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")
         title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely link')}"
-        table, noise = format_table(self.summary()), self.checks[0]
+        edges, noise = self.summary(), self.checks[0]
+        table = format_table(
+            edges.iloc[:, :-1] if set(edges["status"]) <= {status.FOUND} else edges
+        )
         gaussian = [] if noise.passed or self.gaussian_edges else [noise.message]
         return "\n".join([title, table, *self.cautions, *gaussian, repr(self.diagnostics)])

@@ -74,12 +74,12 @@ class FactorResult(Result):
         return table.iloc[order].reset_index(drop=True)
 
     def to_xarray(self) -> Any:
-        """Return the draws, in the layout that ArviZ reads."""
+        """Return the draws for ArviZ, which keeps the name "variable" for itself."""
         import xarray
 
         chains, draws = self.loading_draws.shape[:2]
-        axes = {"chain": range(chains), "draw": range(draws), "variable": list(self.names)}
-        loadings = ("chain", "draw", "factor", "variable"), self.loading_draws
+        axes = {"chain": range(chains), "draw": range(draws), "column": list(self.names)}
+        loadings = ("chain", "draw", "factor", "column"), self.loading_draws
         arrays = {"loadings": loadings, "noise_variance": (tuple(axes), self.noise_variance_draws)}
         return xarray.Dataset(arrays, axes | {"factor": list(self.factor_names)})
 

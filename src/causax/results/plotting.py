@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from causax.results import status
 from causax.results.base import Result
 from causax.results.comparison import Comparison
 from causax.results.dag import DagResult
@@ -15,9 +16,6 @@ from causax.results.skeleton import SkeletonResult
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-# The share of a link's probability that one direction needs, to be drawn as an arrow.
-DECIDED = 0.8
 
 
 def plot(result: Result, kind: str | None = None, ax: "Axes | None" = None) -> "Figure":
@@ -47,23 +45,6 @@ def draw(result: Result, kind: str | None, on: "Figure | Axes") -> None:
     _painter(result, kind)(plots, on, result)
 
 
-def assumed_edges(result: Result) -> set[tuple[str, str]]:
-    """Return the edges that prior knowledge required."""
-    required = (result.settings.get("knowledge") or {}).get("required", ())
-    return {(source, target) for source, target in required}
-
-
-def undecided_edges(dag: DagResult) -> set[tuple[str, str]]:
-    """Return the summary graph's edges whose direction the data leave open."""
-    source, target = np.nonzero(dag.adjacency)
-    forward, reverse = dag.edge_probability[source, target], dag.edge_probability[target, source]
-    blind = {*dag.gaussian_edges, *(edge[::-1] for edge in dag.gaussian_edges)}
-    edges = [(dag.names[one], dag.names[other]) for one, other in zip(source, target, strict=True)]
-    split = forward < DECIDED * (forward + reverse)
-    found = {edge for edge, close in zip(edges, split, strict=True) if close or edge in blind}
-    return found - assumed_edges(dag)
-
-
 def _painter(result: Result, kind: str | None) -> Callable[..., None]:
     kinds = next((own for of, own in _KINDS.items() if isinstance(result, of)), None)
     if kinds is None:
@@ -85,14 +66,19 @@ def _positions(result: Result, pairs: Any) -> list[tuple[int, int]]:
 
 
 def _graph(plots: ModuleType, on: Any, dag: DagResult) -> None:
+    edges = dag.summary()
+
+    def having(kind: str) -> set[tuple[int, int]]:
+        return set(_positions(dag, edges[edges["status"] == kind].to_numpy()[:, :2]))
+
     plots.graph(
         on,
         dag.names,
         dag.adjacency,
         dag.edge_probability,
         dag.weights,
-        undecided=set(_positions(dag, undecided_edges(dag))),
-        assumed=set(_positions(dag, assumed_edges(dag))),
+        undecided=having(status.UNDECIDED),
+        assumed=having(status.ASSUMED),
         set_aside=dag.set_aside,
     )
 

@@ -1,6 +1,7 @@
 """Decide which rows and columns of a table can be modelled, and standardise them."""
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,8 +24,8 @@ _MIN_COLUMNS = 2
 _JOINED_CELLS = 2**16
 # Up to this share of the rows may be dropped for their missing cells, which loses next to nothing.
 _DROPPED_ROWS = 0.01
-# Two columns must share a tenth of the rows, or this many.
-_SHARED_ROWS = 30
+# Any two columns must both have values in this share of the rows.
+_SHARED_ROWS = 0.1
 _MARKER = "it marks the interventions"
 
 
@@ -93,7 +94,7 @@ def _side_by_side(parts: list[tuple[tuple[str, ...], np.ndarray, Any]]) -> dict[
         at = np.s_[place * size : (place + 1) * size]
         columns = np.arange(size), wide.values[:, at], wide.mean[at], wide.scale[at]
         tables[place] = Table(own, *columns, wide.rows, rows, {}, ())
-    return {at: own for at, own in tables.items() if own.least_variance > screens.MIN_OWN_VARIANCE}
+    return {at: own for at, own in tables.items() if own.least_variance > screens.SUSPECT_VARIANCE}
 
 
 def _checked(
@@ -146,7 +147,11 @@ def _screened(
     draft = _Draft(names, matrix, np.arange(n_columns), np.arange(n_rows), n_rows, kinds, *units)
     if marks:
         draft.marked = marks.rows
-        unusable = unusable | dict.fromkeys(marks.markers, _MARKER)
+        # Leaving out a column of labels needs no note, but one of measurements does.
+        few = {at for at, _ in screens.few_valued(matrix[list(marks.markers)])}
+        for at, column in enumerate(marks.markers):
+            plain = at in few or column in unusable or kinds[column]
+            unusable = unusable | {column: _MARKER if plain else f"{_MARKER}; a copy would stay"}
     draft.set_aside(unusable)
     _refuse_infinities(draft)
     draft.set_aside_where(screens.counters(draft.matrix), "it counts the rows")
@@ -155,6 +160,8 @@ def _screened(
     draft.set_aside_where(named_id, "it is named as an ID")
     # Before rows are dropped, so that a useless column's gaps cost none.
     draft.set_aside_where(screens.constants(draft.matrix), "it is constant")
+    draft.set_aside_where(screens.dates(draft.matrix) & draft.continuous, "it holds dates")
+    _refuse_blank_doses(draft)
     _blank_typos(draft)
     _settle_missing(draft)
     return draft
@@ -241,12 +248,23 @@ def _refuse_infinities(draft: _Draft) -> None:
         )
 
 
+def _refuse_blank_doses(draft: _Draft) -> None:
+    for index, column in enumerate(draft.used.tolist() if draft.marked else []):
+        blank = np.isnan(draft.matrix[index, draft.marked.get(column, [])])
+        if 2 * blank.sum() > len(blank):
+            raise DataError(
+                f"{draft.name(index)!r} is empty in most of the rows where it was set;"
+                " fill in the value that it was set to."
+            )
+
+
 def _blank_typos(draft: _Draft) -> None:
     indices, numbers = draft.numbers()
     for number, rows in screens.typos(numbers):
         index = indices[number]
-        if (marked := draft.marked.get(draft.used[index])) is not None:  # A dose may be anything.
-            rows = rows[~marked[rows]]
+        for marked in draft.marked.values():
+            if 2 * marked[rows].sum() >= marked.sum():  # It is a dose, or what the dose did.
+                rows = rows[~marked[rows]]
         if not len(rows):
             continue
         values = listing(f"{value:.10g}" for value in np.unique(draft.matrix[index, rows]))
@@ -300,7 +318,7 @@ def _missing_cells(draft: _Draft, missing: Bool[np.ndarray, "variable row"]) -> 
 def _refuse_strangers(draft: _Draft, missing: Bool[np.ndarray, "variable row"]) -> None:
     """Refuse columns that are so seldom seen together that nothing can be said of their link."""
     seen, n_rows = (~missing).sum(axis=1), missing.shape[1]
-    least = np.clip(n_rows / 10, _MIN_ROWS, _SHARED_ROWS)
+    least = max(_SHARED_ROWS * n_rows, _MIN_ROWS)
     doubtful = np.flatnonzero(seen + seen.min() - n_rows < least)
     present = (~missing[doubtful]).astype(np.float32)
     shared = present @ present.T + np.eye(len(doubtful)) * n_rows
@@ -308,7 +326,8 @@ def _refuse_strangers(draft: _Draft, missing: Bool[np.ndarray, "variable row"]) 
         one, other = doubtful[list(np.unravel_index(shared.argmin(), shared.shape))]
         raise DataError(
             f"Too little is left: {draft.name(one)!r} and {draft.name(other)!r} both have values in"
-            f" only {shared.min():,.0f} of {n_rows:,} rows; drop one of them, or fill in its cells."
+            f" only {shared.min():,.0f} of {n_rows:,} rows; drop one of them, or the rows that"
+            " lack one."
         )
 
 
@@ -344,8 +363,17 @@ def _standardise(
 def _set_aside_combinations(draft: _Draft) -> None:
     reasons = {}
     find = screens.combinations_among_gaps if draft.gaps else screens.combinations
-    for index, sources in find(draft.matrix):
-        kind = "a copy, up to units," if len(sources) == 1 else "an exact linear combination"
+
+    def rounding(index: int) -> float:
+        mean, scale = draft.mean[draft.used[index]], draft.scale[draft.used[index]]
+        return screens.rounding_variance(draft.matrix[index, :1000] * scale + mean, scale)
+
+    for index, sources in find(draft.matrix, functools.cache(rounding)):
+        kind = (
+            "a copy, up to units,"
+            if len(sources) == 1
+            else "to within rounding a linear combination"
+        )
         reasons[index] = f"it is {kind} of {listing(repr(draft.name(i)) for i in sources)}"
     draft.set_aside(reasons)
 

@@ -67,7 +67,7 @@ def read_marks(data: Any, interventions: Interventions) -> Marks | None:
             masks = [_rows_with(marker(column), values) for column, values in given.items()]
             given = np.any(masks, axis=0)
         rows[place(label)] = _mask(label, given, frame.index)
-    return Marks(rows, tuple(markers))
+    return Marks(rows, tuple(own for own in markers if own not in rows))
 
 
 def _rows_with(column: pd.Series, values: Any) -> Bool[np.ndarray, " row"]:
@@ -101,6 +101,6 @@ def _mask(label: Any, given: Any, index: pd.Index) -> Bool[np.ndarray, " row"]:
     ):
         raise DataError(
             f"The intervention on {label!r} must be True or False for each of the {len(index):,}"
-            f" rows; it has shape {mask.shape} and type {mask.dtype}."
+            f" rows, or {{column: values}}; it has shape {mask.shape} and type {mask.dtype}."
         )
     return mask.astype(bool)

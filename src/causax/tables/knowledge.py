@@ -4,7 +4,7 @@ import dataclasses
 import graphlib
 import os
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,12 +66,18 @@ class Knowledge:
             if unknown := content.keys() - {"required", "forbidden", "tiers"}:
                 raise ValueError(f"it has {min(unknown)!r}; use required, forbidden and tiers.")
             return cls(**content)
+        except tomllib.TOMLDecodeError as error:
+            example = 'names need quotes, as in required = [["rain", "wet"]]'
+            raise ValueError(f"{path} is not TOML ({error}); {example}.") from error
         except ValueError as error:
             raise ValueError(f"Cannot use the knowledge in {path}: {error}") from error
 
-    def as_lists(self) -> dict[str, list[list[Any]]]:
+    def as_lists(self, names: tuple[str, ...]) -> dict[str, list[list[str]]]:
         """Return the arguments, as a result's settings record them."""
-        return {field: list(map(list, lists)) for field, lists in vars(self).items()}
+        return {
+            field: [[column_name(names, label) for label in own] for own in lists]
+            for field, lists in vars(self).items()
+        }
 
     def matrices(self, table: Table) -> tuple[Edges, Edges]:
         """Return the required edges and the forbidden ones, among the table's modelled columns."""
@@ -104,7 +110,7 @@ def check_knowledge(knowledge: Any) -> None:
 
 def _lists_of_names(field: str, given: Any) -> tuple[tuple[Any, ...], ...]:
     def is_list(value: Any) -> bool:
-        return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+        return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
     form = '[["a", "b"], ["c"]]' if field == "tiers" else '[["source", "target"], ...]'
     lists = [] if given is None else list(given) if is_list(given) else [given]

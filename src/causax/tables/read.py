@@ -1,6 +1,7 @@
 """Read a table from a file, as people and spreadsheets write them."""
 
 import csv
+import functools
 import gzip
 import io
 import os
@@ -16,8 +17,8 @@ import pandas as pd
 
 from causax.tables.columns import default_names, unique_names
 from causax.tables.header import Rows, split_header
-from causax.tables.messages import DataError
-from causax.tables.spelling import MISSING_WORDS, decimal_mark, parse_cells
+from causax.tables.messages import DataError, listing
+from causax.tables.spelling import MISSING_WORDS, decimal_mark, looks_numeric, parse_cells
 
 # About what the largest table that any fit takes comes to, as text.
 MAX_BYTES = 5 * 10**9
@@ -28,7 +29,9 @@ _DIALECT_LINES = 20
 _UNREADABLE = (OSError, EOFError, ValueError, KeyError, csv.Error, zlib.error, BadZipFile)
 
 
-def read_table(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> pd.DataFrame:
+def read_table(
+    path: str | os.PathLike[str], *, encoding: str = "utf-8-sig", sheet: str | None = None
+) -> pd.DataFrame:
     """Read a table from delimited text, Parquet or an Excel workbook.
 
     The separator, the decimal mark and the header are found from the file. Title rows, empty
@@ -38,10 +41,12 @@ def read_table(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> 
     Parameters
     ----------
     path : str or path
-        A ``.parquet`` file, an ``.xlsx`` workbook, whose first table is read, or text under any
+        A ``.parquet`` file, an ``.xlsx`` workbook, which has one table, or text under any
         other suffix, which may end in ``.gz``.
     encoding : str
         The encoding of a text file. The default is UTF-8, with or without a byte-order mark.
+    sheet : str, optional
+        The sheet to read, for a workbook with several tables.
 
     Returns
     -------
@@ -64,7 +69,7 @@ def read_table(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig") -> 
         if suffix in (".parquet", ".pq"):
             return _read_parquet(path)
         if suffix in (".xlsx", ".xlsm"):
-            return _read_workbook(path)
+            return _read_workbook(path, sheet)
         with (gzip.open if suffix == ".gz" else open)(path, "rt", encoding=encoding) as stream:
             return _read_text(stream, _find_separator(stream), path)
     except UnicodeError as error:
@@ -98,14 +103,31 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return frame.set_axis(list(unique_names(frame.columns)), axis=1)
 
 
-def _read_workbook(path: Path) -> pd.DataFrame:
+def _read_workbook(path: Path, name: str | None) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="openpyxl") as book:
-        for name in book.sheet_names:
-            sheet = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
-            if min(sheet.shape) > 1:  # not just a cover note
-                break
+        read: Any = functools.partial(
+            pd.read_excel, book, header=None, dtype=object, na_filter=False
+        )
+        names = [name] if name else book.sheet_names
+        if len(names) > 1:
+            # Notes and code books hold few numbers.
+            heads = {own: read(own, nrows=_HEAD_ROWS) for own in names}
+            tables = [own for own in names if min(heads[own].shape) > 1]
+            numeric = [
+                own for own in tables if sum(map(_is_number, heads[own].to_numpy().flat)) > 20
+            ]
+            names = numeric or tables or names[:1]
+        if len(names) > 1:
+            raise DataError(
+                f"its sheets {listing(map(repr, names))} each hold a table; name one (--sheet)."
+            )
+        sheet = read(names[0])
     # Sheets have titles and numbers typed as text too, so they take the same road as text.
     return _read_text(io.StringIO(sheet.to_csv(header=False, index=False)), separator=",")
+
+
+def _is_number(cell: object) -> bool:
+    return looks_numeric(str(cell))
 
 
 def _read_text(stream: TextIO, separator: str, path: Path | None = None) -> pd.DataFrame:

@@ -5,7 +5,7 @@ columns that deserve a closer look, so a clean table costs little.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,19 @@ from scipy.linalg import solve_triangular
 
 _MAX_LEVELS = 10
 _MIN_GAPPED_ROWS = 30
-_ID_NAME = re.compile(r"((^|[\W_])(id|Id|ID)|[a-z](Id|ID))$")
+_ID_NAME = re.compile(r"((^|[\W_])(id|Id|ID)|[a-z](Id|ID)|^index)$")
 _MISSING_CODES = [10.0**digits - 1 for digits in range(2, 10)]
 _MIN_JUMP = 10.0
 _MAX_TYPOS = 3
 _TAIL_SIZE = 20
 _TAIL_MULTIPLE = 12.0
 # Above the rounding of float32 or six printed digits, and far below any measured noise.
-MIN_OWN_VARIANCE = 1e-10
+_MIN_OWN_VARIANCE = 1e-10
+# Below this share, what is left of a column may be only the rounding of its last digit.
+SUSPECT_VARIANCE = 1e-3
+
+# From a column's number to the variance of its rounding, in standard units.
+Rounding = Callable[[int], float]
 
 
 def constants(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
@@ -43,10 +48,31 @@ def counters(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " colu
 def identifiers(
     matrix: Float[np.ndarray, "column row"], names: Iterable[str]
 ) -> Bool[np.ndarray, " column"]:
-    """Mark the columns of whole numbers whose names end in the word ID."""
+    """Mark the columns of whole numbers whose names end in the word ID, or are "index"."""
     found = np.array([bool(_ID_NAME.search(name)) for name in names], bool)
     found[found] = ~(matrix[found] % 1 > 0).any(axis=1)
     return found
+
+
+def dates(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
+    """Mark the columns of whole numbers that spell a year, a month and a day."""
+    first = np.fmax.reduce(matrix[:, :10], axis=1)
+    found = (first > 1900_00_00) & (first < 2100_00_00)
+    if found.any():
+        own = np.nan_to_num(matrix[found], nan=2000_01_01)
+        month, day = own // 100 % 100, own % 100
+        valid = np.isin(month, range(1, 13)) & np.isin(day, range(1, 32))
+        found[found] = (valid & (np.abs(own - 2000_00_00) < 100_00_00)).all(axis=1)
+    return found
+
+
+def rounding_variance(values: Float[np.ndarray, " row"], scale: float) -> float:
+    """Return the share of a column's variance that is due to its last decimal place, if small."""
+    for step in 10.0 ** -np.arange(7):
+        if np.nanmax(np.abs(values / step - np.rint(values / step)), initial=0) < 1e-4:
+            share = (step / scale) ** 2 / 12
+            return share if share < SUSPECT_VARIANCE else 0.0
+    return 0.0
 
 
 def few_valued(matrix: Float[np.ndarray, "column row"]) -> Iterator[tuple[int, int]]:
@@ -109,12 +135,12 @@ def _detached(
 
 
 def combinations(
-    standard: Float[np.ndarray, "column row"],
+    standard: Float[np.ndarray, "column row"], rounding: Rounding
 ) -> Iterator[tuple[int, Int[np.ndarray, " source"]]]:
     """Yield each standardised column that earlier ones determine, and which those are.
 
     This is a Cholesky factorisation of the correlations that skips a column whose pivot, the
-    share of its variance that the earlier columns leave unexplained, is zero.
+    share of its variance that the earlier columns leave unexplained, is only rounding.
     """
     n_columns, n_rows = standard.shape
     if n_rows <= 1.2 * n_columns + 2:  # so few rows make columns dependent by chance
@@ -123,16 +149,22 @@ def combinations(
     factor = np.zeros_like(correlation)
     for j in range(n_columns):
         residual = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if residual[0] > MIN_OWN_VARIANCE:
-            factor[j:, j] = residual / np.sqrt(residual[0])
-        else:
+        if residual[0] < SUSPECT_VARIANCE:
             kept = np.flatnonzero(factor.diagonal())
             weights = solve_triangular(factor[np.ix_(kept, kept)].T, factor[j, kept])
-            yield j, kept[weights**2 > MIN_OWN_VARIANCE]
+            # A source counts if it explains far more than chance would.
+            large = weights**2 > max(_MIN_OWN_VARIANCE, 100 * residual[0])
+            inherited = sum(
+                own**2 * rounding(k) for k, own in zip(kept[large], weights[large], strict=True)
+            )
+            if residual[0] <= _MIN_OWN_VARIANCE + 2 * (rounding(j) + inherited):
+                yield j, kept[large]
+                continue
+        factor[j:, j] = residual / np.sqrt(residual[0])
 
 
 def combinations_among_gaps(
-    standard: Float[np.ndarray, "column row"],
+    standard: Float[np.ndarray, "column row"], rounding: Rounding
 ) -> Iterator[tuple[int, Int[np.ndarray, " source"]]]:
     """Do what `combinations` does on the complete rows; if they are too few, find only copies."""
     present = ~np.isnan(standard)
@@ -142,19 +174,26 @@ def combinations_among_gaps(
         varied = np.flatnonzero((spread := complete.std(axis=1)) > 1e-6)
         found = [
             (varied[j], varied[of])
-            for j, of in combinations(complete[varied] / spread[varied, None])
+            for j, of in combinations(
+                complete[varied] / spread[varied, None], lambda at: rounding(varied[at])
+            )
         ]
     else:
         filled, seen = np.where(present, standard, 0), present.astype(float)
         rows, sums = seen @ seen.T, filled @ seen.T
         squares = filled**2 @ seen.T - sums**2 / rows
-        alike = (filled @ filled.T - sums * sums.T / rows) ** 2 > (1 - 1e-9) * squares * squares.T
+        alike = (filled @ filled.T - sums * sums.T / rows) ** 2 > (
+            1 - SUSPECT_VARIANCE
+        ) * squares * squares.T
         alike = np.tril(alike & (squares > 1e-6) & (squares.T > 1e-6), -1)
         found = [(j, np.flatnonzero(alike[j])[:1]) for j in np.flatnonzero(alike.any(axis=1))]
     for column, sources in found:
         # The complete rows may be a poor sample, so the relation must hold in all that it can.
-        own = standard[[*sources, column]]
+        own = standard[family := [*sources, column]]
         own = own[:, ~np.isnan(own).any(axis=0)]
         own -= own.mean(axis=1, keepdims=True)
-        if any(j == len(sources) for j, _ in combinations(own / own.std(axis=1, keepdims=True))):
+        own /= own.std(axis=1, keepdims=True)
+        if any(
+            j == len(sources) for j, _ in combinations(own, list(map(rounding, family)).__getitem__)
+        ):
             yield int(column), sources

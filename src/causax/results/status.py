@@ -1,0 +1,39 @@
+"""Whether an edge of a summary graph is a finding, or rests on what the user said."""
+
+from collections.abc import Iterable
+from typing import Any
+
+Edge = tuple[str, str]
+
+FOUND, UNDECIDED = "found", "direction undecided"
+ASSUMED, DIRECTED = "assumed", "direction assumed"
+# The share of a link's probability that one direction needs, to count as decided.
+_DECIDED = 0.8
+
+
+def assumed_edges(settings: dict[str, Any]) -> set[Edge]:
+    """Return the edges that prior knowledge required."""
+    return set(map(tuple, (settings.get("knowledge") or {}).get("required", ())))
+
+
+def statuses(
+    edges: Iterable[tuple[str, str, float, float]], blind: Iterable[Edge], settings: dict[str, Any]
+) -> list[str]:
+    """Judge each (source, target, probability, reverse). `blind` lists the Gaussian edges."""
+    knowledge, required, doubted = (
+        settings.get("knowledge") or {},
+        assumed_edges(settings),
+        set(blind),
+    )
+    forbidden = set(map(tuple, knowledge.get("forbidden", ())))
+    tier = {name: at for at, names in enumerate(knowledge.get("tiers", ())) for name in names}
+
+    def status(source: str, target: str, forward: float, reverse: float) -> str:
+        if (source, target) in required:
+            return ASSUMED
+        if (target, source) in forbidden or tier.get(source, len(tier)) < tier.get(target, -1):
+            return DIRECTED
+        split = forward < _DECIDED * (forward + reverse)
+        return UNDECIDED if split or {(source, target), (target, source)} & doubted else FOUND
+
+    return [status(*edge) for edge in edges]
