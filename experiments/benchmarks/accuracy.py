@@ -1,8 +1,6 @@
 """Accuracy and convergence with default settings, on seeds that the defaults were not tuned on."""
 
 import functools
-import os
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -63,45 +61,5 @@ def directions(quick):
             yield {"true noise": shape, "method": name, **kept, "median s": np.median(seconds)}
 
 
-def comparison(quick):
-    """The share of right verdicts of `compare_models` at d=5."""
-    for rows in (500, 1000):
-        for truth, generate in (("dag", simulate.lingam), ("factor", simulate.factor_model)):
-            for noise in ("heavy", "laplace", "mixed"):
-                tables = [
-                    generate(5, rows, noise=noise, seed=seed).data
-                    for seed in seeds(30, quick, 2000)
-                ]
-                right = [cx.compare_models(table).preferred == truth for table in tables]
-                yield {
-                    "rows": rows,
-                    "truth": truth,
-                    "noise": noise,
-                    "fits": len(right),
-                    "right": np.mean(right),
-                }
-
-
-def sachs(quick):
-    """Links of the main job on the observational rows, against the consensus network."""
-    folder = Path(os.environ["CAUSAX_DATA"], "sachs")
-    data = cx.read_table(folder / "observational.csv")
-    truth = pd.read_csv(folder / "consensus.edges.csv")
-    truth = pd.crosstab(truth["source"], truth["target"]).reindex(data.columns, fill_value=0)
-    truth = truth.reindex(columns=data.columns, fill_value=0).to_numpy(bool)
-    for seed in range(1 if quick else 5):
-        verdict = cx.compare_models(data, seed=seed)
-        found, linked = verdict.dag.adjacency, truth | truth.T
-        yield {
-            "seed": seed,
-            "true links": (found & linked).sum(),
-            "in the right direction": (found & truth).sum(),
-            "false links": (found & ~linked).sum(),
-            "preferred": verdict.preferred,
-            "log ratio": verdict.log_ratio,
-            "standard error": verdict.standard_error,
-        }
-
-
 if __name__ == "__main__":
-    main(__doc__, convergence, directions, comparison, sachs)
+    main(__doc__, convergence, directions)

@@ -1,8 +1,5 @@
 """Accuracy of what an analyst adds to a DAG: missing cells, interventions, effects and checks."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from common import main, timed
@@ -10,7 +7,7 @@ from common import main, timed
 import causax as cx
 from causax import metrics, simulate
 
-FIRST_SEED = int(os.environ.get("FIRST_SEED", 70_000))
+FIRST_SEED = 70_000
 
 
 def truths(count, *arguments, **options):
@@ -92,32 +89,6 @@ def interventions(quick):
             }
 
 
-def sachs(quick):
-    """All 7,466 logged Sachs rows against the consensus network. Needs CAUSAX_DATA."""
-    folder = Path(os.environ["CAUSAX_DATA"], "sachs")
-    table, conditions = (pd.read_csv(folder / name) for name in ("sachs.csv", "conditions.csv"))
-    names, edges = table.columns[:-1], pd.read_csv(folder / "consensus.edges.csv")
-    truth = pd.crosstab(edges["source"], edges["target"]).reindex(names, columns=names).fillna(0)
-    masks = {
-        target: table["condition"].isin(own)
-        for target, own in conditions.groupby("target")["condition"]
-    }
-    for scale, values in ("raw", table[names]), ("log", np.log(table[names])):
-        ways = {"1,755 plain": (values[:1755], None), "all, not declared": (values, None)}
-        for way, (rows, marks) in (ways | {"all, declared": (values, masks)}).items():
-            fit = cx.fit_dag(rows, interventions=marks)
-            right, found = int((fit.adjacency & (truth > 0).to_numpy()).sum()), fit.adjacency.sum()
-            turned = metrics.reversed_edges(fit, truth)
-            counts = {"right": right, "reversed": turned, "false": found - right - turned}
-            yield {
-                "scale": scale,
-                "rows": way,
-                **counts,
-                "SHD": metrics.shd(fit, truth),
-                "misfit": fit.misfit,
-            }
-
-
 def effects(quick):
     """Coverage of 90% intervals for total effects that are not zero, at d=10 and N=500."""
     for noise in "heavy", "mixed", "gaussian":
@@ -169,4 +140,4 @@ def checks(quick):
 
 
 if __name__ == "__main__":
-    main(__doc__, missing, interventions, sachs, effects, checks)
+    main(__doc__, missing, interventions, effects, checks)
