@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from causax.kernels import draws
@@ -47,6 +46,8 @@ def independent_components(
         # The square root keeps one wild source from drowning out the others.
         shape = jnp.sqrt(1 + 20 * negentropy(matmul(unmixing, white), rows)) / 10
         return -shape.sum() - jnp.linalg.slogdet(unmixing)[1]
+
+    import optax  # It is slow to import, and only a factor model needs it.
 
     optimiser = optax.lbfgs(
         memory_size=5,

@@ -5,12 +5,6 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 
-def check_count(name: str, value: int, minimum: int) -> None:
-    """Require a whole number that is at least `minimum`."""
-    if not isinstance(value, int | np.integer) or value < minimum:
-        raise ValueError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
-
-
 def per_variable_variance(value: ArrayLike, d: int) -> Float[np.ndarray, " d"]:
     """Expand `noise_variance` to one number per variable."""
     variance = np.asarray(value, dtype=float)

@@ -9,8 +9,8 @@ import pandas as pd
 from jaxtyping import Bool, Float, Shaped
 from numpy.typing import ArrayLike
 
+from causax.checks import check_whole
 from causax.simulate.arguments import (
-    check_count,
     column_order,
     per_variable_variance,
     signed_uniform,
@@ -56,7 +56,7 @@ def lingam(
     shuffle
         Put the columns in a random order instead of the causal one.
     """
-    check_count("d", d, 1)
+    check_whole("d", d, 1)
     rng = np.random.default_rng(seed)
     if parents is None:
         parents = "complete" if rng.random() < 0.5 else int(rng.integers(1, 4))
@@ -111,9 +111,9 @@ def sparse_dag(
     weights
         As in `linear`: the range of an edge's effect per standard deviation of its source.
     """
-    check_count("d", d, 1)
-    check_count("hubs", hubs, 0)
-    check_count("hub_parents", hub_parents, 1)
+    check_whole("d", d, 1)
+    check_whole("hubs", hubs, 0)
+    check_whole("hub_parents", hub_parents, 1)
     if not degree >= 0:
         raise ValueError(f"degree must be non-negative, not {degree!r}.")
     if hubs and d < hubs + hub_parents:

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from causax.simulate.arguments import check_count, column_order
+from causax.checks import check_whole
+from causax.simulate.arguments import column_order
 from causax.simulate.graphs import causal_order
 
 # Files round their probabilities, so a row's sum may be this far from one.
@@ -69,7 +70,7 @@ def discrete(
     shuffle
         Whether to put the columns in a random order instead of the file's.
     """
-    check_count("n", n, 1)
+    check_whole("n", n, 1)
     path = Path(network)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
+from causax.checks import check_whole
 from causax.simulate.arguments import (
-    check_count,
     column_order,
     per_variable_variance,
     signed_uniform,
@@ -50,12 +50,12 @@ def factor_model(
     shuffle
         Put the columns in a random order, so that position says nothing about the factors.
     """
-    check_count("d", d, 2)
+    check_whole("d", d, 2)
     rng = np.random.default_rng(seed)
     if factors is None:
         loadings, variance = _cyclic_loadings(rng, d), np.zeros(d)
     else:
-        check_count("factors", factors, 1)
+        check_whole("factors", factors, 1)
         loadings, variance = _sparse_loadings(rng, factors, d), rng.uniform(0.1, 0.5, d)
     if noise_variance is not None:
         variance = per_variable_variance(noise_variance, d)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from causax.simulate.arguments import check_count
+from causax.checks import check_whole
 
 Sampler = Callable[[np.random.Generator, int], Float[np.ndarray, " n"]]
 
@@ -59,6 +59,6 @@ def choose_shapes(
 
 def draw_noise(rng: np.random.Generator, shapes: Sequence[str], n: int) -> Float[np.ndarray, "n d"]:
     """Draw one column per shape, with sample mean 0 and sample variance 1."""
-    check_count("n", n, 2)
+    check_whole("n", n, 2)
     draws = np.array([_SHAPES[shape](rng, n) for shape in shapes]).T
     return (draws - draws.mean(axis=0)) / draws.std(axis=0)
