@@ -11,7 +11,7 @@ EDGES = [
     ("sun", "rain", -0.7),
     ("rain", "wet road", 1.0),
     ("heat", "wet road", -0.5),
-    ("rain", "traffic", 0.15),
+    ("rain", "traffic", 0.4),
     ("wet road", "crashes", 0.8),
     ("traffic", "crashes", 0.6),
     ("moon", None, None),

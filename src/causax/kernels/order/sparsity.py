@@ -83,4 +83,6 @@ def _densities(variables: int) -> tuple[Float[Array, " grid"], Float[Array, " gr
     density = 1 / (1 + np.exp(-log_odds))
     prior = density * (1 - density) ** 2
     prior = np.append((1 - _COMPLETE) * prior / prior.sum(), _COMPLETE)
-    return constant(np.append(density, 0.995)), constant(np.log(prior))
+    # Even a small "complete" graph may lack an edge.
+    complete = min(0.995, 1 - 1 / (2.25 * variables * (variables - 1) + 2))
+    return constant(np.append(density, complete)), constant(np.log(prior))
