@@ -5,6 +5,7 @@ published method, with our G squared. No peer gives such a bound.
 """
 
 import itertools
+import sys
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,15 @@ from shared import Run, legend, means, panels
 import causax as cx
 from causax.sampling.threads import in_threads
 
-# Samples of each network. As in the slides, a large network has 37 targets.
-NETWORKS = {"alarm": 5, "child": 5, "insurance": 5, "pigs": 1, "gene": 1}
-TARGETS = 37
+# Each network's samples, and its most targets. The slides have 5 and 37 for all, which on the hubs
+# of Pigs would take hours.
+NETWORKS = {
+    "alarm": (5, 37),
+    "child": (5, 37),
+    "insurance": (5, 37),
+    "gene": (1, 37),
+    "pigs": (1, 6),
+}
 # Rows and threshold: the underestimates among 158 experiments, the mean error and the mean slack.
 PUBLISHED = {
     (1000, 0.05): (59, 0.018, 0.068),
@@ -30,40 +37,39 @@ METHODS = {"plain": False, "default": True}
 LEVELS = np.arange(1, 10) / 10
 
 
+def rows_of(truth, target, threshold, method):
+    """Yield one fit's bound and FDR, at its cutoff (B-FDR, level 0) and at each level (C-FDR)."""
+    options = {"cutoff": threshold, "threshold": threshold, "thorough": METHODS[method]}
+    fit = cx.fit_neighbors(truth.data, target, **options)
+    true = truth.edges().to_numpy()
+    family = set(true[(true == target).any(axis=1)].flat)
+    for level in 0, *(LEVELS if threshold == 0.15 else ()):
+        edges = fit.edges(level or None)
+        false = ~(edges["source"].isin(family) & edges["target"].isin(family))
+        yield {
+            "method": method,
+            "target": target,
+            "tested": fit.guarantee == "full",
+            "level": level,
+            "discoveries": len(edges),
+            "fdr": false.sum() / max(len(edges), 1),
+            "bound": fit.bound(edges["p_value"].max()) if len(edges) else 0,
+        }
+
+
 def runs(run):
-    """Yield each fit's bound and FDR, at its cutoff (B-FDR) and at each level (C-FDR)."""
-    networks = {"child": 2} if run.quick else NETWORKS
+    """Yield the rows of each sample of each network."""
+    networks = {"child": (2, 37)} if run.quick else NETWORKS
     settings = [(1000, 0.05), (5000, 0.15)] if run.quick else PUBLISHED
-    for (name, samples), (rows, threshold) in itertools.product(networks.items(), settings):
+    for (name, (samples, most)), (rows, threshold) in itertools.product(networks.items(), settings):
+        print(f"{name}, N={rows}, threshold {threshold}", file=sys.stderr)
         for seed in run.seeds(samples) if name != "gene" or rows == 1000 else ():
             truth = cx.datasets.sample(name, rows, seed=seed)
-            linked = pd.DataFrame(truth.adjacency | truth.adjacency.T, *[truth.data.columns] * 2)
-            targets = np.random.default_rng(0).permutation(truth.data.columns)[:TARGETS]
-            for method, thorough in METHODS.items():
-
-                def around(target, data=truth.data, threshold=threshold, thorough=thorough):
-                    return cx.fit_neighbors(
-                        data, target, cutoff=threshold, threshold=threshold, thorough=thorough
-                    )
-
-                for target, fit in zip(targets, in_threads(around, targets), strict=True):
-                    labels = {"method": method, "network": name, "target": target, "rows": rows}
-                    labels |= {"threshold": threshold, "tested": fit.guarantee == "full"}
-                    for level, edges in [
-                        (0, fit.edges()),
-                        *((a, fit.edges(a)) for a in LEVELS if threshold == 0.15),
-                    ]:
-                        false = [
-                            not linked.at[pair]
-                            for pair in zip(edges.source, edges.target, strict=True)
-                        ]
-                        bound = fit.bound(edges["p_value"].max()) if false else 0
-                        found = {
-                            "discoveries": len(false),
-                            "fdr": np.mean(false or 0),
-                            "bound": bound,
-                        }
-                        yield labels | {"level": level} | found
+            targets = np.random.default_rng(0).permutation(truth.data.columns)[:most].tolist()
+            varied = [target for target in targets if truth.data[target].nunique() > 1]
+            jobs = [rows_of(truth, own, threshold, how) for own in varied for how in METHODS]
+            found = pd.DataFrame(itertools.chain(*in_threads(list, jobs)))
+            yield found.assign(network=name, rows=rows, threshold=threshold)
 
 
 def slide_53(fits, published):
@@ -81,7 +87,7 @@ def slide_53(fits, published):
 
 def main():
     run = Run(__doc__)
-    fits = pd.DataFrame(runs(run))
+    fits = pd.concat(runs(run), ignore_index=True)
     bounded = fits.query("level == 0")
     filtered = bounded.query("rows == 1000 and tested")
     curves = means(fits.query("level > 0"), ["method", "level"], ["fdr", "bound"])

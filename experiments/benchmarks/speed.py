@@ -2,11 +2,7 @@
 
 import multiprocessing
 import os
-import subprocess
-import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -86,24 +82,6 @@ def rows(quick):
         yield on_cores(1, time_sweeps, count)
 
 
-def command(quick):
-    """Seconds for `causax analyze` on the example, with an empty cache and afterwards."""
-    with tempfile.TemporaryDirectory() as folder:
-        cache = Path(folder, "cache")
-
-        def run(line):
-            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
-            words = [sys.executable, "-m", "causax", *line.split()]
-            subprocess.run(words, cwd=folder, env=environment, check=True, capture_output=True)
-
-        for name, options in (("first", ""), ("again", ""), ("new table", "--seed 1 --rows 540")):
-            before = len(list(cache.glob("*")))
-            simulate, _ = timed(lambda: run(f"simulate --out example {options}"))  # noqa: B023
-            analyze, _ = timed(lambda: run("analyze example/data.csv --out out"))
-            compiled = len(list(cache.glob("*"))) - before
-            yield {"run": name, "simulate s": simulate, "analyze s": analyze, "compiled": compiled}
-
-
 def covariance_rate(sampler, seconds, loadings, noise_variance):
     covariance = loadings.swapaxes(2, 3) @ loadings + noise_variance[..., None] * np.eye(10)
     sizes = effective_sample_size(covariance[..., *np.triu_indices(10)])
@@ -165,4 +143,4 @@ def nuts(quick):
 
 
 if __name__ == "__main__":
-    main(__doc__, paper, cores, rows, command, nuts)
+    main(__doc__, paper, cores, rows, nuts)

@@ -1,5 +1,7 @@
 """The entry point: every failure that a user can cause ends in one line."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -13,6 +15,10 @@ from causax.cli.arguments import parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if argv is None:
+        # The imports leave a million objects that never die; sweeping them takes a fifth of a run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = parser().parse_args(argv)

@@ -1,7 +1,7 @@
 """Which columns and rows to give up for their missing cells, and when too little is left."""
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from causax.tables import screens
 from causax.tables.draft import MIN_ROWS, Draft
@@ -20,10 +20,10 @@ def settle_missing(draft: Draft) -> None:
         return
     # Wholly empty rows are no one column's fault.
     n_filled = max(1, int((~missing.all(axis=0)).sum()))
-    sparse = (~missing).sum(axis=1) < n_filled / 2
+    sparse = missing.shape[1] - _counts(missing) < n_filled / 2
     draft.set_aside_where(sparse, "most of its cells are missing")
-    missing = missing[~sparse]
-    gaps, n_rows = missing.sum(axis=0), missing.shape[1]
+    missing = missing[~sparse] if sparse.any() else missing
+    gaps, n_rows = missing.sum(axis=0, dtype=np.int32), missing.shape[1]
     empty = gaps == len(missing)
     draft.gaps = int(np.count_nonzero(gaps[~empty])) > _DROPPED_ROWS * n_filled
     dropped = empty if draft.gaps else gaps > 0
@@ -39,24 +39,30 @@ def settle_missing(draft: Draft) -> None:
             screens.constants(draft.matrix), "it is constant in the complete rows"
         )
     if draft.gaps:
-        missing = np.isnan(draft.matrix)
+        missing = np.isnan(draft.matrix) if dropped.any() else missing
         _refuse_strangers(draft, missing)
+        cells = int(np.count_nonzero(missing))
         draft.notes.append(
-            f"{count(int(missing.sum()), 'cell')} ({missing.mean():.2%}) had no value:"
+            f"{count(cells, 'cell')} ({cells / missing.size:.2%}) had no value:"
             f" {_missing_cells(draft, missing)}. The fit uses the cells that are there, and assumes"
             " that a cell's being missing has nothing to do with its value."
         )
 
 
+def _counts(missing: Bool[np.ndarray, "variable row"]) -> Int[np.ndarray, " variable"]:
+    """Count each column's gaps. Without an axis, NumPy counts ten times as quickly."""
+    return np.array([np.count_nonzero(column) for column in missing])
+
+
 def _missing_cells(draft: Draft, missing: Bool[np.ndarray, "variable row"]) -> str:
-    gaps = missing.sum(axis=1)
+    gaps = _counts(missing)
     worst_first = np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps)]
     return listing(f"{gaps[index]:,} in {draft.name(index)!r}" for index in worst_first)
 
 
 def _refuse_strangers(draft: Draft, missing: Bool[np.ndarray, "variable row"]) -> None:
     """Refuse columns that are so seldom seen together that nothing can be said of their link."""
-    seen, n_rows = (~missing).sum(axis=1), missing.shape[1]
+    seen, n_rows = missing.shape[1] - _counts(missing), missing.shape[1]
     least = max(_SHARED_ROWS * n_rows, MIN_ROWS)
     doubtful = np.flatnonzero(seen + seen.min() - n_rows < least)
     present = (~missing[doubtful]).astype(np.float32)

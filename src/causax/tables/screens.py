@@ -168,7 +168,7 @@ def combinations_among_gaps(
 ) -> Iterator[tuple[int, Int[np.ndarray, " source"]]]:
     """Do what `combinations` does on the complete rows; if they are too few, find only copies."""
     present = ~np.isnan(standard)
-    complete = standard[:, present.all(axis=0)]
+    complete = standard.compress(present.all(axis=0), axis=1)
     if complete.shape[1] > 1.2 * len(standard) + 2:
         complete -= complete.mean(axis=1, keepdims=True)
         varied = np.flatnonzero((spread := complete.std(axis=1)) > 1e-6)
