@@ -11,7 +11,9 @@ import causax as cx
 from causax import metrics, simulate
 from causax.methods import compare
 
-pytestmark = pytest.mark.filterwarnings("ignore::causax.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::causax.ConvergenceWarning", "ignore:The residuals of"
+)
 
 WEATHER = pd.DataFrame(
     {"source": ["rain", "wet", "moon"], "target": ["wet", "slip", None], "weight": [0.8, 0.8, None]}

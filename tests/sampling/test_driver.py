@@ -1,5 +1,6 @@
 import _thread
 import io
+import signal
 import threading
 from typing import NamedTuple
 
@@ -107,7 +108,10 @@ def test_new_settings_and_data_of_the_same_shape_are_not_traced_again():
     assert len(traces) == 1
 
 
-def test_an_interrupt_stops_a_run_that_would_take_days():
+def test_an_interrupt_stops_a_run_that_would_take_days(request):
+    # A shell's background job starts with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     arguments = Autoregression(), KEY, np.zeros(1)
     sample(*arguments, Schedule(0, 50))
     before = threading.active_count()
