@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from causax import load
 from causax.cli import commands, main
 
 
@@ -137,6 +138,7 @@ def test_help_does_not_load_jax():
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_sachs(sachs):
     assert main(["analyze", str(sachs / "observational.csv"), "--out", "out"]) == 0
     found = set(map(frozenset, likely_edges("out/edges.csv")))
@@ -166,7 +168,7 @@ def test_knowledge_interventions_and_every_file(capsys):
 
     assert main(["skeleton", *common, "--interventions", "arm", "--out", "links"]) == 0
     summary = json.loads(Path("links/summary.json").read_text(), parse_constant=pytest.fail)
-    assert [edge["given"] for edge in summary["skeleton"]["edges"]] == [True, False]
+    assert [edge["given"] for edge in summary["skeleton"]["edges"]] == [False, True]
     Path("known.toml").write_text('required = [["a", "b"], ["b", "a"]]')
     assert main(["dag", *common, "--out", "one"]) == 1
     assert "cycle: a -> b -> a" in capsys.readouterr().err

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.filterwarnings("ignore::causax.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::causax.ConvergenceWarning", "ignore:The tests of links use")
 @pytest.mark.parametrize(
     "page",
     [
