@@ -83,8 +83,10 @@ class Layout(NamedTuple):
 
     @property
     def _sharding(self) -> Any:
-        alone = jax.sharding.SingleDeviceSharding(self.devices[0])
-        return alone if len(self.devices) == 1 else NamedSharding(_mesh(self.devices), _DATA_SETS)
+        if len(self.devices) > 1:
+            return NamedSharding(_mesh(self.devices), _DATA_SETS)
+        newer = getattr(jax.sharding, "make_single_device_sharding", None)
+        return (newer or jax.sharding.SingleDeviceSharding)(self.devices[0])
 
 
 def _memory(stats: dict[str, int] | None) -> int:
