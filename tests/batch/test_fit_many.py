@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import os
 import pickle
@@ -166,6 +167,19 @@ def test_any_function_and_any_executor_serve():
     with ThreadPoolExecutor(2) as pool:
         found = cx.fit_many(lambda table: 6 // len(table), [[1], [], [1, 2]], executor=pool)
     assert (found[0], found[1].kind, found[2]) == (6, "ZeroDivisionError", 3)
+
+
+def test_a_callable_object_need_not_be_hashable():
+    @dataclasses.dataclass
+    class Longer:
+        by: int
+
+        def __call__(self, table):
+            return len(table) + self.by
+
+    assert cx.fit_many(Longer(2), [[1], [1, 2]]) == [3, 4]
+    with pytest.raises(TypeError, match="unexpected"):
+        cx.fit_many(Longer(2), [[1]], by=3)
 
 
 def test_warnings_are_summed_up():

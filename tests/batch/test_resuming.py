@@ -1,4 +1,5 @@
 import errno
+import functools
 import json
 import os
 import subprocess
@@ -97,12 +98,25 @@ def test_a_sweep_scores_factors_and_verdicts_and_keeps_failures():
         ({"methods": "dags"}, "must be one of"),
         ({"methods": {"dag": {"noise": ["laplace", "pink"]}}}, "noise must be"),
         ({"methods": {"skeleton": {"fdrr": 0.1}}}, "no option 'fdrr'"),
+        ({"methods": functools.partial(cx.fit_dag, noise="pink")}, "noise must be"),
     ],
 )
 def test_a_wrong_grid_is_refused_before_any_work(change, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         cx.sweep({"seeds": 2, "simulate": {"d": 4, "n": 50}} | change, out=tmp_path)
     assert not shards(tmp_path)
+
+
+def test_a_method_that_needs_a_seed_gets_its_rows():
+    grid = {"seeds": [3, 8], "simulate": {"d": 4, "n": 50}, "methods": lambda table, seed: seed}
+    table = cx.sweep(grid, score=lambda result, truth: {"given": result})
+    assert list(table["given"]) == [3, 8]
+
+
+def test_a_partial_fit_is_sharded_like_the_fit(tmp_path):
+    grid = {"seeds": 9, "simulate": {"d": 4, "n": 50}}
+    cx.sweep(grid | {"methods": functools.partial(cx.fit_skeleton, fdr=0.1)}, out=tmp_path)
+    assert len(shards(tmp_path)) == 1
 
 
 def test_a_killed_sweep_resumes(grid, tmp_path):

@@ -2,18 +2,16 @@
 
 import collections
 import contextlib
-import functools
-import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
-from causax.methods.fitting import METHODS, is_quick
+from causax.methods.fitting import Method
 from causax.methods.problem import padded_length
 from causax.results.many import FailedFit
 from causax.sampling.layout import CALLS_AT_ONCE, Layout
-from causax.sampling.lockstep import MACHINE_FAULTS, Caution, in_lockstep
+from causax.sampling.lockstep import Caution, in_lockstep
 from causax.sampling.threads import Threads, core_count, results
 from causax.tables.columns import shape_of
 
@@ -52,10 +50,8 @@ def fit_stream(
     vectorize: bool | None = None,
 ) -> Iterator[Outcome]:
     """Yield the outcomes in input order. `total` is the number of jobs, if that is known."""
-    while isinstance(fit, functools.partial) and not fit.args:
-        options, fit = fit.keywords | options, fit.func
-    draws = METHODS[fit].draws * (1 if is_quick(fit, options) else 4) if fit in METHODS else 0
-    vectorize = vectorize if fit in METHODS and METHODS[fit].accelerated else False
+    method = Method.of(fit, options)
+    vectorize = vectorize if method.accelerated else False
     layout = Layout.of(2**20, vectorize)
     if layout.vectorised:
         threads, (most, room) = CALLS_AT_ONCE, _ON_A_DEVICE
@@ -65,9 +61,8 @@ def fit_stream(
         threads, (most, room) = core_count() + (core_count() > 1), _ON_A_CORE
         most = min(most * len(layout.devices), -(-(total or 2**20) // core_count()))
         room *= len(layout.devices)
-    # A caller's own function may not be safe in threads.
-    threads = threads if fit in METHODS else 1
-    chunks = _chunks(jobs, draws, chunk_size or most, float("inf") if chunk_size else room)
+    threads = threads if method.threaded else 1
+    chunks = _chunks(jobs, method, chunk_size or most, float("inf") if chunk_size else room)
     ahead = _AT_AN_EXECUTOR if executor else threads + 1
     under_way: collections.deque[tuple[Future, int]] = collections.deque()
     counts: dict[Hashable, int] = {}
@@ -87,22 +82,18 @@ def fit_stream(
                 future.cancel()
 
 
-def footprint(shape: tuple[int, int], draws: int) -> int:
-    """Estimate the numbers that a fit holds: the table, and `draws` square matrices."""
-    return shape[0] * shape[1] + draws * shape[1] ** 2
-
-
 def _chunks(
-    jobs: Iterable[Job], draws: int, most: int, room: float
+    jobs: Iterable[Job], method: Method, most: int, room: float
 ) -> Iterator[tuple[list[Job], int]]:
     chunk: list[Job] = []
     load = 0
     for job in jobs:
-        own = footprint(shape_of(job.data), draws)
+        own = method.footprint(shape_of(job.data))
         if chunk and (len(chunk) == most or load + own > room):
             yield chunk, load
             chunk, load = [], 0
-        chunk, load = [*chunk, job], load + own
+        chunk.append(job)
+        load += own
     if chunk:
         yield chunk, load
 
@@ -129,19 +120,13 @@ def _grouped(chunk: list[Job], counts: dict[Hashable, int]) -> list[_Group]:
 def _fit_chunk(
     fit: Callable[..., Any], options: dict[str, Any], groups: list[_Group], vectorize: bool | None
 ) -> list[Outcome]:
-    known = inspect.signature(fit).parameters
-    options = {"progress": False} | options if "progress" in known and fit in METHODS else options
-    steps = METHODS[fit].steps if fit in METHODS else functools.partial(_plainly, fit)
-    seeded = "seed" in known or any(own.kind is own.VAR_KEYWORD for own in known.values())
+    method = Method.of(fit, options)  # A public fit can be pickled, but not its coroutine.
     every = dict(sorted(itertools.chain.from_iterable(group.jobs.items() for group in groups)))
     found = {place: job.data for place, job in every.items() if isinstance(job.data, Exception)}
     cautions: dict[int, list[Caution]] = {place: [] for place in every}
     for jobs, size in groups:
         places = [place for place in jobs if place not in found]
-        seeds = ({"seed": jobs[place].seed} if seeded else {} for place in places)
-        fits = [
-            steps(jobs[at].data, **seed, **options) for at, seed in zip(places, seeds, strict=True)
-        ]
+        fits = [method.start(jobs[place].data, jobs[place].seed) for place in places]
         for number, event in in_lockstep(fits, Layout.of(size, vectorize)):
             if isinstance(event, Caution):
                 cautions[places[number]].append(event)
@@ -154,18 +139,3 @@ def _fit_chunk(
 
 def _or_failed(job: Job, result: Any) -> Any:
     return FailedFit.of(job.name, result) if isinstance(result, Exception) else result
-
-
-async def _plainly(fit: Callable[..., Any], data: Any, **options: Any) -> Any:
-    inspect.signature(fit).bind(data, **options)
-    return or_error(functools.partial(fit, **options), data)
-
-
-def or_error(work: Callable[..., Any], *arguments: Any) -> Any:
-    """Return the result, or the error if the fault is not the machine's."""
-    try:
-        return work(*arguments)
-    except MACHINE_FAULTS:
-        raise
-    except Exception as error:
-        return error

@@ -23,10 +23,9 @@ from causax.sampling.progress import progress_bar
 
 Tables = dict[str, pd.DataFrame]
 
-# The data sets in a shard: for a quick fit on a CPU, for a slow one, and on each accelerator.
-_QUICK, _SLOW, _ACCELERATED = 256, 8, 3072
-# Past this `footprint` there are fewer, in proportion.
-_SMALL = 2**17
+# The data sets in a shard on a CPU, and the footprint past which there are fewer, in proportion.
+_QUICK, _SLOW = (256, 2**17), (8, 2**19)
+_ON_A_DEVICE = 3072
 
 
 class Shard(NamedTuple):
@@ -40,9 +39,9 @@ class Shard(NamedTuple):
 
 def default_size(quick: bool, footprint: int) -> int:
     """Return enough data sets to keep the devices busy, and few enough to lose little in a kill."""
-    layout = Layout.of(2**20)
-    most = _ACCELERATED * len(layout.devices) if layout.vectorised else _QUICK if quick else _SLOW
-    return max(2, most * _SMALL // max(footprint, _SMALL))
+    layout, (most, small) = Layout.of(2**20), _QUICK if quick else _SLOW
+    most = _ON_A_DEVICE * len(layout.devices) if layout.vectorised else most
+    return max(2, most * small // max(footprint, small))
 
 
 class Shards:

@@ -22,7 +22,7 @@ from causax.cli import contents
 from causax.cli.commands import cache_compiled_code, read_without
 from causax.cli.folder import Folder
 from causax.files import check_unchanged, file_digest
-from causax.methods.fitting import METHODS, is_quick
+from causax.methods.fitting import Method
 from causax.report import render_batch
 from causax.results import FailedFit
 from causax.results.base import format_table
@@ -70,14 +70,13 @@ def batch(fit: str, tables: list[Path], out: Path, seed: int, encoding: str, **o
         (encoding, options.pop("drop", ()), options.pop("sheet", None)),
     )
     function = getattr(causax, FITS[fit])
-    METHODS[function].check(options | {"seed": seed})
+    method = Method.of(function, options)
+    method.check(seed)
     names = ("datasets.csv", *(name for name in contents.FILES[fit] if name != "scores.csv"))
     files, folder = _files(tables), Folder(out, (*names, "report.html"), spare=tables)
     fixed = size is not None
     if size is None:  # A cell takes about ten bytes.
-        size = default_size(
-            is_quick(function, options), max(own.stat().st_size for own in tables) // 10
-        )
+        size = default_size(method.quick, max(own.stat().st_size for own in tables) // 10)
     check_whole("--shard-size", size, 1)
     shards, settings = [], {name: own for name, own in options.items() if name != "checkpoint"}
     for own in _cut(files, size, fixed):

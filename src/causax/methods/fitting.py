@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import inspect
 import warnings
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from causax.results import ConvergenceWarning, Diagnostics
-from causax.sampling.lockstep import Caution, caution, in_lockstep
+from causax.sampling.lockstep import Caution, caution, in_lockstep, pooled
 from causax.tables import DataWarning
 
 Arguments = ParamSpec("Arguments")
@@ -15,24 +16,73 @@ Fitted = TypeVar("Fitted")
 
 
 class Method(NamedTuple):
-    """The coroutine behind a public fit, about how many square matrices it holds, and whether
-    it can use a GPU.
+    """A fit with its options, as a batch runs it. The defaults suit a caller's own function.
+
+    Attributes
+    ----------
+    draws
+        About how many square matrices it holds.
+    quick
+        Whether it takes milliseconds on a small table; those with a factor model take seconds.
+    accelerated, threaded, seeded
+        Whether it can use a GPU, is known to be safe in threads, and takes a seed.
     """
 
     steps: Callable[..., Coroutine[Any, Any, Any]]
-    draws: int
-    accelerated: bool
+    options: Mapping[str, Any]
+    draws: int = 0
+    quick: bool = False
+    accelerated: bool = False
+    threaded: bool = False
+    seeded: bool = True
 
-    def check(self, options: dict[str, Any]) -> None:
+    @classmethod
+    def of(cls, fit: Callable[..., Any], options: Mapping[str, Any]) -> "Method":
+        """Describe a public fit, any other function of a table, or a `partial` of either."""
+        while isinstance(fit, functools.partial) and not fit.args:
+            options, fit = {**fit.keywords, **options}, fit.func
+        takes = inspect.signature(fit).parameters
+        # A callable object need not be hashable.
+        if not (inspect.isfunction(fit) and fit in _BATCHABLE):
+            seeded = "seed" in takes or any(own.kind is own.VAR_KEYWORD for own in takes.values())
+            return cls(functools.partial(_plainly, fit), options, seeded=seeded)
+        method = _BATCHABLE[fit]
+        by_factors = options.get("method") == "factor" or options.get("preset") is not None
+        quick = method.quick and not by_factors
+        return method._replace(
+            options={"progress": False, **options} if "progress" in takes else options,
+            draws=method.draws * (1 if quick else 4),
+            quick=quick,
+        )
+
+    def start(self, data: Any, seed: int) -> Coroutine[Any, Any, Any]:
+        """Return the coroutine that fits one data set."""
+        return self.steps(data, **{"seed": seed} if self.seeded else {}, **self.options)
+
+    def check(self, seed: int = 0) -> None:
         """Raise if the options are wrong. A fit checks them before it first waits."""
         try:
-            with contextlib.closing(self.steps(None, **options)) as steps:
+            with contextlib.closing(self.start(None, seed)) as steps:
                 steps.send(None)
         except TypeError as error:
             raise ValueError(str(error)) from error
 
+    def footprint(self, shape: tuple[int, int]) -> int:
+        """Estimate the numbers that it holds for a table of this shape."""
+        return shape[0] * shape[1] + self.draws * shape[1] ** 2
 
-METHODS: dict[Callable[..., Any], Method] = {}
+
+_BATCHABLE: dict[Callable[..., Any], Method] = {}
+
+
+async def _plainly(fit: Callable[..., Any], data: Any, /, **options: Any) -> Any:
+    inspect.signature(fit).bind(data, **options)
+    await pooled(_no_work, None, None)  # From the first wait on, an error is the data set's.
+    return fit(data, **options)
+
+
+def _no_work(layout: Any, kind: None, parts: list[None]) -> list[None]:
+    return parts
 
 
 def batchable(
@@ -52,16 +102,11 @@ def batchable(
                 raise event
             return event
 
-        METHODS[fit] = Method(steps, draws, accelerated)
+        quick = steps.__name__ in ("fit_dag", "fit_skeleton")
+        _BATCHABLE[fit] = Method(steps, {}, draws, quick, accelerated, threaded=True)
         return fit
 
     return decorate
-
-
-def is_quick(fit: Callable[..., Any], options: dict[str, Any]) -> bool:
-    """Whether a fit takes milliseconds on a small table; those with a factor model take seconds."""
-    by_factors = options.get("method") == "factor" or options.get("preset") is not None
-    return fit in METHODS and fit.__name__ in ("fit_dag", "fit_skeleton") and not by_factors
 
 
 def warn_of_notes(notes: Sequence[str]) -> Awaitable[None]:

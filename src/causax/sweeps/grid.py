@@ -13,6 +13,7 @@ import numpy as np
 import causax
 from causax import simulate
 from causax.checks import check_whole
+from causax.methods.fitting import Method
 
 FITS = {
     "dag": "fit_dag",
@@ -122,8 +123,9 @@ def _methods(given: Any) -> Iterator[Choice]:
             if callable(fit)
             else getattr(causax, _named(f"The fit of method {name!r}", fit, FITS))
         )
+        seed = {"seed": 0} if Method.of(function, {}).seeded else {}
         for settings in _product(block):
-            yield _checked(str(name), function, settings, None)
+            yield _checked(str(name), function, settings, None, **seed)
 
 
 def _name_of(method: Any) -> str:

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causax.batch.chunks import Job, fit_stream, footprint, or_error
+from causax.batch.chunks import Job, fit_stream
 from causax.batch.shards import Shard, Shards, Tables, default_size
 from causax.digests import digest
 from causax.files import check_unchanged, file_digest
-from causax.methods.fitting import METHODS, is_quick
+from causax.methods.fitting import Method
 from causax.results import FailedFit
+from causax.sampling.lockstep import MACHINE_FAULTS
 from causax.sweeps import scores
 from causax.sweeps.grid import Choice, Grid
 from causax.tables import read_table
@@ -64,11 +65,9 @@ def sweep_shards(grid: Grid, score: Score = scores.score) -> list[Shard]:
         except (ValueError, TypeError) as error:
             raise ValueError(f"{generator.name} with {_shown(generator)}: {error}") from error
         for method in grid.methods:
-            known = METHODS.get(method.function)
-            if known:
-                known.check(method.settings)
-            load = footprint(example.shape, known.draws if known else 0)
-            size = grid.shard_size or default_size(is_quick(method.function, method.settings), load)
+            fit = Method.of(method.function, method.settings)
+            fit.check()
+            size = grid.shard_size or default_size(fit.quick, fit.footprint(example.shape))
             inputs = generator, [content for _, content in files.values()], method, score
             for seeds in (grid.seeds[at : at + size] for at in range(0, len(grid.seeds), size)):
                 arguments = generator, files, method, seeds, score
@@ -103,14 +102,14 @@ def _run(
 
     def jobs() -> Iterator[Job]:
         for seed in seeds:
-            truths.append(truth := or_error(simulate, seed))
+            truths.append(truth := _or_error(simulate, seed))
             yield Job(seed, truth if isinstance(truth, Exception) else truth.data, seed)
 
     for seed, result, cautions in fit_stream(
         method.function, jobs(), method.settings, total=len(seeds)
     ):
         truth = truths.popleft()
-        scored = result if isinstance(result, FailedFit) else or_error(score, result, truth)
+        scored = result if isinstance(result, FailedFit) else _or_error(score, result, truth)
         result = FailedFit.of(seed, scored) if isinstance(scored, Exception) else result
         if isinstance(result, FailedFit):
             rows.append({"seed": seed, "error": result.reason or result.kind})
@@ -129,6 +128,16 @@ def _run(
         "method": pd.DataFrame({"method": method.name, **options}, range(len(rows))),
         "metrics": pd.DataFrame(rows),
     }
+
+
+def _or_error(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Return the result, or the error if the fault is not the machine's."""
+    try:
+        return work(*arguments)
+    except MACHINE_FAULTS:
+        raise
+    except Exception as error:
+        return error
 
 
 def _shown(choice: Choice) -> dict[str, Any]:
