@@ -171,12 +171,14 @@ def combinations_among_gaps(
     complete = standard.compress(present.all(axis=0), axis=1)
     if complete.shape[1] > 1.2 * len(standard) + 2:
         complete -= complete.mean(axis=1, keepdims=True)
-        varied = np.flatnonzero((spread := complete.std(axis=1)) > 1e-6)
+        # In place, as copies of a long table would take most of its check.
+        spread = np.sqrt(np.einsum("cr,cr->c", complete, complete) / complete.shape[1])
+        varied = np.flatnonzero(spread > 1e-6)
+        complete = complete if len(varied) == len(complete) else complete[varied]
+        complete /= spread[varied, None]
         found = [
             (varied[j], varied[of])
-            for j, of in combinations(
-                complete[varied] / spread[varied, None], lambda at: rounding(varied[at])
-            )
+            for j, of in combinations(complete, lambda at: rounding(varied[at]))
         ]
     else:
         filled, seen = np.where(present, standard, 0), present.astype(float)
