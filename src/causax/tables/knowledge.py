@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float, Int
 
 from causax.tables.kinds import column_name
 from causax.tables.messages import DataError, no_column
 from causax.tables.table import Table
 
 Edges = Bool[np.ndarray, "source target"]
+Ends = Int[np.ndarray, "2 pair"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +82,20 @@ class Knowledge:
 
     def matrices(self, table: Table) -> tuple[Edges, Edges]:
         """Return the required edges and the forbidden ones, among the table's modelled columns."""
+        musts, bans, tier = self._placed(table)
+        required, forbidden = np.zeros((len(tier), len(tier)), bool), tier[:, None] > tier
+        required[*musts] = forbidden[*bans] = True
+        return required, forbidden
+
+    def links(self, table: Table) -> tuple[Ends, Ends]:
+        """Return the required edges and the pairs forbidden both ways, with no square matrix."""
+        musts, bans, tier = self._placed(table)
+        source, target = bans
+        mutual = np.isin(target * len(tier) + source, source * len(tier) + target)
+        return musts, bans[:, mutual | (tier[target] > tier[source])]
+
+    def _placed(self, table: Table) -> tuple[Ends, Ends, Float[np.ndarray, " variable"]]:
+        """Return the required and the forbidden pairs of modelled columns, and each one's tier."""
         known = {name: place for place, name in enumerate(table.names)}
 
         def places(labels: Iterable[Any]) -> list[int]:
@@ -89,17 +104,18 @@ class Knowledge:
                 raise no_column("The knowledge", unknown[0], table.names)
             return [known[name] for name in names]
 
-        required, forbidden = np.zeros((2, len(known), len(known)), bool)
-        for matrix, pairs in (required, self.required), (forbidden, self.forbidden):
-            matrix[places(pair[0] for pair in pairs), places(pair[1] for pair in pairs)] = True
-        tier = np.full(len(known), np.nan)
+        def ends(pairs: Sequence[Sequence[Any]]) -> Ends:
+            found = places(label for pair in pairs for label in pair)
+            return np.unique(np.array(found, np.intp).reshape(-1, 2), axis=0).T
+
+        musts, bans, tier = ends(self.required), ends(self.forbidden), np.full(len(known), np.nan)
         for number, names in enumerate(self.tiers):
             tier[places(names)] = number
         for name, reason in table.set_aside.items():
-            if required[known[name]].any() or required[:, known[name]].any():
+            if known[name] in musts:
                 raise DataError(f"An edge of {name!r} is required, but {reason}.")
-        used = np.ix_(table.used, table.used)
-        return required[used], (forbidden | (tier[:, None] > tier))[used]
+        bans = bans[:, np.isin(bans, table.used).all(axis=0)]
+        return table.used.searchsorted(musts), table.used.searchsorted(bans), tier[table.used]
 
 
 def check_knowledge(knowledge: Any) -> None:
