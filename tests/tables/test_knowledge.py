@@ -15,3 +15,7 @@ def test_edges_and_links_count_only_the_modelled_columns():
     links, absent = knowledge.links(table)
     assert links.T.tolist() == [[1, 2]] and absent.T.tolist() == [[0, 1], [1, 0], [2, 3]]
     assert [own.shape for own in Knowledge().links(table)] == [(2, 0), (2, 0)]
+
+
+def test_a_tier_may_be_an_iterator():
+    assert Knowledge(tiers=[iter("ab"), iter("c")]).tiers == (("a", "b"), ("c",))

@@ -130,6 +130,7 @@ def _lists_of_names(field: str, given: Any) -> tuple[tuple[Any, ...], ...]:
 
     form = '[["a", "b"], ["c"]]' if field == "tiers" else '[["source", "target"], ...]'
     lists = [] if given is None else list(given) if is_list(given) else [given]
+    lists = [list(own) if is_list(own) else own for own in lists]  # An iterator is read once.
     for own in lists:
         if not is_list(own) or any(map(is_list, own)) or (field != "tiers" and len(own) != 2):
             raise ValueError(f"{field} must look like {form}, but it holds {own!r}.")
