@@ -1,5 +1,6 @@
 """Whether an edge of a summary graph is a finding, or rests on what the user said."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,18 +21,15 @@ def statuses(
     edges: Iterable[tuple[str, str, float, float]], blind: Iterable[Edge], settings: dict[str, Any]
 ) -> list[str]:
     """Judge each (source, target, probability, reverse). `blind` lists the Gaussian edges."""
-    knowledge, required, doubted = (
-        settings.get("knowledge") or {},
-        assumed_edges(settings),
-        set(blind),
-    )
+    knowledge = settings.get("knowledge") or {}
+    required, doubted = assumed_edges(settings), set(blind)
     forbidden = set(map(tuple, knowledge.get("forbidden", ())))
     tier = {name: at for at, names in enumerate(knowledge.get("tiers", ())) for name in names}
 
     def status(source: str, target: str, forward: float, reverse: float) -> str:
         if (source, target) in required:
             return ASSUMED
-        if (target, source) in forbidden or tier.get(source, len(tier)) < tier.get(target, -1):
+        if (target, source) in forbidden or tier.get(source, math.inf) < tier.get(target, -1):
             return DIRECTED
         split = forward < _DECIDED * (forward + reverse)
         return UNDECIDED if split or {(source, target), (target, source)} & doubted else FOUND
