@@ -119,6 +119,22 @@ def test_a_partial_fit_is_sharded_like_the_fit(tmp_path):
     assert len(shards(tmp_path)) == 1
 
 
+def test_a_function_without_a_name_finds_its_shards_again(tmp_path):
+    def partial(function):
+        return functools.partial(lambda *data, **options: function(*data, **options))
+
+    grids = [
+        {
+            "seeds": 2,
+            "simulate": {"model": partial(simulate.sparse_dag), "d": 4, "n": 50},
+            "methods": partial(cx.fit_skeleton),
+        }
+        for _ in range(2)
+    ]
+    pd.testing.assert_frame_equal(*(cx.sweep(grid, out=tmp_path) for grid in grids))
+    assert len(shards(tmp_path)) == 1
+
+
 def test_a_killed_sweep_resumes(grid, tmp_path):
     out = tmp_path / "grid"
     with subprocess.Popen([sys.executable, "-m", "causax", "sweep", grid]) as process:

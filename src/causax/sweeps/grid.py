@@ -13,6 +13,7 @@ import numpy as np
 import causax
 from causax import simulate
 from causax.checks import check_whole
+from causax.digests import digest
 from causax.methods.fitting import Method
 
 FITS = {
@@ -85,6 +86,15 @@ class Grid(NamedTuple):
         }
 
 
+def label(value: Any) -> Any:
+    """Return a value as a cell of a table. Unlike a `repr`, it is the same in every process."""
+    if value is None or np.isscalar(value):
+        return value
+    if isinstance(value, list | tuple | Mapping | os.PathLike):
+        return str(value)
+    return getattr(value, "__name__", None) or f"{type(value).__name__} {digest(value)[:8]}"
+
+
 def _seeds(given: Any) -> range | list[int]:
     if isinstance(given, Mapping) and given.keys() == {"first", "count"}:
         check_whole("the first seed", given["first"], 0)
@@ -106,7 +116,7 @@ def _generators(given: Any) -> Iterator[Choice]:
         for settings in _product({"model": "sparse_dag", **block}):
             model = settings.pop("model")
             function = model if callable(model) else _named("model", model, _MODELS)
-            yield _checked(getattr(model, "__name__", str(model)), function, settings, seed=0)
+            yield _checked(label(model), function, settings, seed=0)
 
 
 def _methods(given: Any) -> Iterator[Choice]:
@@ -131,7 +141,7 @@ def _methods(given: Any) -> Iterator[Choice]:
 def _name_of(method: Any) -> str:
     if isinstance(method, Mapping):
         return _name_of(method.get("name", method.get("fit")))
-    return getattr(method, "__name__", str(method))
+    return label(method)
 
 
 def _named(what: str, name: Any, known: Mapping[str, Any]) -> Any:

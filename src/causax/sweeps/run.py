@@ -12,13 +12,12 @@ import pandas as pd
 
 from causax.batch.chunks import Job, fit_stream
 from causax.batch.shards import Shard, Shards, Tables, default_size
-from causax.digests import digest
 from causax.files import check_unchanged, file_digest
 from causax.methods.fitting import Method
 from causax.results import FailedFit
 from causax.sampling.lockstep import MACHINE_FAULTS
 from causax.sweeps import scores
-from causax.sweeps.grid import Choice, Grid
+from causax.sweeps.grid import Choice, Grid, label
 from causax.tables import read_table
 
 Score = Callable[[Any, Any], Mapping[str, Any]]
@@ -141,13 +140,4 @@ def _or_error(work: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _shown(choice: Choice) -> dict[str, Any]:
-    """Return the settings as cells of a table."""
-
-    def cell(value: Any) -> Any:
-        if value is None or np.isscalar(value):
-            return value
-        if isinstance(value, list | tuple | Mapping | os.PathLike):
-            return str(value)
-        return getattr(value, "__name__", None) or f"{type(value).__name__} {digest(value)[:8]}"
-
-    return {key: cell(value) for key, value in choice.settings.items()}
+    return {key: label(value) for key, value in choice.settings.items()}
