@@ -100,6 +100,13 @@ def test_compression_and_line_ends_change_nothing(path):
     assert simulate.discrete(packed, 50).data.equals(simulate.discrete(path, 50).data)
 
 
+def test_a_damaged_archive_in_the_home_folder_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.bif.gz").write_bytes(gzip.compress(BIF.encode())[:10] + b"\xff" * 20)
+    with pytest.raises(ValueError, match="Cannot sample from"):
+        simulate.discrete("~/a.bif.gz", 5)
+
+
 def test_a_network_is_parsed_again_only_once_it_changes(path, monkeypatch):
     simulate.discrete(path, 5).adjacency[:] = False
     monkeypatch.setitem(sys.modules, "pgmpy.readwrite", None)

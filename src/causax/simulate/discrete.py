@@ -4,6 +4,7 @@ import functools
 import gzip
 import math
 import os
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -71,12 +72,12 @@ def discrete(
         Whether to put the columns in a random order instead of the file's.
     """
     check_whole("n", n, 1)
-    path = Path(network)
+    path = Path(network).expanduser()
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8") as file:
             nodes, adjacency, order = _parse(file.read())
-    except (ValueError, EOFError, gzip.BadGzipFile) as error:
+    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"Cannot sample from {path.name}. {error}") from error
 
     rng = np.random.default_rng(seed)
