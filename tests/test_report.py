@@ -14,6 +14,7 @@ import pytest
 
 import causax as cx
 from causax.report import render, render_batch
+from causax.report.page import cell
 from causax.results import BestOrderings, EdgeDraws
 
 NAMES = (
@@ -134,6 +135,10 @@ def test_a_wide_table_gives_a_bounded_page_that_says_so():
     assert len(text) < 1_000_000
     assert "first 200 of 500 rows" in page["Edges"]
     assert "Only the 10 sources" in page["Total effects"]
+
+
+def test_a_number_that_rounds_to_a_hundred_has_no_trailing_point():
+    assert [cell(99.94), cell(99.96), cell(-99.99)] == ["99.9", "100", "-100"]
 
 
 def test_only_results_are_reported():

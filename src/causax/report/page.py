@@ -72,7 +72,7 @@ def cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:#.3g}" if value else "0"
+        return f"{value:,.0f}" if 99.95 <= abs(value) < 1e6 else f"{value:#.3g}" if value else "0"
     return str(value)
 
 
