@@ -19,7 +19,6 @@ FILES = {
     "skeleton": ("edges.csv",),
     "neighbors": ("edges.csv",),
 }
-_VERDICT = ("preferred", "decisive", "log_ratio", "standard_error")
 
 
 def parts(result: Any) -> dict[str, Any]:
@@ -32,18 +31,19 @@ def parts(result: Any) -> dict[str, Any]:
 
 def summary(result: Any) -> dict[str, Any]:
     """Return what `summary.json` says of a result."""
-    fields = "names", "settings", "set_aside", "notes", *_VERDICT * isinstance(result, Comparison)
     of = {"dag": _of_dag, "factors": _of_factors, "skeleton": of_skeleton}
-    found = {field: getattr(result, field) for field in fields}
+    found = {field: getattr(result, field) for field in ("names", "settings", "set_aside", "notes")}
+    found |= result.verdict if isinstance(result, Comparison) else {}
     return found | {name: of[name](fit) for name, fit in parts(result).items()}
 
 
 def headline(result: Any) -> dict[str, Any]:
     """Return a result's row in a batch's `datasets.csv`."""
-    found = {field: getattr(result, field) for field in _VERDICT if hasattr(result, field)}
     if isinstance(result, SkeletonResult):
         return {"links": result.discoveries, "fdr_bound": result.fdr_bound}
-    return found | {"converged": all(own.converged for own in _chains(result).values())}
+    if isinstance(result, Comparison):
+        return result.verdict | {"converged": result.converged}
+    return {"converged": result.diagnostics.converged}
 
 
 def tables(result: Any, skeleton: Any = None) -> dict[str, pd.DataFrame]:

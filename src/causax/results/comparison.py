@@ -1,6 +1,7 @@
 """The verdict between a DAG and a factor model."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -52,6 +53,17 @@ class Comparison(Result):
         scored = {} if self.scored_dag is self.dag else {"scored_dag": self.scored_dag.diagnostics}
         return {"dag": self.dag.diagnostics, **scored, "factors": self.factors.diagnostics}
 
+    @property
+    def converged(self) -> bool:
+        """Whether the chains of every fit converged."""
+        return all(own.converged for own in self.diagnostics.values())
+
+    @property
+    def verdict(self) -> dict[str, Any]:
+        """`preferred`, `decisive`, `log_ratio` and `standard_error`, by name."""
+        fields = "preferred", "decisive", "log_ratio", "standard_error"
+        return {field: getattr(self, field) for field in fields}
+
     def __repr__(self) -> str:
         meaning = {
             ("dag", True): "the DAG. It predicts the data better than the factor model.",
@@ -60,10 +72,9 @@ class Comparison(Result):
             "nonlinearity may be at work, so read the DAG's edges with caution.",
             ("factor", False): "the factor model, but not decisively.",
         }[self.preferred, self.decisive]
-        settled = all(own.converged for own in self.diagnostics.values())
         return (
             f"Preferred: {meaning}\nLog predictive density, DAG less factor model:"
             f" {self.log_ratio:+.1f} (standard error {self.standard_error:.1f})."
             + "\nThis verdict includes the outlying rows." * bool(len(self.dag.outlying_rows))
-            + ("" if settled else "\nSome chains have not converged, so these figures are rough.")
+            + "\nSome chains have not converged, so these figures are rough." * (not self.converged)
         )

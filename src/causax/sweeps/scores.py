@@ -12,12 +12,9 @@ def score(result: Any, truth: Any) -> dict[str, Any]:
     """Return whichever metrics the truth allows. Any other result is taken for a graph."""
     graph = truth.adjacency
     if isinstance(result, Comparison):
-        fields = "preferred", "decisive", "log_ratio", "standard_error"
-        verdict = {field: getattr(result, field) for field in fields}
-        verdict["correct"] = result.preferred == ("factor" if graph is None else "dag")
-        settled = all(own.converged for own in result.diagnostics.values())
-        fit = result.factors if graph is None else result.dag
-        return verdict | score(fit, truth) | {"converged": settled}
+        fit, true = (result.factors, "factor") if graph is None else (result.dag, "dag")
+        verdict = result.verdict | {"correct": result.preferred == true}
+        return verdict | score(fit, truth) | {"converged": result.converged}
     if isinstance(result, FactorResult):
         found = metrics.score_loadings(result, _true_loadings(truth))
         return found | {"converged": result.diagnostics.converged}
