@@ -6,6 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+# How a table's numbers are written, in a terminal and in a notebook.
+TABLE_STYLE: dict[str, Any] = {
+    "index": False,
+    "float_format": "{:.3g}".format,
+    "formatters": dict.fromkeys(["probability", "reverse"], "{:.2f}".format),
+}
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Result:
@@ -51,6 +58,5 @@ def format_table(table: pd.DataFrame, most: int = 30) -> str:
     """Render the first rows of a table for a terminal."""
     if table.empty:
         return "(none)"
-    chances: Any = dict.fromkeys(["probability", "reverse"], "{:.2f}".format)
-    text = table.head(most).to_string(index=False, float_format="{:.3g}".format, formatters=chances)
+    text = table.head(most).to_string(**TABLE_STYLE)
     return text if len(table) <= most else f"{text}\n... and {len(table) - most} more"

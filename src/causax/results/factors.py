@@ -11,6 +11,7 @@ from causax.results.base import Result
 from causax.results.checks import Check, chain_check
 from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws
+from causax.tables.messages import listing
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -89,10 +90,6 @@ class FactorResult(Result):
         likely = self.table(0.5)
         names = likely["variable"].map(lambda name: " ".join(name.split())).astype(object)
         terms = names + likely["loading"].map(" {:+.3g}".format).astype(object)
-        rows = terms.groupby(likely["factor"], sort=False).agg(_first_terms)
+        rows = terms.groupby(likely["factor"], sort=False).agg(listing, limit=8)
         lines = [f"{factor:>4}  {text}" for factor, text in rows.items()]
         return "\n".join([title, *lines, repr(self.diagnostics)])
-
-
-def _first_terms(terms: pd.Series, most: int = 8) -> str:
-    return ", ".join(terms.head(most)) + f" and {len(terms) - most} more" * (len(terms) > most)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from causax.results.base import Result
+from causax.results.base import TABLE_STYLE, Result
 from causax.results.comparison import Comparison
 from causax.results.dag import DagResult
 from causax.results.factors import FactorResult
@@ -50,10 +50,7 @@ def _headline(result: Any) -> str:
 def _block(title: str, table: pd.DataFrame, rows: int, remarks: list[str]) -> str:
     html = f"<p><strong>{escape(title)}</strong></p>"
     if rows:
-        chances: Any = dict.fromkeys(["probability", "reverse"], "{:.2f}".format)
-        html += table.head(_MOST_ROWS).to_html(
-            index=False, border=0, float_format="{:.3g}".format, formatters=chances, escape=True
-        )
+        html += table.head(_MOST_ROWS).to_html(border=0, escape=True, **TABLE_STYLE)
     if rows > _MOST_ROWS:
         html += f"<p>… and {rows - _MOST_ROWS:,} more</p>"
     remarks = list(dict.fromkeys(remarks))
