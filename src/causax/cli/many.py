@@ -1,13 +1,8 @@
 """`causax batch` and `causax sweep`: jobs in shards, here or on other processes and machines."""
 
-import contextlib
-import multiprocessing
 import os
-import signal
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +16,7 @@ from causax.checks import check_whole
 from causax.cli import contents
 from causax.cli.commands import cache_compiled_code, read_without
 from causax.cli.folder import Folder
+from causax.cli.workers import executor_for
 from causax.files import check_unchanged, file_digest
 from causax.methods.fitting import Method
 from causax.report import render_batch
@@ -189,44 +185,9 @@ def _run(
     if len(planned) < (wanted := (workers or 1) * (shard[1] if shard else 1)):
         text = f"The job has {count(len(planned), 'shard')} for {wanted} processes"
         warnings.warn(f"{text}; set a smaller shard size.", stacklevel=1)
-    with _executor(workers, scheduler) as executor:
+    with executor_for(workers, scheduler) as executor:
         ran = shards.run(own, executor, progress=True)
     done = f"Ran {count(ran, 'shard')}; {len(own) - ran:,} had been finished before."
     if shard and (left := len(shards.missing(every))):
         return f"{done} Other parts have {left:,} left, and the last to finish writes the tables."
     return f"{done}\n{finish(shards.tables(every))}"
-
-
-@contextlib.contextmanager
-def _executor(workers: int | None, scheduler: str | None) -> Iterator[Executor | None]:
-    if scheduler:
-        try:
-            import distributed
-        except ImportError as error:
-            raise ValueError("--scheduler needs Dask: pip install '.[dask]'") from error
-        with distributed.Client(scheduler) as client:
-            try:
-                yield client.get_executor(pure=False)
-            except (CancelledError, distributed.KilledWorker) as error:
-                raise OSError(
-                    f"The cluster lost a shard ({error!r}); run the job again."
-                ) from error
-    elif workers is not None:
-        check_whole("--workers", workers, 1)
-        # JAX's threads do not survive a fork.
-        with ProcessPoolExecutor(
-            workers, multiprocessing.get_context("spawn"), _start_worker
-        ) as pool:
-            yield pool
-    else:
-        yield None
-
-
-def _start_worker() -> None:
-    def leave_with_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=leave_with_parent, daemon=True).start()
-    cache_compiled_code()
