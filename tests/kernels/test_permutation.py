@@ -12,12 +12,12 @@ SIZE, ROWS, CHAINS = 4, 6, 16
 PERMUTATIONS = np.array(list(itertools.permutations(range(SIZE))))
 
 
-@pytest.fixture(scope="module")
-def case():
+@pytest.fixture(scope="module", params=[SIZE, 1], ids=["masked cells", "masked rows"])
+def case(request):
     """A factor state, and the exact posterior of its ranks, computed from the definition."""
     rng = np.random.default_rng(3)
     weights, factors = rng.normal(0, 0.45, (SIZE, SIZE)), rng.normal(size=(SIZE, ROWS))
-    psi, mask = rng.uniform(0.7, 1.5, SIZE), rng.random((SIZE, ROWS)) < 0.85
+    psi, mask = rng.uniform(0.7, 1.5, SIZE), rng.random((request.param, ROWS)) < 0.85
     values = weights.T @ factors + rng.normal(size=(SIZE, ROWS))
     state = k.FactorState(k.SparseMatrix(weights, None, None, None), factors, psi, None, None)
     exact = [
@@ -64,7 +64,7 @@ def test_the_published_search_matches_enumeration_on_the_half_that_it_reaches(ca
     likelihood, exact = case
     sign = np.array([np.linalg.det(np.eye(SIZE)[order]) for order in PERMUTATIONS])
     even = np.outer(sign, sign) > 0
-    seen = visits(k.PermutationMH(1, always_both=True), likelihood, 150)
+    seen = visits(k.PermutationMH(always_both=True), likelihood, 8)
     share = seen[:, even].sum(axis=1).round(6)
     assert set(share) == {0, 1}
     own = seen[share == 1]

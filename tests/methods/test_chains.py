@@ -27,9 +27,9 @@ class Modes(eqx.Module):
         return state.at[2].set(centre + spread * jax.random.normal(key)), None
 
 
-def diagnostics(starts, rate=None):
+def diagnostics(starts, rate=None, warmup=0):
     problem = Problem(check_table(np.random.default_rng(0).normal(size=(20, 2))), 0)
-    length, starts = Length(4, 0, 500, 1, budget=1e8), np.float32(starts)
+    length, starts = Length(4, warmup, 500, 1, budget=1e8), np.float32(starts)
 
     def monitor(problem, draws):
         return Quantities(["x"], draws[..., 2:])
@@ -64,16 +64,22 @@ def test_it_is_an_error_if_every_chain_fails():
 
 
 def test_a_chain_in_a_mode_that_is_as_good_is_kept_and_named():
-    found = diagnostics([[0, 1], [0, 1], [5, 1], [0, 1]], rate=lambda problem, draws: 0.0)
+    found = diagnostics([[0, 1], [0, 1], [5, 1], [0, 1]], rate=lambda problem, draws: [0.0])
     assert (found.stray_chain, found.restarts, found.sweeps, found.disagreement) == (2, 0, 4000, 5)
     assert "Chain 2 is stuck" in repr(found)
 
 
-def test_a_chain_in_a_far_worse_mode_is_restarted():
-    found = diagnostics(
-        [[0, 1], [0, 1], [9, 1], [0, 1]], lambda _, draws: -np.mean(draws[..., 2] ** 2)
-    )
+@pytest.mark.parametrize(("warmup", "draws_rated"), [(0, 500), (200, 100)])
+def test_a_chain_in_a_far_worse_mode_is_restarted_as_soon_as_it_shows(warmup, draws_rated):
+    rated = []
+
+    def rate(problem, draws):
+        rated.append(draws.shape[1])
+        return -(draws[0, :, 2] ** 2)
+
+    found = diagnostics([[0, 1], [0, 1], [9, 1], [0, 1]], rate, warmup)
     assert (found.converged, found.restarts, found.chains) == (True, 1, 4)
+    assert rated == [draws_rated] * 4
 
 
 def test_alignment_undoes_order_and_signs():

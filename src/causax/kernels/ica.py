@@ -1,28 +1,19 @@
 """Independent component analysis, to start a factor chain near a mode."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Data
-from causax.kernels.linalg import matmul, ridge, weighted_grams
+from causax.kernels.linalg import matmul, ridge, stored, weighted_grams
 
-_STEPS = 80
+Rotation = Float[Array, "factor factor"]
 
-
-def negentropy(values: Float[Array, "source row"], share: Float[Array, "1 row"]) -> Array:
-    """Measure how far from Gaussian each unit-variance source is, in nats a row.
-
-    This is Hyvarinen's (1998) maximum-entropy approximation. Its terms are squared, so light
-    tails, heavy tails and skew all count. `share` is each row's weight, and sums to one.
-    """
-    size = jnp.abs(values)
-    even = (share * (size + jnp.log((1 + jnp.exp(-2 * size)) / 2))).sum(axis=1)
-    odd = (share * values * jnp.exp(-(values**2) / 2)).sum(axis=1)
-    return 79.047 * (even - 0.37457) ** 2 + 7.4129 * odd**2
+# The steps, and how many more for each component.
+_STEPS, _STEPS_EACH = 30, 2
+# The weights of the two terms of negentropy.
+_EVEN, _ODD = 79.047, 7.4129
 
 
 def independent_components(
@@ -40,36 +31,34 @@ def independent_components(
     axes, spread = axes[:, -count:].T, jnp.sqrt(variances[-count:])[:, None]
     white = matmul(axes / spread, values)
 
-    def loss(unmixing: Float[Array, "factor factor"]) -> Float[Array, ""]:
-        """The sources' mutual information, up to a constant."""
-        unmixing = _unit_rows(unmixing)
-        # The square root keeps one wild source from drowning out the others.
-        shape = jnp.sqrt(1 + 20 * negentropy(matmul(unmixing, white), rows)) / 10
-        return -shape.sum() - jnp.linalg.slogdet(unmixing)[1]
-
-    import optax  # It is slow to import, and only a factor model needs it.
-
-    optimiser = optax.lbfgs(
-        memory_size=5,
-        linesearch=optax.scale_by_backtracking_linesearch(
-            6, decrease_factor=0.3, increase_factor=4.0
-        ),
-    )
-
-    def descend(_: int, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        unmixing, state = carry
-        value, grad = jax.value_and_grad(loss)(unmixing)
-        update, state = optimiser.update(
-            grad, state, unmixing, value=value, grad=grad, value_fn=loss
-        )
-        moved = unmixing + update
-        return jnp.where(jnp.isfinite(moved).all(), moved, unmixing), state
-
     noise = draws.normal(key, (count, count))
     start = jnp.linalg.eigh(noise + noise.T)[1]
-    unmixing = _unit_rows(jax.lax.fori_loop(0, _STEPS, descend, (start, optimiser.init(start)))[0])
-    return jnp.linalg.solve(unmixing.T, axes * spread), matmul(unmixing, white), unique
+
+    def improve(_: int, rotation: Rotation) -> Rotation:
+        return matmul(_turn(matmul(rotation, white), rows), rotation)
+
+    rotation = jax.lax.fori_loop(0, _STEPS + _STEPS_EACH * count, improve, start)
+    return matmul(rotation, axes * spread), matmul(rotation, white), unique
 
 
-def _unit_rows(matrix: Float[Array, "factor factor"]) -> Float[Array, "factor factor"]:
-    return matrix / jnp.linalg.norm(matrix, axis=1, keepdims=True)
+def _turn(sources: Float[Array, "factor row"], share: Float[Array, "1 row"]) -> Rotation:
+    """Return one step of symmetric FastICA. `share` is each row's weight, and sums to one.
+
+    It climbs Hyvarinen's (1998) approximation of negentropy, a sum of two squared means, so light
+    tails, heavy tails and skew all count.
+    """
+
+    def mean(cells: Float[Array, "factor row"]) -> Float[Array, "factor 1"]:
+        return (share * cells).sum(axis=1, keepdims=True)
+
+    bent, bell = stored((jnp.tanh(sources), jnp.exp(-(sources**2) / 2)))
+    log_cosh = jnp.abs(sources) - jnp.log(1 + jnp.abs(bent))
+    even, odd = mean(log_cosh) - 0.37457, mean(sources * bell)
+    # Damping keeps one wild source from drowning out the others.
+    damping = jax.lax.rsqrt(1 + 20 * (_EVEN * even**2 + _ODD * odd**2))
+    even, odd = _EVEN * even * damping, _ODD * odd * damping
+    slope = even * bent + odd * (1 - sources**2) * bell
+    curvature = mean(even * (1 - bent**2) + odd * sources * (sources**2 - 3) * bell)
+    step = matmul(share * slope, sources.T) - curvature * jnp.eye(len(sources))
+    left, _, right = jnp.linalg.svd(step)
+    return matmul(left, right)

@@ -5,17 +5,18 @@ the factor model with every other loading set to zero. The ranks of the variable
 causal ordering. The search reads a factor chain and never feeds back into it.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Data, Kernel, metropolis
 from causax.kernels.factor import FactorState, residuals
-from causax.kernels.linalg import matmul, weighted_grams
+from causax.kernels.linalg import matmul, stored, weighted_grams
 
 
 class Ranks(NamedTuple):
@@ -32,24 +33,33 @@ class PermutationInfo(NamedTuple):
 
 
 class MaskedLikelihood(NamedTuple):
-    """What the search needs of one factor state. `gram` and `overlap` are divided by psi."""
+    """What the search needs of one factor state; `overlap` is of its factors and residuals."""
 
     loadings: Float[Array, "factor variable"]
-    gram: Float[Array, "factor factor variable"]
+    gram: Float[Array, "factor factor #variable"]
     overlap: Float[Array, "factor variable"]
+    noise_variance: Float[Array, " variable"]
 
     @classmethod
     def of(cls, state: FactorState, data: Data) -> "MaskedLikelihood":
         """Summarise a factor state and its data."""
-        precision = 1 / state.noise_variance[None]
-        gram = weighted_grams(state.factors, data.mask.astype(float)) * precision[None]
-        overlap = matmul(state.factors, residuals(state, data).T) * precision
-        return cls(state.loadings.weights, gram, overlap)
+        gram = weighted_grams(state.factors, data.mask.astype(float))
+        overlap = matmul(state.factors, residuals(state, data).T)
+        return cls(state.loadings.weights, gram, overlap, state.noise_variance)
 
-    def __call__(self, ranks: Ranks) -> Float[Array, ""]:
-        """Return the log likelihood of the kept loadings, less that of all loadings."""
-        dropped = jnp.where(ranks.factors[:, None] > ranks.variables[None], self.loadings, 0)
-        return -(dropped * (self.overlap + (self.gram * dropped[None]).sum(axis=1) / 2)).sum()
+    def __call__(self, ranks: Ranks) -> Float[Array, " option"]:
+        """Return the log likelihood of the kept loadings, less that of all loadings.
+
+        The ranks have a leading axis of options.
+        """
+        above = ranks.factors.T[:, None] > ranks.variables.T[None]
+        dropped = stored(jnp.where(above, self.loadings[..., None], 0))
+        if self.gram.shape[-1] == 1:
+            lost = matmul(self.gram[..., 0], dropped.reshape(len(above), -1)).reshape(above.shape)
+        else:
+            lost = jnp.einsum("fgv,gvo->fvo", self.gram, dropped, precision="highest")
+        terms = dropped * (self.overlap[..., None] + lost / 2) / self.noise_variance[None, :, None]
+        return -terms.sum(axis=(0, 1))
 
 
 class PermutationMH(eqx.Module):
@@ -78,25 +88,35 @@ class PermutationMH(eqx.Module):
     def step(
         self, key: PRNGKeyArray, state: Ranks, data: MaskedLikelihood
     ) -> tuple[Ranks, PermutationInfo]:
-        def propose(carry: tuple[Ranks, Array], coins: Array) -> tuple[tuple[Ranks, Array], Array]:
-            ranks, kind = carry[0], 0.5 if self.always_both else coins[4]
-            swapped = Ranks(
-                jnp.where(kind < 2 / 3, swap(ranks.variables, coins[:2]), ranks.variables),
-                jnp.where(kind > 1 / 3, swap(ranks.factors, coins[2:4]), ranks.factors),
-            )
-            value = data(swapped)
-            return metropolis(coins[5], value - carry[1], (swapped, value), carry)
+        count, coins = self.proposals, draws.uniform(key, (self.proposals + 1, 6))
+        number, kind = jnp.arange(count + 1), 0.5 if self.always_both else coins[:, 4]
+        # Number 0 is the current state.
+        moves = Ranks((number > 0) & (kind < 2 / 3), (number > 0) & (kind > 1 / 3))
 
-        coins = draws.uniform(key, (self.proposals, 6))
-        (state, _), accepted = jax.lax.scan(propose, (state, data(state)), coins)
-        return state, PermutationInfo(accepted.astype(float).mean())
+        def to_next_acceptance(carry: tuple[Ranks, Array, Array]) -> tuple[Ranks, Array, Array]:
+            # Nearly every proposal is rejected, so all that are left are tried at once.
+            ranks, done, accepted = carry
+            each = zip(ranks, moves, (coins[:, :2], coins[:, 2:4]), strict=True)
+            options = Ranks(*(jax.vmap(partial(swap, own))(*more) for own, *more in each))
+            values = data(options)
+            _, passes = metropolis(coins[:, 5], values - values[0], None, None)
+            first = jnp.where(passes & (number > done), number, count + 1).min()
+            ranks = Ranks(*(own[first % (count + 1)] for own in options))
+            return ranks, first, accepted + (first <= count)
+
+        start = Ranks(*map(jnp.asarray, state)), *jnp.zeros(2, number.dtype)
+        state, _, accepted = jax.lax.while_loop(lambda at: at[1] < count, to_next_acceptance, start)
+        return state, PermutationInfo(accepted.astype(float) / count)
 
 
-def swap(ranks: Int[Array, " size"], coins: Float[Array, " 2"]) -> Int[Array, " size"]:
-    """Exchange two different places, chosen by two uniform draws."""
+def swap(
+    ranks: Int[Array, " size"], wanted: Bool[Array, ""], coins: Float[Array, " 2"]
+) -> Int[Array, " size"]:
+    """Exchange two different places, chosen by two uniform draws, if that is `wanted`."""
     size = len(ranks)
     first = (coins[0] * size).astype(ranks.dtype)
-    second = (first + 1 + (coins[1] * (size - 1)).astype(ranks.dtype)) % size
+    second = first + jnp.where(wanted, 1 + (coins[1] * (size - 1)).astype(ranks.dtype), 0)
+    second = jnp.where(second < size, second, second - size)
     return jnp.where(ranks == first, second, jnp.where(ranks == second, first, ranks))
 
 

@@ -15,8 +15,11 @@ from causax.sampling import Samples, Schedule, effective_sample_size, r_hat, tak
 
 # Chains disagree while an R-hat is above this.
 _DISAGREE_ABOVE = 1.05
-# A chain whose log posterior is this far below the best one's is in a mode of no weight.
-_LAGGING_BY = 12.0
+# The warm-up has few draws, so there it takes a plain difference.
+_APART, _LEAST_WATCHED = 1.3, 40
+# A chain is in a mode of no weight if its log posterior is this many nats below the best one's,
+# and this many standard deviations of a draw's.
+_LAGGING_BY, _LAGGING_SPREADS = 12.0, 1.5
 _MAX_RESTARTS = 2
 # Chains that still disagree double their length, within their budget of work.
 _MAX_DOUBLINGS = 3
@@ -30,7 +33,7 @@ class Quantities(NamedTuple):
 
 
 Monitor = Callable[[Problem, Any], Quantities]
-Rating = Callable[[Problem, Any], Awaitable[float]]
+Rating = Callable[[Problem, Any], Awaitable[Float[np.ndarray, " draw"]]]
 
 
 class Run(NamedTuple):
@@ -63,7 +66,7 @@ async def run_chains(
 ) -> Run:
     """Run the chains, and give them more work if they disagree.
 
-    `rate` estimates the log posterior of one chain's draws. A chain that it finds far behind moves
+    `rate` estimates the log posterior at a chain's draws. A chain that it finds far behind moves
     to the state of a good one, and the run so far becomes warm-up. After that chains just run on.
     `width` is the number of factors, if that differs from the number of variables.
     """
@@ -73,17 +76,33 @@ async def run_chains(
     def sample(name: str, schedule: Schedule, **begin: Any) -> Awaitable[Samples]:
         return problem.place.sample(kernel, problem.words(name), data, schedule, **begin, **options)
 
-    samples = await sample(stage, schedule, chains=length.chains, starts=starts)
-    run = judge(problem, samples, monitor, sweeps)
-    for attempt in range(_MAX_RESTARTS):
-        if not (rate and run.disagrees):
-            break
-        donors = await _donors(problem, samples, rate)
-        if not (moved := np.count_nonzero(donors != np.arange(length.chains))):
-            break
-        states, restarts = take(samples.state, donors), restarts + int(moved)
-        samples = await sample(f"{stage} restart {attempt}", schedule, states=states)
+    async def restarted(
+        samples: Samples, name: str, again: Schedule, limit: float
+    ) -> tuple[Samples, Run]:
+        nonlocal restarts
         run = judge(problem, samples, monitor, sweeps)
+        for attempt in range(_MAX_RESTARTS):
+            if not (rate and (run.r_hat > limit).any()):
+                break
+            donors = await _donors(problem, samples, rate)
+            if not (moved := np.count_nonzero(donors != np.arange(length.chains))):
+                break
+            states, restarts = take(samples.state, donors), restarts + int(moved)
+            samples = await sample(f"{name} restart {attempt}", again, states=states)
+            run = judge(problem, samples, monitor, sweeps)
+        return samples, run
+
+    begin: Any = {"chains": length.chains, "starts": starts}
+    watched, thin = schedule.warmup // (2 * schedule.thin), schedule.thin
+    again = Schedule(schedule.warmup - watched * thin, schedule.draws, thin)
+    if rate and watched >= _LEAST_WATCHED:
+        # Most lagging chains show in the warm-up's second half, where a restart wastes little.
+        name = f"{stage} warm-up"
+        samples = await sample(name, Schedule(again.warmup, watched, thin), **begin)
+        samples, _ = await restarted(samples, name, Schedule(0, watched, thin), _APART)
+        begin, schedule = {"states": samples.state}, Schedule(0, schedule.draws, thin)
+    samples = await sample(stage, schedule, **begin)
+    samples, run = await restarted(samples, stage, again, _DISAGREE_ABOVE)
 
     # A sweep visits each cell, and eliminates one small matrix for each factor or variable.
     work = data.values.size + (width or len(data.values)) ** 4 / 2
@@ -102,7 +121,8 @@ async def _donors(problem: Problem, samples: Samples, rate: Rating) -> Int[np.nd
     """Return the chain that each should go on from: itself, unless it lags."""
     chains = np.flatnonzero(samples.finite)
     ratings = np.array([await rate(problem, take(samples.draws, [chain])) for chain in chains])
-    lagging = ratings < ratings.max() - _LAGGING_BY
+    means, spread = ratings.mean(axis=1), np.median(ratings.std(axis=1))
+    lagging = means < means.max() - max(_LAGGING_BY, _LAGGING_SPREADS * spread)
     donors = np.arange(len(samples.finite))
     donors[chains[lagging]] = np.resize(chains[~lagging], lagging.sum())
     return donors

@@ -15,7 +15,7 @@ from causax.tables.interventions import Interventions
 METHODS = ("order", "factor")
 
 
-@batchable(draws=1000)
+@batchable(draws=1000, quick=True)
 async def fit_dag(
     data: Any,
     *,

@@ -115,7 +115,7 @@ def _candidates(plan: Plan, problem: Problem, search: Run) -> Candidates:
 
 def _fit(plan: Plan, problem: Problem, draws: dict[str, Any]) -> float:
     fit = draws["log likelihood"].mean(dtype=float)
-    return fit if plan.paper else problem.penalised(fit, draws["state"].edges.weights)
+    return fit if plan.paper else fit - problem.price(draws["state"].edges.weights)
 
 
 def _observe(

@@ -22,7 +22,7 @@ from causax.sampling.checkpoint import Folder
 # A wide table's covariances are monitored only between near neighbours, up to about this many.
 _MONITORED_PAIRS = 1500
 _SCORING_DRAWS = 100
-_RATING_DRAWS = 30
+_RATING_DRAWS = 20
 
 
 @batchable(draws=1000)
@@ -101,9 +101,9 @@ async def run_factors(
     )
 
 
-async def _rate(plan: Plan, problem: Problem, draws: dict[str, Any]) -> float:
-    fits = (await factor_log_densities(plan, problem, draws, _RATING_DRAWS)).mean(axis=(0, 1))
-    return problem.penalised(fits.sum(), draws["draw"].weights)
+async def _rate(plan: Plan, problem: Problem, draws: dict[str, Any]) -> Float[np.ndarray, " draw"]:
+    fits = await factor_log_densities(plan, problem, draws, _RATING_DRAWS)
+    return fits.mean(axis=0).sum(axis=1) - problem.price(draws["draw"].weights)
 
 
 def _observe(kernel: Any, state: Any, info: Any, data: kernels.Data) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def _no_work(layout: Any, kind: None, parts: list[None]) -> list[None]:
 
 
 def batchable(
-    draws: int, accelerated: bool = True
+    draws: int, quick: bool = False, accelerated: bool = True
 ) -> Callable[[Callable[Arguments, Coroutine[Any, Any, Fitted]]], Callable[Arguments, Fitted]]:
     """Turn a coroutine into an ordinary function, which runs it as a batch of one."""
 
@@ -102,7 +102,6 @@ def batchable(
                 raise event
             return event
 
-        quick = steps.__name__ in ("fit_dag", "fit_skeleton")
         _BATCHABLE[fit] = Method(steps, {}, draws, quick, accelerated, threaded=True)
         return fit
 

@@ -122,7 +122,7 @@ class Plan:
         return kernels.BlockedFactorGibbs(self.factors, self._family(), level_floor=floor)
 
     def permutation_search(self) -> kernels.PermutationMH:
-        return kernels.PermutationMH(1, always_both=True) if self.paper else kernels.PermutationMH()
+        return kernels.PermutationMH(always_both=self.paper)
 
     def dag_sweep(self, rules: kernels.Rules | None = None) -> kernels.DagGibbs:
         if self.paper:

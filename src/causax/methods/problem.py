@@ -118,11 +118,11 @@ class Problem:
         )
         return Data(values, mask)  # type: ignore[arg-type]
 
-    def penalised(self, mean_log_likelihood: float, weights: Float[np.ndarray, "... p q"]) -> float:
-        """Estimate a log posterior from draws, by charging BIC's price for each weight."""
+    def price(self, weights: Float[np.ndarray, "... p q"]) -> float:
+        """Return BIC's charge for draws of weights, to take from their mean log likelihood."""
         # A posterior mean is already half a nat below the maximum for each weight.
-        price = (np.log(len(self.table.values)) - 1) / 2
-        return float(mean_log_likelihood - price * np.count_nonzero(weights, axis=(-2, -1)).mean())
+        each = (np.log(len(self.table.values)) - 1) / 2
+        return float(each * np.count_nonzero(weights, axis=(-2, -1)).mean())
 
     def entropy(self, stage: str) -> np.random.SeedSequence:
         """Return the source of one stage's random numbers."""

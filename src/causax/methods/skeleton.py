@@ -31,7 +31,7 @@ _NEAR_COPY = 0.99
 Positions = Int[np.ndarray, " variable"]
 
 
-@batchable(draws=10, accelerated=False)
+@batchable(draws=10, quick=True, accelerated=False)
 async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> SkeletonResult:
     """Find the pairs of variables that no set of others makes independent.
 
@@ -157,8 +157,7 @@ class _Fit:
         """Return the pairs that are links, and those that are none, whatever the data."""
         required = absent = np.empty((2, 0), np.intp)
         if knowledge := self.options.knowledge:
-            edges, forbidden = knowledge.matrices(self.table)
-            required, absent = np.argwhere(edges).T, np.argwhere(forbidden & forbidden.T).T
+            required, absent = knowledge.links(self.table)
         # Nothing causes a treatment, so two that go together do so by the experiment's design.
         if len(treatments := self.regime.treatments) > 1:
             absent = np.hstack([absent, treatments[np.stack(np.triu_indices(len(treatments), 1))]])

@@ -15,6 +15,11 @@ def check_levels(min_probability: float, level: float) -> None:
         raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level}")
 
 
+def tail_draws(level: float, count: Int[np.ndarray, "..."] | int) -> Int[np.ndarray, "..."]:
+    """Return how many of `count` draws lie beyond each end of an interval: under their share."""
+    return np.maximum(np.ceil((1 - level) / 2 * count - 1e-9).astype(int) - 1, 0)
+
+
 class EdgeDraws(NamedTuple):
     """Draws of the weight of each edge `source -> target`; zero where it was absent."""
 
@@ -66,7 +71,7 @@ class EdgeDraws(NamedTuple):
         picked = np.concatenate(self.weights[..., order]).T
         # Absent draws sort to the end, so each edge's quantiles lie among its first `count` values.
         ranked, count = np.sort(np.where(picked != 0, picked, np.inf)), (picked != 0).sum(axis=1)
-        tail, edge = np.floor((1 - level) / 2 * count).astype(int), np.arange(len(order))
+        tail, edge = tail_draws(level, count), np.arange(len(order))
         return pd.DataFrame(
             {
                 "source": np.array(names[0], object)[source],

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from causax.results.draws import EdgeDraws
+from causax.results.draws import EdgeDraws, tail_draws
 
 _BLOCK_CELLS = 2**22
 
@@ -51,5 +51,5 @@ def effect_draws(
 
 def summarised(draws: Float[np.ndarray, "pair draw"], level: float) -> Float[np.ndarray, "4 pair"]:
     """Return the numbers of an `Effect`."""
-    ranked, tail = np.sort(draws), int((1 - level) / 2 * draws.shape[1] + 1e-9)
+    ranked, tail = np.sort(draws), tail_draws(level, draws.shape[1])
     return np.array([draws.mean(1), ranked[:, tail], ranked[:, -1 - tail], (draws != 0).mean(1)])
