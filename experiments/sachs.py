@@ -88,7 +88,8 @@ def main():
         for name, peer in others.items() if HAS_PEERS else ():
             table = change(raw)
             record(scale, name, peer((table - table.mean()) / table.std()))
-        table, marks = change(everything.data), everything.interventions
+        table, marks = everything.data.copy(), everything.interventions
+        table[raw.columns] = change(table[raw.columns])
         for fit in cx.fit_many(cx.fit_dag, [table] * len(run.seeds(3)), interventions=marks):
             record(scale, "default, all rows with interventions", fit)
         run.figure(f"graph_{scale}_interventions", fit.plot())

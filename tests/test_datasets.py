@@ -4,7 +4,6 @@ import hashlib
 import http.server
 import threading
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -78,10 +77,10 @@ def test_downloaded_sachs_is_the_local_one(sachs, server):
     text = "".join(f"{n}. {source} --> {target}\n" for n, source, target in edges.itertuples())
     offer(server / datasets._CONSENSUS, text.encode())
     data, interventions = datasets.sachs("all")
-    pd.testing.assert_frame_equal(data, table.drop(columns="condition"))
+    pd.testing.assert_frame_equal(data, table)
     assert len(datasets.network("sachs_consensus")) == 20 and len(datasets.sachs().data) == 1755
     for target, own in pd.read_csv(sachs / "conditions.csv").groupby("target")["condition"]:
-        np.testing.assert_array_equal(interventions[target], table["condition"].isin(own))
+        assert interventions[target] == {"condition": list(own)}
 
 
 def test_the_local_networks(sachs):

@@ -89,6 +89,23 @@ def interventions(quick):
             }
 
 
+def batch_effects(quick):
+    """The same design at d=10, with each arm's columns moved by Gaussians of some spread."""
+    known = truths(2 if quick else 100, 10, 500, degree=2, noise="gaussian")
+    for spread in 0, 0.1, 0.3, 1:
+        rng, tables = np.random.default_rng(0), []
+        for truth in known:
+            table = intervened(truth, rng, rng.permutation(10)[:5], 100, 2)
+            table.iloc[:, :10] += rng.normal(0, spread, (6, 10))[pd.factorize(table["set"])[0]]
+            tables.append(table)
+        for robust in True, False:
+            fits = cx.fit_many(cx.fit_dag, tables, interventions="set", robust=robust)
+            pairs = zip(fits, known, strict=True)
+            shd = np.mean([metrics.shd(fit.adjacency[:10, :10], truth) for fit, truth in pairs])
+            levelled = np.mean([bool(fit.shifted_variables) for fit in fits])
+            yield {"spread": spread, "robust": robust, "SHD": shd, "levelled": levelled}
+
+
 def effects(quick):
     """Coverage of 90% intervals for total effects that are not zero, at d=10 and N=500."""
     for noise in "heavy", "mixed", "gaussian":
@@ -140,4 +157,4 @@ def checks(quick):
 
 
 if __name__ == "__main__":
-    main(__doc__, missing, interventions, effects, checks)
+    main(__doc__, missing, interventions, batch_effects, effects, checks)

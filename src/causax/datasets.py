@@ -50,30 +50,42 @@ _LOCAL_ONLY = ("arth150", "carpo", "ecoli70", "gene", "magic-irri", "magic-niab"
 NETWORKS = tuple(sorted([*_BIF, *_LOCAL_ONLY, "sachs_bnlearn", "sachs_consensus"]))
 
 _PROTEINS = ["raf", "mek", "plc", "pip2", "pip3", "erk", "akt", "pka", "pkc", "p38", "jnk"]
-# Each block of rows, and the protein that its reagent acts on; the targets are model-labelled.
-_BLOCKS = [(1755, ""), (911, "akt"), (723, "pkc"), (810, "pip2"), (799, "mek"), (848, "pip3")]
-_BLOCKS += [(913, "pkc"), (707, "pka")]
+# Each condition's rows, and the protein that its reagent acts on; the targets are model-labelled.
+_CONDITIONS = {
+    "cd3cd28": (853, None),
+    "cd3cd28+icam2": (902, None),
+    "cd3cd28+aktinhib": (911, "akt"),
+    "cd3cd28+g0076": (723, "pkc"),
+    "cd3cd28+psitect": (810, "pip2"),
+    "cd3cd28+u0126": (799, "mek"),
+    "cd3cd28+ly": (848, "pip3"),
+    "pma": (913, "pkc"),
+    "b2camp": (707, "pka"),
+}
 
 
 class Sachs(NamedTuple):
-    """Raw measurements of 11 proteins, and for `fit_dag` the rows in which each was acted on."""
+    """Raw measurements of 11 proteins, and for `fit_dag` the conditions that act on each."""
 
     data: pd.DataFrame
-    interventions: dict[str, np.ndarray]
+    interventions: dict[str, dict[str, list[str]]]
 
 
 def sachs(rows: str = "observational") -> Sachs:
-    """Return the 1,755 "observational" rows of Sachs et al. (2005), or "all" 7,466."""
+    """Return Sachs et al.'s 1,755 "observational" rows, or "all" 7,466 with their `condition`."""
     check_choice("rows", rows, ("observational", "all"))
     if path := _local("sachs/sachs.csv"):
         data = pd.read_csv(path)[_PROTEINS]
     else:
         data = _parsed("sachs", f"{_SACHS}/{_MEASUREMENTS}", _read_measurements)
     if rows == "observational":
-        return Sachs(data[: _BLOCKS[0][0]], {})
-    counts, targets = zip(*_BLOCKS, strict=True)
-    acted_on = np.repeat(targets, counts)
-    return Sachs(data, {name: acted_on == name for name in _PROTEINS if name in targets})
+        return Sachs(data[: sum(n for n, target in _CONDITIONS.values() if not target)], {})
+    marks: dict[str, dict[str, list[str]]] = {}
+    for condition, (_, target) in _CONDITIONS.items():
+        if target:
+            marks.setdefault(target, {"condition": []})["condition"].append(condition)
+    counts = [count for count, _ in _CONDITIONS.values()]
+    return Sachs(data.assign(condition=np.repeat(list(_CONDITIONS), counts)), marks)
 
 
 def network(name: str) -> pd.DataFrame:

@@ -114,10 +114,38 @@ def test_a_randomised_treatment_has_no_causes():
     assert "Nothing shows the causes of 'wet'" in fit.notes[0]
 
 
+def test_a_batch_effect_between_arms_makes_no_edge():
+    table, arm = (
+        weather("normal", set_wet=400),
+        np.repeat(["wet", "none", "control"], [400, 300, 300]),
+    )
+    table.loc[arm == "control", ["rain", "moon"]] += 1.5
+    table.loc[arm == "control", ["wet", "slip"]] += [1.2, 0.96]
+    fit = cx.fit_dag(table.assign(arm=arm), interventions="arm")
+    assert edges_of(fit) == CHAIN and "moon" in fit.shifted_variables
+    np.testing.assert_allclose(fit.weights[[0, 1], [1, 2]], 0.8, atol=0.1)
+    assert len(fit.cautions) == 1 and "within each arm" in fit.cautions[0]
+    pooled = cx.fit_dag(table.assign(arm=arm), interventions="arm", robust=False)
+    assert pooled.link_probability[0, 3] > 0.99 and not pooled.shifted_variables
+
+
+def test_a_dose_keeps_its_effect_when_the_arms_are_levelled():
+    table, dose = weather(), np.repeat([0.0, 1, 2, 3], 250)
+    table["slip"] += 0.5 * dose
+    table.loc[(dose == 1) | (dose == 2), ["moon", "slip"]] += 2
+    table = table.assign(dose=dose, arm=dose.astype(str))
+    fit = cx.fit_dag(table, interventions={"dose": {"arm": ["0.0", "1.0", "2.0", "3.0"]}})
+    assert fit.shifted_variables and edges_of(fit) == CHAIN | {("dose", "slip")}
+    assert fit.weights[4, 2] == pytest.approx(0.5, abs=0.1)
+
+
 def test_all_of_sachs_with_its_interventions(sachs):
     table, conditions = cx.read_table(sachs / "sachs.csv"), pd.read_csv(sachs / "conditions.csv")
     marks = {own: {"condition": list(rows)} for own, rows in conditions.groupby("target").condition}
-    fit = cx.fit_dag(table, interventions=marks, robust=False)
+    fit = cx.fit_dag(table, interventions=marks)
+    known = set(map(frozenset, pd.read_csv(sachs / "consensus.edges.csv").values))
+    found = set(map(frozenset, edges_of(fit)))
+    assert len(found & known) >= 8 and len(found - known) <= 2
     assert fit.settings["interventions"]["pkc"] == 723 + 913
     assert fit.link_probability[0, 1] > 0.99 and not fit.checks[1].passed
 
@@ -140,7 +168,7 @@ def test_total_effects_are_those_of_the_drawn_graphs():
     assert len(table) == 12 and table["probability"].between(0.1, 0.9).any()
     for source, target, mean, lower, upper, probability in table.to_numpy():
         own = drawn[:, fit.names.index(source), fit.names.index(target)]
-        expected = own.mean(), *np.sort(own)[[40, -41]], (own != 0).mean()
+        expected = own.mean(), *np.sort(own)[[39, -40]], (own != 0).mean()
         np.testing.assert_allclose([mean, lower, upper, probability], expected, atol=1e-9)
 
 

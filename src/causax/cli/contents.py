@@ -91,6 +91,7 @@ def _of_dag(dag: Any) -> dict[str, Any]:
         "checks": [check._asdict() for check in dag.checks],
         "outlying_rows": dag.outlying_rows.tolist(),
         "misfit": dag.misfit,
+        "shifted_variables": dag.shifted_variables,
         "diagnostics": _of_diagnostics(dag.diagnostics),
     }
 

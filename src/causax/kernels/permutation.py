@@ -104,7 +104,7 @@ class PermutationMH(eqx.Module):
             ranks = Ranks(*(own[first % (count + 1)] for own in options))
             return ranks, first, accepted + (first <= count)
 
-        start = Ranks(*map(jnp.asarray, state)), *jnp.zeros(2, number.dtype)
+        start: Any = Ranks(*map(jnp.asarray, state)), *jnp.zeros(2, number.dtype)
         state, _, accepted = jax.lax.while_loop(lambda at: at[1] < count, to_next_acceptance, start)
         return state, PermutationInfo(accepted.astype(float) / count)
 

@@ -80,7 +80,7 @@ async def run_factors(
     """Run the factor chains; with `search`, the permutation search follows each."""
     kernel: Any = plan.factor_sweep(problem.table.least_variance)
     if search:
-        kernel = kernels.OrderingSearch(kernel, plan.permutation_search())
+        kernel = kernels.OrderingSearch(kernel, plan.permutation_search(len(problem.names)))
     options: dict[str, Any] = {"observe": _observe, "tally": _tally, **plan.running("Factor model")}
     length, rate = plan.length(stage), None
     if not plan.paper:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from causax.kernels.noise import GAUSSIAN_BELOW
+from causax.methods.arms import levelled, shifted
 from causax.methods.imputation import filled_under
 from causax.methods.misfit import Inspection
 from causax.methods.order_pass import Pass
@@ -32,8 +33,8 @@ class _Share(NamedTuple):
     diagnostics: Diagnostics
 
     @classmethod
-    def of(cls, fit: Pass, graphs: EdgeDraws, which: slice) -> "_Share":
-        (source, target, weights), table = graphs, fit.problem.table
+    async def of(cls, fit: Pass, which: slice = np.s_[-1:]) -> "_Share":
+        (source, target, weights), table = await fit.graphs(), fit.problem.table
         weights = weights[:, which] * (table.scale[target] / table.scale[source])
         rank, _, score = map(np.asarray, fit.drawn.orderings)
         edges = EdgeDraws(table.used[source], table.used[target], weights)
@@ -48,20 +49,24 @@ async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
     """
     whole = problem.table
     fit = await Pass.over(plan, await completed(plan, problem))
-    inspection = await fit.inspect()
+    inspection, moved = await fit.inspect(), np.zeros(len(whole.used), bool)
     if plan.robust:
+        if (moved := shifted(fit.problem.table, inspection.errors)).any():
+            level = dataclasses.replace(fit.problem, table=levelled(fit.problem.table))
+            fit = await Pass.over(plan, level)
+            inspection = await fit.inspect()
         fit, inspection = await _without_outliers(plan, fit, inspection)
         if inspection.misfit > 1:
             fit = await Pass.over(plan, fit.problem, inspection.misfit, fit.sampler)
     length = fit.sampler.length
     passes = min(_imputations(fit.problem), length.sweeps)
-    shares = [_Share.of(fit, await fit.graphs(), np.s_[::passes])]
+    shares = [await _Share.of(fit, np.s_[::passes])]
     for number in range(1, passes):
-        problem, start = _redrawn(fit.problem, shares[-1].edges), shares[-1].rank[-1]
+        problem, start = _redrawn(fit.problem, shares[-1]), shares[-1].rank[-1]
         if _gaps(problem) > _STICKY and number % -(-passes // _FRESH_STARTS) == 0:
             problem = await completed(plan, problem.filled())
         fit = await Pass.over(plan, problem, fit.misfit, start=start)
-        shares.append(_Share.of(fit, await fit.graphs(), np.s_[number::passes]))
+        shares.append(await _Share.of(fit, np.s_[number::passes]))
 
     problem, edges = fit.problem, EdgeDraws.join([share.edges for share in shares])
     probability, mean = edges.moments(len(whole.names))
@@ -80,6 +85,7 @@ async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
         diagnostics=_least_settled([share.diagnostics for share in shares]),
         outlying_rows=whole.rows[~kept[whole.rows]],
         misfit=fit.misfit,
+        shifted_variables=problem.named(moved),
         gaussian_variables=problem.named(gaussian),
         gaussian_edges=_set_by_the_prior(problem, gaussian, probability),
     )
@@ -92,13 +98,13 @@ async def completed(plan: Plan, problem: Problem) -> Problem:
     passes, complete, start = _imputations(problem) // 4, problem.table.complete, None
     if _gaps(problem) > _STICKY and complete.sum() >= _LEAST_COMPLETE + len(problem.names):
         # Gaussian cells can point an edge the wrong way, and cells drawn under it would then agree.
-        own = await Pass.over(plan, problem.on_rows(complete))
-        problem = _redrawn(problem, _Share.of(own, await own.graphs(), np.s_[:]).edges)
+        share = await _Share.of(await Pass.over(plan, problem.on_rows(complete)))
+        problem = _redrawn(problem, share)
         passes //= 2
     for _ in range(passes):
         fit = await Pass.over(plan, problem, start=start)
-        problem = _redrawn(fit.problem, _Share.of(fit, await fit.graphs(), np.s_[-1:]).edges)
-        start = np.asarray(fit.drawn.orderings.rank[-1])
+        share = await _Share.of(fit)
+        problem, start = _redrawn(fit.problem, share), share.rank[-1]
     return problem
 
 
@@ -114,9 +120,9 @@ def _imputations(problem: Problem) -> int:
     return int(np.clip(60 * gaps, 4, 24)) if gaps else 1
 
 
-def _redrawn(problem: Problem, graphs: EdgeDraws) -> Problem:
-    """Draw the missing cells under the last of the graphs."""
-    table = problem.table
+def _redrawn(problem: Problem, share: _Share) -> Problem:
+    """Draw the missing cells under the share's last graph."""
+    table, graphs = problem.table, share.edges
     source, target = np.searchsorted(table.used, graphs[:2])
     weights = np.zeros((len(table.used),) * 2)
     weights[source, target] = graphs.weights[-1, -1] * table.scale[source] / table.scale[target]

@@ -121,8 +121,10 @@ class Plan:
         floor = min(1e-3, 0.02 * least_variance)
         return kernels.BlockedFactorGibbs(self.factors, self._family(), level_floor=floor)
 
-    def permutation_search(self) -> kernels.PermutationMH:
-        return kernels.PermutationMH(always_both=self.paper)
+    def permutation_search(self, variables: int) -> kernels.PermutationMH:
+        """The swaps grow as the square. With the current state, they fill whole vectors."""
+        proposals = 16 * min(math.ceil(variables**2 / 128), 8) - 1
+        return kernels.PermutationMH(proposals, always_both=self.paper)
 
     def dag_sweep(self, rules: kernels.Rules | None = None) -> kernels.DagGibbs:
         if self.paper:

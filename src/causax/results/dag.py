@@ -17,7 +17,7 @@ from causax.results.draws import EdgeDraws, check_levels
 from causax.results.effects import Effect, effect_draws, summarised
 from causax.results.summary_graph import summary_graph
 from causax.tables.kinds import column_name
-from causax.tables.messages import DataError, count, no_column
+from causax.tables.messages import DataError, count, listing, no_column
 
 if TYPE_CHECKING:
     import networkx
@@ -50,6 +50,9 @@ class DagResult(Result):
         The positions of the input rows that were left out as outliers.
     misfit
         The data were counted as this many times fewer rows, because the model fits them badly.
+    shifted_variables
+        The variables whose levels differed between the arms of an experiment, beyond what was set.
+        If there are any, the fit used only the variation within the arms.
     gaussian_edges
         The likely edges whose direction the data cannot tell, with Gaussian noise at both ends.
     gaussian_variables
@@ -68,6 +71,7 @@ class DagResult(Result):
     diagnostics: Diagnostics
     outlying_rows: Int[np.ndarray, " row"] = dataclasses.field(default_factory=lambda: np.arange(0))
     misfit: float = 1.0
+    shifted_variables: tuple[str, ...] = ()
     gaussian_edges: tuple[tuple[str, str], ...] = ()
     gaussian_variables: tuple[str, ...] = ()
     dependent_pairs: tuple[tuple[str, str], ...] = ()
@@ -100,6 +104,12 @@ class DagResult(Result):
     def cautions(self) -> list[str]:
         """A sentence for each way in which the table does not suit the model."""
         found = []
+        if self.shifted_variables:
+            found.append(
+                f"The level of {listing(self.shifted_variables)} differs between the arms beyond"
+                " what the interventions explain, as under batch effects or side effects. The fit"
+                " used only the variation within each arm; robust=False (--no-robust) uses it all."
+            )
         if rows := len(self.outlying_rows):
             found.append(
                 f"Left out {count(rows, 'row')} with an extreme residual, because some of these are"

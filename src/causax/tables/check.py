@@ -96,7 +96,7 @@ def _screened(
     units = np.zeros(n_columns), np.ones(n_columns)
     draft = Draft(names, matrix, np.arange(n_columns), np.arange(n_rows), n_rows, kinds, *units)
     if marks:
-        draft.marked = marks.rows
+        draft.marked, draft.arms = marks.rows, marks.arms
         # Leaving out a column of labels needs no note, but one of measurements does.
         few = {at for at, _ in screens.few_valued(matrix[list(marks.markers)])}
         for at, column in enumerate(marks.markers):

@@ -30,6 +30,7 @@ class Draft:
     reasons: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     marked: dict[int, Bool[np.ndarray, " input_row"]] = field(default_factory=dict)
+    arms: Int[np.ndarray, " input_row"] | None = None
     gaps: bool = False
 
     def name(self, index: int | np.integer) -> str:
@@ -63,6 +64,7 @@ class Draft:
             notes=tuple(self.notes),
             missing=missing.T if missing.any() else None,
             forced=forced.T if forced.any() else None,
+            arms=None if self.arms is None else self.arms[self.rows],
         )
 
     def set_aside(self, reasons: Mapping[int, str]) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from causax.tables.columns import as_frame, unique_names
 from causax.tables.kinds import column_name
@@ -17,10 +17,22 @@ _NOTHING = ("", "nan", "none", "control", "observational")
 
 
 class Marks(NamedTuple):
-    """The rows in which each column was set, and the columns that only say so, by position."""
+    """The rows in which each column was set, and the columns that only say so, by position.
+
+    Rows are in one arm if the same columns were set in them, and they agree in every marker.
+    """
 
     rows: dict[int, Bool[np.ndarray, " row"]]
     markers: tuple[int, ...]
+    arms: Int[np.ndarray, " row"]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, rows: dict[int, np.ndarray], markers: list[int]) -> "Marks":
+        only = tuple(dict.fromkeys(own for own in markers if own not in rows))
+        arms = np.zeros(len(frame), int)
+        for codes in *rows.values(), *(pd.factorize(frame.iloc[:, own])[0] + 1 for own in only):
+            arms = pd.factorize(arms * (len(frame) + 1) + codes)[0]
+        return cls(rows, only, arms)
 
 
 def check_interventions(interventions: Any) -> None:
@@ -59,7 +71,7 @@ def read_marks(data: Any, interventions: Interventions) -> Marks | None:
             for word in [cell] if cell in names else map(str.strip, cell.split("+")):
                 if word in names or word.lower() not in _NOTHING:
                     listed.setdefault(place(word), []).append(code)
-        return Marks({at: np.isin(codes, own) for at, own in listed.items()}, tuple(markers))
+        return Marks.of(frame, {at: np.isin(codes, own) for at, own in listed.items()}, markers)
 
     rows = {}
     for label, given in interventions.items():
@@ -67,7 +79,7 @@ def read_marks(data: Any, interventions: Interventions) -> Marks | None:
             masks = [_rows_with(marker(column), values) for column, values in given.items()]
             given = np.any(masks, axis=0)
         rows[place(label)] = _mask(label, given, frame.index)
-    return Marks(rows, tuple(own for own in markers if own not in rows))
+    return Marks.of(frame, rows, markers)
 
 
 def _rows_with(column: pd.Series, values: Any) -> Bool[np.ndarray, " row"]:

@@ -36,6 +36,8 @@ class Table:
         The missing cells of `values`, which hold their column's mean until a fit fills them in.
     forced : ndarray of bool, or None
         The cells of `values` that were set from outside.
+    arms : ndarray of int, or None
+        With interventions, a number for each row's experimental condition.
     """
 
     names: tuple[str, ...]
@@ -49,6 +51,7 @@ class Table:
     notes: tuple[str, ...]
     missing: Cells | None = None
     forced: Cells | None = None
+    arms: Int[np.ndarray, " row"] | None = None
 
     @functools.cached_property
     def least_variance(self) -> float:
@@ -81,7 +84,8 @@ class Table:
         values = (self.values[rows] - mean) / scale
         marks: dict[str, Any] = {"missing": self.missing, "forced": self.forced}
         marks = {name: _if_any(own if own is None else own[rows]) for name, own in marks.items()}
-        return replace(self, values=values, rows=self.rows[rows], **units, **marks)
+        arms = None if self.arms is None else self.arms[rows]
+        return replace(self, values=values, rows=self.rows[rows], arms=arms, **units, **marks)
 
 
 def _if_any(cells: Cells | None) -> Cells | None:
