@@ -14,15 +14,8 @@ from shared import Run, legend, means, panels
 import causax as cx
 from causax.sampling.threads import in_threads
 
-# Each network's samples, and its most targets. The slides have 5 and 37 for all, which on the hubs
-# of Pigs would take hours.
-NETWORKS = {
-    "alarm": (5, 37),
-    "child": (5, 37),
-    "insurance": (5, 37),
-    "gene": (1, 37),
-    "pigs": (1, 6),
-}
+NETWORKS = ["alarm", "child", "insurance", "gene", "pigs"]
+SAMPLES, MOST_TARGETS = 5, 37
 # Rows and threshold: the underestimates among 158 experiments, the mean error and the mean slack.
 PUBLISHED = {
     (1000, 0.05): (59, 0.018, 0.068),
@@ -59,13 +52,15 @@ def rows_of(truth, target, threshold, method):
 
 def runs(run):
     """Yield the rows of each sample of each network."""
-    networks = {"child": (2, 37)} if run.quick else NETWORKS
+    networks = ["child"] if run.quick else NETWORKS
     settings = [(1000, 0.05), (5000, 0.15)] if run.quick else PUBLISHED
-    for (name, (samples, most)), (rows, threshold) in itertools.product(networks.items(), settings):
+    for name, (rows, threshold) in itertools.product(networks, settings):
         print(f"{name}, N={rows}, threshold {threshold}", file=sys.stderr)
-        for seed in run.seeds(samples) if name != "gene" or rows == 1000 else ():
+        for seed in run.seeds(SAMPLES) if name != "gene" or rows == 1000 else ():
             truth = cx.datasets.sample(name, rows, seed=seed)
-            targets = np.random.default_rng(0).permutation(truth.data.columns)[:most].tolist()
+            targets = (
+                np.random.default_rng(0).permutation(truth.data.columns)[:MOST_TARGETS].tolist()
+            )
             varied = [target for target in targets if truth.data[target].nunique() > 1]
             jobs = [rows_of(truth, own, threshold, how) for own in varied for how in METHODS]
             found = pd.DataFrame(itertools.chain(*in_threads(list, jobs)))

@@ -41,7 +41,7 @@ def times(run, methods):
 
 def main():
     run = Run(__doc__)
-    methods = {"paper": ({"fit": "dag", **run.paper}, 16), "default": ({"fit": "dag"}, 1000)}
+    methods = {"paper": ({"fit": "dag", **run.paper}, 50), "default": ({"fit": "dag"}, 1000)}
     if HAS_PEERS:
         methods["ICA-LiNGAM"] = {"fit": lingam_peer("ica_lingam")}, 100
         methods["DirectLiNGAM"] = {"fit": lingam_peer("direct_lingam")}, 100

@@ -44,7 +44,9 @@ def _objections(columns: Float[np.ndarray, "variable row"]) -> Float[np.ndarray,
         dependence += (shared - slope * correlation) ** 2 / np.maximum(spare, 1e-4)
     dependence *= rows * np.abs(correlation) / np.maximum(1 - correlation**2, 1e-9)
     np.fill_diagonal(dependence, 0)
-    against = (np.maximum(dependence - dependence.T - 2, 0) ** 2).sum(axis=1)
+    # Near copies all raise one chance objection, so they share a vote.
+    votes = 1 / np.maximum(np.vecdot(correlation**2, correlation**2), 1)
+    against = np.maximum(dependence - dependence.T - 2, 0) ** 2 @ votes
     # Nothing can be held against a sum of many noises, which is Gaussian, so that counts for less.
     # This is Hyvarinen's (1998) negentropy.
     shape = 33.67 * (even.mean(axis=1) - 0.5**0.5) ** 2 + 7.41 * slope[:, 0] ** 2

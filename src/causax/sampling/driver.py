@@ -172,8 +172,8 @@ def sample_many(
         state = start(*batch, state) if states is None else state
         done, draws, total = 0, [], None
 
-        def first_sweep() -> Any:
-            return layout.put(np.full(layout.size, done * schedule.thin, np.uint32))
+        def first_sweep() -> UInt32[np.ndarray, " place"]:
+            return np.full(layout.size, done * schedule.thin, np.uint32)
 
         if saved.exists():
             shapes = advance.eval_shape(*batch, state, first_sweep())

@@ -20,6 +20,8 @@ from causax.kernels.order.score import IMPOSSIBLE, Orderings, ParentSets
 Rank = Int[Array, " variable"]
 
 _WORD = 16
+# A move takes up to twice as long unless the variables fill whole vectors.
+_LANES = 16
 
 
 class PackedSets(NamedTuple):
@@ -96,8 +98,14 @@ class Relocation(eqx.Module):
         self, key: PRNGKeyArray, state: OrderState, data: PackedSets
     ) -> tuple[OrderState, OrderInfo]:
         move_key, parent_key = jax.random.split(key)
-        size, scores = len(state.rank), jnp.asarray(data.scores)
+        real, size = len(state.rank), len(state.rank) + -len(state.rank) % _LANES
         places = jnp.arange(size, dtype=jnp.int32)
+
+        def padded(array: Array) -> Array:
+            """Add variables that have no parents or children, and stay last."""
+            return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, size - real)])
+
+        scores = padded(data.scores)
 
         def move(carry: tuple[OrderState, Array], turn: tuple) -> tuple[tuple, Array]:
             (rank, late), current = carry
@@ -110,9 +118,10 @@ class Relocation(eqx.Module):
             crossed = stored(late + _unpack(holds) * stored(2 * after.astype(late.dtype) - 1)[None])
             other = stored(log_sum(jnp.where(crossed == 0, scores, IMPOSSIBLE)))
             benefit = jnp.where(is_mover, 0, jnp.where(after, current - other, other - current))
+            last: Array | int = real - 1
             if self.required:  # In the sums below, an impossible score would swamp the others.
                 bound = ~is_mover & (other < IMPOSSIBLE / 2)
-                benefit, last = jnp.where(bound, 0, benefit), jnp.where(bound, rest, size).min()
+                benefit, last = jnp.where(bound, 0, benefit), jnp.where(bound, rest, last).min()
             by_place = jnp.zeros(size).at[jnp.where(is_mover, size - 1, rest)]
             benefit = by_place.set(benefit, unique_indices=True, mode="promise_in_bounds")
 
@@ -121,9 +130,8 @@ class Relocation(eqx.Module):
             first = stored(needs.max(axis=1))
             own = jnp.where(first[:, None] <= places[None], own_scores[:, None], IMPOSSIBLE)
             own = stored(log_sum(own))
-            odds = stored(own + jax.lax.cumsum(benefit, reverse=True))
-            if self.required:
-                odds = jnp.where(places <= last, odds, IMPOSSIBLE)
+            odds = own + jax.lax.cumsum(benefit, reverse=True)
+            odds = stored(jnp.where(places <= last, odds, IMPOSSIBLE))
             new = _choose((odds - odds.max()) / self.temperature, waits)
 
             passed = stored((rest >= new) != after)
@@ -133,9 +141,12 @@ class Relocation(eqx.Module):
             current = jnp.where(is_mover, look_up(own, new), jnp.where(passed, other, current))
             return (OrderState(rank, late), current), new != old
 
-        waits = -jnp.log(draws.uniform(move_key, (size, size)))
-        each = turns(size), data.words, data.words.T, scores.T, waits
-        (state, _), moved = jax.lax.scan(move, (state, state.log_scores(data)), each)
+        waits = -jnp.log(draws.uniform(move_key, (real, size)))
+        each = turns(real), padded(data.words), padded(data.words.T), data.scores.T, waits
+        start = OrderState(jnp.append(state.rank, places[real:]), padded(state.late))
+        terms = start.log_scores(data._replace(scores=scores))
+        (end, _), moved = jax.lax.scan(move, (start, terms), each)
+        state = OrderState(end.rank[:real], end.late[:, :real])
         return state, OrderInfo(moved.mean(dtype=float), state.draw(parent_key, data))
 
 
