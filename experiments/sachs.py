@@ -67,7 +67,8 @@ def main():
 
     for (scale, change), (method, options) in itertools.product(scales.items(), methods.items()):
         table, labels = change(raw), {"scale": scale, "method": method}
-        verdicts = cx.fit_many(cx.compare_models, [table] * len(run.seeds(3)), **options)
+        copies = [table] * len(run.seeds(10 if method == "paper" else 3))
+        verdicts = cx.fit_many(cx.compare_models, copies, **options)
         for verdict in verdicts:
             record(scale, method, verdict.dag, factor_preferred=verdict.preferred == "factor")
         first = verdicts[0]
@@ -88,6 +89,9 @@ def main():
         for name, peer in others.items() if HAS_PEERS else ():
             table = change(raw)
             record(scale, name, peer((table - table.mean()) / table.std()))
+        # With no search to blame, this shows what the published noise itself prefers.
+        exact = cx.fit_dag(change(raw), noise="laplace", robust=False)
+        record(scale, "Laplace noise, summed over all orderings", exact)
         table, marks = everything.data.copy(), everything.interventions
         table[raw.columns] = change(table[raw.columns])
         for fit in cx.fit_many(cx.fit_dag, [table] * len(run.seeds(3)), interventions=marks):
