@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,10 @@ from typing import Any
 import pandas as pd
 
 import causax
+from causax.cli.analyze import analyze
 from causax.cli.folder import Folder
 from causax.results.base import format_table
-from causax.tables import DataError, DataWarning, TooManyFactors, check_mixed_table
-
-_FITS = {
-    "compare": "compare_models",
-    **{name: f"fit_{name}" for name in ("dag", "factors", "skeleton", "neighbors")},
-}
+from causax.tables import DataError
 
 
 def run(arguments: argparse.Namespace) -> str:
@@ -62,9 +57,10 @@ def _fit(
     folder = Folder(out, contents.FILES[command] + contents.document_names(command), spare=[table])
     cache_compiled_code()
     if command == "analyze":
-        result, skeleton = _analyze(frame, **options)
+        result, skeleton = analyze(frame, **options)
     else:
-        result, skeleton = getattr(causax, _FITS[command])(frame, **options), None
+        fit = causax.compare_models if command == "compare" else getattr(causax, f"fit_{command}")
+        result, skeleton = fit(frame, **options), None
 
     summary = {"command": command, "table": table.name, "input_rows": len(frame)}
     summary |= contents.summary(result)
@@ -83,42 +79,6 @@ def _fit(
             shown.insert(1, "\n".join([title, format_table(links), *skeleton.cautions]))
     folder.write(summary, tables | contents.documents(result, skeleton, table.name))
     return "\n\n".join([*shown, f"Wrote {folder}."])
-
-
-def _analyze(
-    frame: pd.DataFrame, fdr: float | None = None, categorical: Any = False, **options: Any
-) -> tuple[Any, Any]:
-    """Return the fullest fit that the table allows, and the skeleton."""
-    known = {name: options[name] for name in ("knowledge", "interventions") if name in options}
-    table, is_category = check_mixed_table(frame, categorical, known.get("interventions"))
-    kinds, skeleton = [table.names[column] for column in table.used[is_category]], None
-    continuous = len(table.used) - len(kinds) >= 2
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DataWarning)  # The other fit repeats most of them.
-            skeleton = causax.fit_skeleton(frame, fdr, categorical=categorical, **known)
-    except DataError as error:
-        if not continuous or table.forced is None:
-            raise
-        warnings.warn(f"The links were not fitted. {error}", stacklevel=1)
-    if not continuous:
-        warnings.warn("Only links were fitted: a DAG needs two numeric columns.", stacklevel=1)
-        result: Any = skeleton
-    else:
-        # Labels, so that the other fits set aside the numbers that were declared categories.
-        declared = [name for name in kinds if frame[name].dtype.kind in "iuf"]
-        frame = frame.assign(**{name: frame[name].map("category {}".format) for name in declared})
-        try:
-            result = causax.compare_models(frame, **options)
-        except TooManyFactors as error:
-            if "preset" in options:
-                raise
-            warnings.warn(f"The factor model was not fitted. {error}", stacklevel=1)
-            result = causax.fit_dag(frame, **options)
-    for note in skeleton.notes if skeleton else ():
-        if result is skeleton or note not in result.notes:
-            warnings.warn(f"Links: {note}", DataWarning, stacklevel=1)
-    return result, skeleton
 
 
 def _simulate(model: str, out: Any, variables: int, rows: int, **options: Any) -> str:
