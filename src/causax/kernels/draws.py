@@ -16,7 +16,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
-from causax.kernels.linalg import stored
+from causax.kernels.linalg import LANES, stored
 
 Shape = tuple[int, ...]
 
@@ -99,7 +99,7 @@ def gammas(key: PRNGKeyArray, *shapes: Float[Array, "..."]) -> list[Float[Array,
     # Below 1, a draw is one of shape + 1 times a uniform to the power 1 / shape.
     centre = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
     # Padding to whole vectors lets XLA vectorise the attempts.
-    centre = stored(jnp.pad(centre, (0, -shape.size % 16), constant_values=1))[None]
+    centre = stored(jnp.pad(centre, (0, -shape.size % LANES), constant_values=1))[None]
     gauss, coin, _ = normal_and_uniforms(key, (_GAMMA_ATTEMPTS, centre.size))
     step = gauss * stored(1 / jnp.sqrt(9 * centre))
     # The test needs log(1 + step) less its first three terms; at large shapes, from the next ones.

@@ -12,6 +12,9 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 # Products of pairs of variables are formed in blocks of this many cells, to bound memory.
 _BLOCK_CELLS = 2**20
 _UNROLLED = 8
+_TINY_CELLS = 256
+# The numbers in one of a CPU's vectors.
+LANES = 16
 
 
 def stored(arrays: Any) -> Any:
@@ -70,20 +73,23 @@ def eliminate(
     later `active` ones integrated out and the other later ones at zero. `floor` is a known lower
     bound on each diagonal entry, which rounding must not cross.
     """
-    # XLA compiles a tiny loop in a way that allows no barrier.
-    once = stored if precision.size >= 256 else lambda array: array
+    size, batch = linear.shape
+    # XLA compiles a tiny loop in a way that allows no barrier, and is slow on part of a vector.
+    width = max(size + 1, -(-_TINY_CELLS // linear.size))
+    width += -width % LANES if batch == 1 else 0
 
     def finish_row(carry: tuple[Array, Array], j: Int[Array, ""]) -> tuple[tuple, None]:
         # Each row is written once, which is ten times as quick as updating all of them each turn.
         system, inverse = carry
-        shares = once(system[:, j] * inverse)
-        row = once(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
+        shares = stored(system[:, j] * inverse)
+        row = stored(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
         pivot = jnp.where(active[j], 1 / jnp.maximum(row[j], floor[j]), 0)
         return (put(system, j, row), put(inverse, j, pivot)), None
 
-    start = jnp.concatenate([precision, linear[:, None]], axis=1), jnp.zeros_like(linear)
-    (system, _), _ = jax.lax.scan(finish_row, start, turns(len(linear)), reverse=True)
-    return system[:, :-1], system[:, -1]
+    spare = jnp.zeros((size, width - size - 1, batch), linear.dtype)
+    start = jnp.concatenate([precision, linear[:, None], spare], axis=1), jnp.zeros_like(linear)
+    (system, _), _ = jax.lax.scan(finish_row, start, turns(size), reverse=True)
+    return system[:, :size], system[:, size]
 
 
 def add_diagonal(

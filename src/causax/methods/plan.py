@@ -8,6 +8,7 @@ import numpy as np
 
 from causax import kernels
 from causax.checks import check_choice, check_flag, check_whole
+from causax.kernels.linalg import LANES
 from causax.sampling import Schedule
 from causax.sampling.checkpoint import Folder
 from causax.tables import DataError, Table, TooManyFactors, screens
@@ -123,7 +124,7 @@ class Plan:
 
     def permutation_search(self, variables: int) -> kernels.PermutationMH:
         """The swaps grow as the square. With the current state, they fill whole vectors."""
-        proposals = 16 * min(math.ceil(variables**2 / 128), 8) - 1
+        proposals = LANES * min(math.ceil(variables**2 / 128), 8) - 1
         return kernels.PermutationMH(proposals, always_both=self.paper)
 
     def dag_sweep(self, rules: kernels.Rules | None = None) -> kernels.DagGibbs:

@@ -14,14 +14,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.linalg import arg_max, log_sum, look_up, put, stored, turns
+from causax.kernels.linalg import LANES, arg_max, log_sum, look_up, put, stored, turns
 from causax.kernels.order.score import IMPOSSIBLE, Orderings, ParentSets
 
 Rank = Int[Array, " variable"]
 
 _WORD = 16
-# A move takes up to twice as long unless the variables fill whole vectors.
-_LANES = 16
 
 
 class PackedSets(NamedTuple):
@@ -98,7 +96,8 @@ class Relocation(eqx.Module):
         self, key: PRNGKeyArray, state: OrderState, data: PackedSets
     ) -> tuple[OrderState, OrderInfo]:
         move_key, parent_key = jax.random.split(key)
-        real, size = len(state.rank), len(state.rank) + -len(state.rank) % _LANES
+        # A move takes up to twice as long unless the variables fill whole vectors.
+        real, size = len(state.rank), len(state.rank) + -len(state.rank) % LANES
         places = jnp.arange(size, dtype=jnp.int32)
 
         def padded(array: Array) -> Array:
