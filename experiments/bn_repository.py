@@ -7,6 +7,8 @@ import causax as cx
 
 NETWORKS = ["alarm", "barley", "carpo", "hailfinder", "insurance", "mildew", "water"]
 MEASURES = ["false_positive_rate", "false_negative_rate", "auc", "reversed_share"]
+# What the paper says of its method beside Gaussian searches, with heavy-tailed noise.
+PUBLISHED = ["slightly lower", "comparable", "clearly higher", "clearly lower"]
 
 
 def on_structure(name, noise, seed):
@@ -37,7 +39,10 @@ def main():
     summary = means(fits, ["noise", "name", "method"], [*MEASURES, "shd"])
     run.table("fits", fits, show=False)
     run.table("figure_3", summary, show=False)
-    run.table("all_networks", means(fits, ["noise", "method"], [*MEASURES, "shd"]))
+    overall = means(fits, ["noise", "method"], [*MEASURES, "shd"])
+    run.table("all_networks", overall)
+    heavy = overall.query("noise == 'heavy'").set_index("method")[MEASURES].T
+    run.table("claims", heavy.assign(published=PUBLISHED).reset_index(names="measure"))
 
     figure, axes = panels(2, len(MEASURES))
     for row, (noise, cells) in zip(axes, summary.groupby("noise", sort=False), strict=True):

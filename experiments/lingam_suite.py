@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import pandas as pd
 from shared import HAS_PEERS, Run, legend, lingam_peer, means, panels, score_dag
 
@@ -11,16 +12,20 @@ MEASURES = ["true_positive_rate", "true_negative_rate", "auc_above_0.9", "orderi
 PUBLISHED_SECONDS = {10: 170, 20: 550}
 
 
-def claims(summary):
-    """Count the cells in which each of the paper's claims about its method and LiNGAM holds."""
-    table = summary.set_index(["method", "d", "n"]).sort_index()
+def claims(fits):
+    """Give each method's lead over LiNGAM on the same tables, over all sizes."""
+    table = fits.set_index(["method", "d", "n", "seed"])[MEASURES].astype(float).sort_index()
     for method in "paper", "default":
-        for measure in MEASURES:
-            lead = table.loc[method, measure] - table.loc["ICA-LiNGAM", measure]
-            lead *= -1 if measure == "ordering_wrong" else 1
-            published = "better below N=2000" if measure == MEASURES[0] else "better"
-            counts = {"better": (lead > 0).sum(), "worse": (lead < 0).sum()}
-            yield {"method": method, "measure": measure, "published": published, **counts}
+        leads = (table.loc[method] - table.loc["ICA-LiNGAM"]) * [1, 1, 1, -1]
+        # One seed is one graph at every N, so the seeds are the replicates.
+        leads = leads.groupby(["d", "seed"]).mean().reset_index().assign(method=method)
+        yield means(leads, ["method", "d"], MEASURES)
+
+
+def score(result, truth):
+    """A complete graph has no true negatives to find."""
+    complete = (truth.adjacency | truth.adjacency.T).sum(axis=0).min() == len(truth.adjacency) - 1
+    return score_dag(result, truth) | ({"true_negative_rate": np.nan} if complete else {})
 
 
 def times(run, methods):
@@ -46,14 +51,14 @@ def main():
         methods["ICA-LiNGAM"] = {"fit": lingam_peer("ica_lingam")}, 100
         methods["DirectLiNGAM"] = {"fit": lingam_peer("direct_lingam")}, 100
     sizes = {"d": 5, "n": 500} if run.quick else {"d": [5, 10], "n": [200, 500, 1000, 2000]}
-    fits = run.sweep({"model": "lingam", **sizes}, methods, score=score_dag).query("error.isna()")
+    fits = run.sweep({"model": "lingam", **sizes}, methods, score=score).query("error.isna()")
     fits["auc_above_0.9"] = (fits["auc"] > 0.9).where(fits["auc"].notna())
     fits["ordering_wrong"] = fits["ordering_errors"] > 0
     summary = means(fits, ["method", "d", "n"], [*MEASURES, "auc", "shd"])
     run.table("fits", fits, show=False)
     run.table("figure_2", summary)
     if HAS_PEERS:
-        run.table("claims", pd.DataFrame(claims(summary)))
+        run.table("claims", pd.concat(claims(fits)).assign(published="a lead in each"))
     run.table("times", pd.DataFrame(times(run, methods)))
 
     figure, axes = panels(summary["d"].nunique(), len(MEASURES))

@@ -4,6 +4,7 @@ The paper gives no recipe for its factor models, so those rows are not like for 
 makes this comparison.
 """
 
+from scipy.stats import binomtest
 from shared import Run, legend, means, panels
 
 PUBLISHED = {
@@ -19,11 +20,14 @@ def main():
     short = {key: own for key, own in run.paper.items() if key != "preset"}
     methods = {
         "paper": ({"fit": "compare", **run.paper}, 40),
-        "default": ({"fit": "compare", **short}, 24),
+        "default": ({"fit": "compare", **short}, 40),
     }
     generators = {"model": ["lingam", "factor_model"], "d": 5, "n": [500, 1000][: 2 - run.quick]}
     fits = run.sweep(generators, methods)
     summary = means(fits, ["model", "n", "method"], ["correct", "decisive"])
+    right = (summary["correct"] * summary["replicates"]).round().astype(int)
+    tests = map(binomtest, right, summary["replicates"])
+    summary[["95% lower", "95% upper"]] = [tuple(test.proportion_ci()) for test in tests]
     summary["published"] = [PUBLISHED[cell] for cell in zip(summary.model, summary.n, strict=True)]
     run.table("fits", fits, show=False)
     run.table("verdicts", summary)
@@ -31,7 +35,8 @@ def main():
     figure, (axes,) = panels(1, 2)
     for ax, (model, cells) in zip(axes, summary.groupby("model", sort=False), strict=True):
         for method, own in cells.groupby("method", sort=False):
-            ax.errorbar(own["n"], own["correct"], own["correct s.e."], fmt="o-", label=method)
+            reach = (own[["95% lower", "95% upper"]].T - own["correct"]).abs()
+            ax.errorbar(own["n"], own["correct"], reach, fmt="o-", label=method)
         ax.plot(own["n"], own["published"], "ks--", label="published")
         ax.set(title=f"Right verdicts: {model}", xlabel="N")
     legend(figure, axes[0])

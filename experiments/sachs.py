@@ -32,12 +32,14 @@ def counts(fit, truth):
 
 
 def candidates(run, verdict, table, truth):
-    """Fit the DAG of each candidate ordering, which tiers enforce, to see how accurate it is."""
+    """Count each candidate's backward edges, and the errors of a Laplace DAG that keeps to it."""
     listed = verdict.scored_dag.orderings.rename(columns={"score": "log likelihood ratio"})
     for candidate in listed[: 2 if run.quick else None].to_dict("records"):
         tiers = cx.Knowledge(tiers=[[name] for name in candidate["ordering"]])
         fit = cx.fit_dag(table, knowledge=tiers, noise="laplace", robust=False)
-        yield candidate | {"ordering": " < ".join(candidate["ordering"]), **counts(fit, truth)}
+        errors = cx.metrics.ordering_errors(table.columns.get_indexer(candidate["ordering"]), truth)
+        found = {"ordering errors": errors, **counts(fit, truth)}
+        yield candidate | {"ordering": " < ".join(candidate["ordering"]), **found}
 
 
 def factors(fit):
@@ -98,6 +100,8 @@ def main():
             record(scale, "default, all rows with interventions", fit)
         run.figure(f"graph_{scale}_interventions", fit.plot())
 
+    published = {"scale": "raw", "method": "published", "against": "consensus"}
+    rows.append(published | {"true": 10, "reversed": 2, "false": 1, "factor_preferred": True})
     by = ["against", "scale", "method"]
     run.table("links", means(pd.DataFrame(rows), by, [*COUNTS, "factor_preferred"]).sort_values(by))
     run.table("candidates", pd.DataFrame(orderings))

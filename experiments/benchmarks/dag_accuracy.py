@@ -148,7 +148,10 @@ def calibration(quick):
     generators = {
         f"sparse, {noise}": functools.partial(simulate.sparse_dag, noise=noise)
         for noise in ("gaussian", "heavy", "mixed")
-    } | {"LiNGAM generator": simulate.lingam}
+    }
+    faint = functools.partial(simulate.sparse_dag, weights=(0.05, 0.5), noise="mixed")
+    generators["dense and faint"] = lambda d, rows, seed: faint(d, rows, degree=0.6 * d, seed=seed)
+    generators["LiNGAM generator"] = simulate.lingam
     d, lengths = (4, (300,)) if quick else (10, (100, 300, 1000))
     for (name, generate), rows in itertools.product(generators.items(), lengths):
         truths = [generate(d, rows, seed=seed) for seed in seeds(100, quick, FIRST_SEED + rows)]

@@ -146,7 +146,8 @@ def test_all_of_sachs_with_its_interventions(sachs):
     known = set(map(frozenset, pd.read_csv(sachs / "consensus.edges.csv").values))
     found = set(map(frozenset, edges_of(fit)))
     assert len(found & known) >= 8 and len(found - known) <= 2
-    assert fit.settings["interventions"]["pkc"] == 723 + 913
+    left_out = table["condition"].iloc[fit.outlying_rows].isin(marks["pkc"]["condition"]).sum()
+    assert fit.settings["interventions"]["pkc"] + left_out == 723 + 913
     assert fit.link_probability[0, 1] > 0.99 and not fit.checks[1].passed
 
 
@@ -241,3 +242,40 @@ def test_an_edge_that_no_row_can_show_is_named():
     assert "whether moon -> wet" in cx.fit_dag(table, interventions=marks).notes[-1]
     with pytest.raises(cx.DataError, match="moon -> wet is required, but"):
         cx.fit_dag(table, interventions=marks, knowledge=cx.Knowledge([("moon", "wet")]))
+
+
+def test_a_treatment_raises_no_alarm_against_itself():
+    table, dose = weather(), np.repeat([0, 1], 500) + np.random.default_rng(1).normal(0, 0.08, 1000)
+    table = table.assign(slip=table["slip"] + dose, dose=dose, arm=np.repeat(["low", "high"], 500))
+    fit = cx.fit_dag(table, interventions={"dose": {"arm": ["low", "high"]}})
+    assert edges_of(fit) == CHAIN | {("dose", "slip")} and not fit.cautions
+
+
+def test_a_set_value_does_not_leak_into_its_own_equation_through_the_dose():
+    table, arm = weather(rows=900), np.repeat([0, 1, 2], 300)
+    table["slip"] = np.where(arm == 2, -5, table["slip"])
+    table = table.assign(moon=table["moon"] + (arm == 2), dose=arm == 1, arm=arm)
+    fit = cx.fit_dag(table, interventions={"dose": {"arm": [0, 1, 2]}, "slip": {"arm": 2}})
+    assert fit.shifted_variables == ("moon",) and edges_of(fit) == CHAIN
+
+
+def test_a_false_edge_from_a_set_variable_does_not_hide_a_shift():
+    table, mask = weather(), np.arange(1000) < 500
+    table.loc[mask, "slip"] += 0.8 * (5 - table.loc[mask, "wet"])
+    table.loc[mask, "wet"] = 5
+    table.loc[mask, "moon"] += 1.5
+    fit = cx.fit_dag(table, interventions={"wet": mask})
+    assert fit.shifted_variables == ("moon",) and edges_of(fit) == CHAIN
+
+
+def test_wild_rows_have_no_part_in_the_arms_means():
+    table, mask = weather(set_wet=400), np.arange(1000) < 400
+    table.iloc[[500, 600, 700, 800]] *= 300
+    fit = cx.fit_dag(table, interventions={"wet": mask})
+    assert edges_of(fit) == CHAIN and not fit.shifted_variables
+
+
+def test_wrong_cells_cannot_cut_their_column_off():
+    table = weather(rows=500)
+    table.loc[[10, 20, 30, 40], "wet"] = [200, 450, 700, 850]
+    assert edges_of(cx.fit_dag(table)) == CHAIN

@@ -243,6 +243,16 @@ def test_the_summary_keeps_every_likely_link_and_has_no_cycle(size, seed):
     np.testing.assert_array_equal(graph | graph.T, link + link.T > 0.5)
 
 
+def test_a_dense_graph_of_faint_edges_is_not_completed():
+    options = {"degree": 2.8, "weights": (0.1, 0.6), "noise": "laplace"}
+    truths = [simulate.sparse_dag(5, 500, seed=seed, **options) for seed in range(30)]
+    absent = [
+        cx.fit_dag(own.data).link_probability[np.triu(~(own.adjacency | own.adjacency.T), 1)]
+        for own in truths
+    ]
+    assert (np.hstack(absent) > 0.5).mean() < 0.15
+
+
 def test_the_least_certain_direction_gives_way():
     probability = np.array([[0, 0.9, 0.4], [0.1, 0, 0.8], [0.6, 0.2, 0]])
     np.testing.assert_array_equal(summary_graph(probability), np.triu(np.ones((3, 3)), 1))

@@ -82,7 +82,8 @@ def test_a_useless_column_is_set_aside_and_costs_no_rows(weather, column, reason
     assert table.names[3] == "extra"
     assert_array_equal(table.used, [0, 1, 2, 4])
     assert reason in table.set_aside["extra"]
-    assert table.notes == (f"Column 'extra' was set aside: {table.set_aside['extra']}.",)
+    assert table.notes[0] == f"Column 'extra' was set aside: {table.set_aside['extra']}."
+    assert len(table.notes) == 1 + (reason == "categories")
     assert_allclose(table.values * table.scale + table.mean, weather, atol=1e-12)
 
 

@@ -14,6 +14,9 @@ def analyze(
 ) -> tuple[Any, Any]:
     """Return the fullest fit that the table allows, and the skeleton."""
     known = {name: options[name] for name in ("knowledge", "interventions") if name in options}
+    groups = options.get("groups", [])
+    if groups and categorical is not True:  # The tests of links can condition on a group.
+        categorical = [*(categorical or ()), *groups]
     table, is_category = check_mixed_table(frame, categorical, known.get("interventions"))
     kinds, skeleton = [table.names[column] for column in table.used[is_category]], None
     continuous = len(table.used) - len(kinds) >= 2

@@ -131,6 +131,8 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     _add_table_options(command)
     if name == "analyze":
         _add_fdr_options(command)
+    text = "a column that names each row's batch, within which to centre; may be repeated"
+    add("--group", dest="groups", action="append", metavar="COLUMN", help=text)
     add("--noise", help="the noise family: adaptive (default), laplace or student_t")
     add("--preset", help="paper: the published method and schedule")
     if name == "factors":
@@ -141,7 +143,9 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
         add("--method", help="order (default) averages over orderings; factor uses one")
     if name != "factors":
         _add_assumptions(command)
-        text = "keep outlying rows, and trust the data fully even if the model fits badly"
+        text = (
+            "keep outlying rows and shifted arms, and trust the data even if the model fits badly"
+        )
         add("--no-robust", dest="robust", action="store_false", default=None, help=text)
     add("--chains", type=int, metavar="N", help="the number of chains (default: 4)")
     add("--warmup", type=int, metavar="N", help="the sweeps that each chain discards")

@@ -11,43 +11,80 @@ from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 from scipy.special import chdtri
 
+from causax.methods.misfit import Inspection
+from causax.methods.rules import parentless
 from causax.tables import Table
+from causax.tables.interventions import LEAST_ARM
 
-# Smaller arms count as one.
-_LEAST_ROWS = 10
+Values = Float[np.ndarray, "row variable"]
+Labels = Int[np.ndarray, " row"]
+
 _FALSE_ALARMS = 0.002
 # Clipping keeps one wild residual from passing for a shift.
 _REACH = 2.5
-# A column with less of its variance within the arms is part of the design, as a dose is.
-_LEAST_WITHIN = 0.01
+_ROUNDING = 1e-9
 
 
-def shifted(
-    table: Table, errors: Float[np.ndarray, "variable row"]
-) -> Bool[np.ndarray, " variable"]:
-    """Mark the variables whose standardised residuals have different means in different arms."""
+def shifted(seen: Inspection) -> Bool[np.ndarray, " variable"]:
+    """Mark the variables whose equations fit better with an intercept for each arm.
+
+    The slopes are fitted anew, because a false edge from a variable that was set can hide a shift.
+    """
+    table, found = seen.table, np.zeros(len(seen.errors), bool)
     if table.arms is None:
-        return np.zeros(len(errors), bool)
-    errors = np.clip(errors.T, -_REACH, _REACH)
-    _, rows, means = _arm_means(table.arms, errors - errors.mean(axis=0))
-    limit = chdtri(max(len(rows) - 1, 1), _FALSE_ALARMS / errors.shape[1])
-    return rows @ means**2 > limit * errors.var(axis=0)
+        return found
+    (arms, _), forced = _arms(table), _forced(table)
+    for target in np.flatnonzero(~parentless(table)):
+        free = np.flatnonzero(~forced[:, target])
+        errors, own = np.clip(seen.errors[target, free], -_REACH, _REACH), arms[free]
+        columns = np.column_stack([errors, table.values[np.ix_(free, seen.parents[:, target])]])
+        pooled = _unexplained(columns - columns.mean(axis=0))
+        apart = _unexplained(columns - _means(own, columns)[own])
+        limit = chdtri(max(len(np.unique(own)) - 1, 1), _FALSE_ALARMS / len(found))
+        found[target] = len(free) * (pooled - apart) > limit * pooled
+    return found
 
 
 def levelled(table: Table) -> Table:
-    """Remove the differences between the arms' means, but for those that follow the design."""
-    arm, rows, means = _arm_means(table.arms, table.values)  # type: ignore[arg-type]
-    design = means[:, (table.values - means[arm]).var(axis=0) < _LEAST_WITHIN]
-    root = np.sqrt(rows)[:, None]
-    means -= design @ np.linalg.lstsq(root * design, root * means)[0]
-    level = dataclasses.replace(table, values=table.values - means[arm])
-    return level.select(np.arange(len(arm)))
+    """Remove the differences between the arms' means, but for those that follow a dose."""
+    (arms, large), treatments = _arms(table), parentless(table)
+    offsets = _means(arms[large], table.values[large])
+    present, first, rows = np.unique(arms[large], return_index=True, return_counts=True)
+    # Only arms in which the same equations hold can be compared.
+    patterns = (_forced(table) & ~treatments)[large][first]
+    kinds = np.unique(patterns, return_inverse=True, axis=0)[1].ravel()
+    squares = _means(arms[large], (table.values[large] - offsets[arms[large]]) ** 2)
+    for kind in np.flatnonzero(np.bincount(kinds) > 1):
+        own, share = present[kinds == kind], rows[kinds == kind] / rows[kinds == kind].sum()
+        gaps, within = offsets[own] - share @ offsets[own], share @ squares[own]
+        # A dose hardly varies within the arms, so only their means can show its effect.
+        doses = gaps[:, share @ gaps**2 > within / np.where(treatments, 1, _ROUNDING) + _ROUNDING]
+        root = np.sqrt(share)[:, None]
+        offsets[own] -= doses @ np.linalg.lstsq(root * doses, root * gaps)[0]
+    values = table.values - offsets[arms]
+    values = np.where(values[large].var(axis=0) > _ROUNDING, values, table.values)
+    return dataclasses.replace(table, values=values).select(np.arange(len(arms)))
 
 
-def _arm_means(
-    arms: Int[np.ndarray, " row"], values: Float[np.ndarray, "row variable"]
-) -> tuple[Int[np.ndarray, " row"], Int[np.ndarray, " arm"], Float[np.ndarray, "arm variable"]]:
-    """Return each row's arm, with the small ones joined, and each arm's rows and means."""
-    joined = np.where(np.bincount(arms)[arms] < _LEAST_ROWS, -1, arms)
-    _, arm, rows = np.unique(joined, return_inverse=True, return_counts=True)
-    return arm, rows, csr_array((1 / rows[arm], (arm, np.arange(len(arm))))) @ values
+def _arms(table: Table) -> tuple[Labels, Bool[np.ndarray, " row"]]:
+    """Return each row's arm, with the baseline for a small one, and the rows that keep theirs."""
+    arms = np.asarray(table.arms)
+    rows = np.bincount(arms)[arms]
+    baseline = arms[np.lexsort((rows, table.observational & (rows >= LEAST_ARM)))[-1]]
+    large = (rows >= LEAST_ARM) | (arms == baseline)
+    return np.where(large, arms, baseline), large
+
+
+def _forced(table: Table) -> Bool[np.ndarray, "row variable"]:
+    return np.zeros(table.values.shape, bool) if table.forced is None else table.forced
+
+
+def _means(arms: Labels, values: Values) -> Float[np.ndarray, "arm variable"]:
+    return csr_array((1 / np.bincount(arms)[arms], (arms, np.arange(len(arms))))) @ values
+
+
+def _unexplained(columns: Values) -> float:
+    """Return the first column's sum of squares, less what the others explain."""
+    gram = columns.T @ columns
+    ridge = _ROUNDING * len(columns) * np.eye(len(gram) - 1)
+    return float(gram[0, 0] - gram[0, 1:] @ np.linalg.solve(gram[1:, 1:] + ridge, gram[0, 1:]))

@@ -22,7 +22,7 @@ from causax.methods.problem import Problem
 from causax.results import Comparison
 from causax.sampling.checkpoint import Folder
 from causax.tables import Knowledge
-from causax.tables.interventions import Interventions
+from causax.tables.interventions import Groups, Interventions
 
 _HELD_OUT = 0.2
 _TITLES = {"dag": "DAG", "scored_dag": "The comparison's DAG", "factors": "Factor model"}
@@ -38,6 +38,7 @@ async def compare_models(
     preset: str | None = None,
     knowledge: Knowledge | None = None,
     interventions: Interventions = None,
+    groups: Groups = None,
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -57,7 +58,7 @@ async def compare_models(
     plan = Plan(
         noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
     )
-    problem = await Problem.of(data, seed, knowledge, interventions)
+    problem = await Problem.of(data, seed, knowledge, interventions, groups)
     plan.check_size(problem.table, TOO_WIDE)
     plain = _plain_rows(plan, problem)
     await warn_of_notes(plain.table.notes)

@@ -10,7 +10,7 @@ from causax.methods.problem import Problem
 from causax.results import DagResult
 from causax.sampling.checkpoint import Folder
 from causax.tables import Knowledge
-from causax.tables.interventions import Interventions
+from causax.tables.interventions import Groups, Interventions
 
 METHODS = ("order", "factor")
 
@@ -24,6 +24,7 @@ async def fit_dag(
     preset: str | None = None,
     knowledge: Knowledge | None = None,
     interventions: Interventions = None,
+    groups: Groups = None,
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -51,18 +52,18 @@ async def fit_dag(
         `{column: values}` for the rows in which another column has one of the values. Or the name
         of a column that says which variable was set in each row.
     robust
-        Let the "order" method leave out outlying rows, and count the data for less where the
-        residuals show that the model is wrong. It says so when it does either.
+        Let the "order" method leave out outlying rows, centre the arms of an experiment, and count
+        the data for less, where the residuals call for it. It says when it does.
     candidates
         The most orderings to list, and for the "factor" method to try.
-    preset, chains, warmup, sweeps, seed, progress, checkpoint
+    groups, preset, chains, warmup, sweeps, seed, progress, checkpoint
         As for `fit_factors`. The "order" method keeps one draw for each sweep of each chain.
     """
     check_choice("method", method, METHODS)
     plan = Plan(
         noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
     )
-    problem = await Problem.of(data, seed, knowledge, interventions)
+    problem = await Problem.of(data, seed, knowledge, interventions, groups)
     if (method or ("factor" if plan.paper else "order")) == "order":
         plan.check_order_size(problem.table)
         await warn_of_notes(problem.table.notes)

@@ -18,6 +18,7 @@ from causax.methods.predictive import factor_log_densities
 from causax.methods.problem import Problem
 from causax.results import FactorResult
 from causax.sampling.checkpoint import Folder
+from causax.tables.interventions import Groups
 
 # A wide table's covariances are monitored only between near neighbours, up to about this many.
 _MONITORED_PAIRS = 1500
@@ -32,6 +33,7 @@ async def fit_factors(
     factors: int | None = None,
     noise: str | None = None,
     preset: str | None = None,
+    groups: Groups = None,
     chains: int | None = None,
     warmup: int | None = None,
     sweeps: int | None = None,
@@ -51,6 +53,9 @@ async def fit_factors(
         The factors' distribution: "adaptive" (the default), "laplace" or "student_t".
     preset
         "paper" for the published model, sampler and schedule. Other arguments win over it.
+    groups
+        The column, or columns, that name each row's batch, site or other group. The rest are
+        centred within each group, so that its level is no hidden cause.
     chains, warmup, sweeps
         The number of chains, and the sweeps that each discards and then uses. Unless `sweeps` is
         given, chains that disagree run on for a while.
@@ -65,7 +70,7 @@ async def fit_factors(
     plan = Plan(
         noise, preset, chains, warmup, sweeps, factors, progress=progress, checkpoint=checkpoint
     )
-    problem = await Problem.of(data, seed)
+    problem = await Problem.of(data, seed, groups=groups)
     plan.check_size(problem.table, "ask for fewer factors")
     await warn_of_notes(problem.table.notes)
     problem = problem.filled()

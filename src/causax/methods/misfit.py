@@ -12,6 +12,7 @@ from scipy.special import chdtri, gammainc
 
 from causax.sampling.steps import on_host
 from causax.tables import Table, screens
+from causax.tables.interventions import LEAST_ARM
 
 Residuals = Float[np.ndarray, "*table variable row"]
 Rows = Bool[np.ndarray, " row"]
@@ -80,9 +81,10 @@ class Inspection(NamedTuple):
     def suspect_rows(self) -> Rows:
         """Mark the far cells that hold most of a childless variable's residual variance.
 
-        Wrong cells in one column can hide so: the fit makes it an effect of all its neighbours.
+        Wrong cells in one column can hide so: the fit makes it an effect of its neighbours, or
+        links it to none.
         """
-        childless = self.parents.any(axis=0) & ~self.parents.any(axis=1)
+        childless = ~self.parents.any(axis=1)
         far = (self.distance[childless] > _FAR) & self.extreme[childless]
         return far[(far * self.errors[childless] ** 2).mean(axis=1) > 0.6].any(axis=0)
 
@@ -96,11 +98,12 @@ class Inspection(NamedTuple):
         return np.zeros_like(faulty)
 
     def _arms_lost_by(self, marked: Rows) -> Rows:
-        """Where much of an intervention's rows are extreme, that is its effect and no fault."""
-        if (forced := self.table.forced) is None:
+        """Where much of an arm's rows are extreme, that is its effect and no fault."""
+        if (arms := self.table.arms) is None:
             return np.zeros_like(marked)
-        lost = forced[marked].sum(axis=0) > _MOST_DROPPED * forced.sum(axis=0)
-        return forced[:, lost].sum(axis=1) > 0
+        rows = np.bincount(arms)
+        lost = (np.bincount(arms, marked) > _MOST_DROPPED * rows)[arms]
+        return lost & ((rows[arms] >= LEAST_ARM) | ~self.table.observational)
 
 
 def _stand_ins(forced: Bool[np.ndarray, "variable row"]) -> Int[np.ndarray, "variable row"]:

@@ -7,9 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from causax.kernels.noise import GAUSSIAN_BELOW
-from causax.methods.arms import levelled, shifted
 from causax.methods.imputation import filled_under
-from causax.methods.misfit import Inspection
+from causax.methods.mending import mended
 from causax.methods.order_pass import Pass
 from causax.methods.plan import MAX_VARIABLES, Plan
 from causax.methods.problem import Problem
@@ -51,11 +50,7 @@ async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
     fit = await Pass.over(plan, await completed(plan, problem))
     inspection, moved = await fit.inspect(), np.zeros(len(whole.used), bool)
     if plan.robust:
-        if (moved := shifted(fit.problem.table, inspection.errors)).any():
-            level = dataclasses.replace(fit.problem, table=levelled(fit.problem.table))
-            fit = await Pass.over(plan, level)
-            inspection = await fit.inspect()
-        fit, inspection = await _without_outliers(plan, fit, inspection)
+        fit, inspection, moved = await mended(plan, fit, inspection)
         if inspection.misfit > 1:
             fit = await Pass.over(plan, fit.problem, inspection.misfit, fit.sampler)
     length = fit.sampler.length
@@ -128,21 +123,6 @@ def _redrawn(problem: Problem, share: _Share) -> Problem:
     weights[source, target] = graphs.weights[-1, -1] * table.scale[source] / table.scale[target]
     table = filled_under(problem.table, weights, np.random.default_rng(problem.entropy("cells")))
     return dataclasses.replace(problem, table=table, imputation=problem.imputation + 1)
-
-
-async def _without_outliers(plan: Plan, fit: Pass, seen: Inspection) -> tuple[Pass, Inspection]:
-    """Refit without faulty rows. Those only suspected must prove faulty under the new fit."""
-    table, shared = fit.problem.table, seen.shared_extremes()
-    faulty = shared if shared.any() else seen.suspect_rows()
-    kept = np.flatnonzero(~seen.rows_to_drop(faulty))
-    if len(kept) == len(faulty):
-        return fit, seen
-    trial = await Pass.over(plan, dataclasses.replace(fit.problem, table=table.select(kept)))
-    if not shared.any():
-        extreme = (await trial.inspect(table.select(np.arange(len(faulty)), like=kept))).extreme
-        if (extreme.sum(axis=0)[faulty] > 1).mean() <= 0.5:
-            return fit, seen
-    return trial, await trial.inspect()
 
 
 def _set_by_the_prior(

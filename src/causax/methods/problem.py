@@ -17,7 +17,8 @@ from causax.sampling.lockstep import pooled
 from causax.sampling.steps import Place
 from causax.tables import Knowledge, Table, check_table, check_tables
 from causax.tables.columns import check_cells
-from causax.tables.interventions import Interventions, check_interventions
+from causax.tables.interventions import Groups, Interventions, check_interventions, group_names
+from causax.tables.kinds import column_name
 from causax.tables.knowledge import check_knowledge
 
 # Below this variance in some direction, float32 cannot resolve the noise.
@@ -39,6 +40,7 @@ class Problem:
     table: Table
     seed: int
     knowledge: Knowledge | None = None
+    groups: tuple[str, ...] = ()
     precise: bool = False
     imputation: int = 0
 
@@ -49,15 +51,18 @@ class Problem:
         seed: int,
         knowledge: Knowledge | None = None,
         interventions: Interventions = None,
+        groups: Groups = None,
     ) -> "Problem":
         """Check a user's table, and what they say of it."""
         check_whole("seed", seed, 0)
         check_knowledge(knowledge)
         check_interventions(interventions)
-        table = await pooled(_check_together, bool(interventions), (data, interventions))
+        marked = bool(interventions or group_names(groups))
+        table = await pooled(_check_together, marked, (data, interventions, groups))
         if table.forced is not None:
             table = dataclasses.replace(table, notes=(*table.notes, *blind_spots(table)))
-        problem = cls(table, seed, knowledge)
+        grouped = tuple(column_name(table.names, own) for own in group_names(groups))
+        problem = cls(table, seed, knowledge, grouped)
         problem.rules  # noqa: B018  Wrong knowledge is refused before any work.
         return problem
 
@@ -151,7 +156,11 @@ class Problem:
         """Return the fields that every result has."""
         table = self.table
         precision = 64 if self.place.double else 32
-        settings = settings | {"seed": int(self.seed), "precision": precision}
+        settings = settings | {
+            "groups": list(self.groups),
+            "seed": int(self.seed),
+            "precision": precision,
+        }
         return dict(
             names=table.names, settings=settings, set_aside=table.set_aside, notes=table.notes
         )
@@ -169,8 +178,8 @@ def padded_length(rows: int) -> int:
 
 
 def _check_together(layout: Any, marked: bool, parts: list[tuple]) -> Sequence[Table | Exception]:
-    for data, _ in parts:
+    for data, *_ in parts:
         check_cells(data, MAX_INPUT_CELLS)
     if marked:
         return [check_table(*part) for part in parts]
-    return check_tables([data for data, _ in parts])
+    return check_tables([data for data, *_ in parts])

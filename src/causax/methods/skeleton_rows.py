@@ -4,10 +4,11 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Int
 
 from causax.tables import DataError, Table, screens
-from causax.tables.interventions import Marks
+from causax.tables.interventions import LEAST_ARM, Marks
 from causax.tables.messages import listing
 
 _MIN_ROWS = 10
@@ -33,6 +34,7 @@ def one_regime(
     rows_set = {table.names[at]: int(rows.sum()) for at, rows in forced.items() if rows.any()}
     if not rows_set:
         return Regime(table, np.arange(0), None)
+    always = [at for at, rows in forced.items() if rows.all()]
     if partly := [at for at, rows in forced.items() if rows.any() and not rows.all()]:
         kept = ~np.any([forced[at] for at in partly], axis=0)
         note = (
@@ -45,8 +47,7 @@ def one_regime(
                 f"{note} They need at least {_MIN_ROWS}: add such rows, pass the rows of one"
                 " experiment alone, or use fit_dag, which takes every row."
             )
-        table = _within(table, categorical, kept, note)
-    always = [at for at, rows in forced.items() if rows.all()]
+        table = _within(table, categorical, kept, note, centred=not always)
     return Regime(table, np.flatnonzero(np.isin(table.used, always)), rows_set)
 
 
@@ -55,11 +56,19 @@ def _within(
     categorical: Bool[np.ndarray, " variable"],
     kept: Bool[np.ndarray, " row"],
     note: str,
+    centred: bool,
 ) -> Table:
-    """Keep some rows, standardise their numbers anew, and set aside what does not vary in them."""
-    values = table.values[kept]
+    """Keep some rows, standardise their numbers anew, and set aside what does not vary in them.
+
+    If `centred`, each untreated arm's level is taken out, since it too would be a hidden cause.
+    """
+    values, arms = table.values[kept], np.asarray(table.arms)[kept]
     if table.missing is not None:
         values[table.missing[kept]] = np.nan
+    arms = np.where(np.bincount(arms)[arms] < LEAST_ARM, -1, arms)
+    if centred and np.ptp(arms):
+        levels = pd.DataFrame(values).groupby(arms).transform("mean").to_numpy()
+        values = np.where(categorical, values, (values - levels).round(12))
     varying = ~screens.constants(values.T) & ~np.isnan(values).all(axis=0)
     reason = "it does not vary in the rows with no intervention"
     gone = [table.names[at] for at in table.used[~varying]]
@@ -82,4 +91,5 @@ def _within(
         notes=(*table.notes, note, *(f"Column {name!r} was set aside: {reason}." for name in gone)),
         missing=missing if missing.any() else None,
         forced=None,
+        arms=None,
     )

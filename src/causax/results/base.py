@@ -9,6 +9,7 @@ import pandas as pd
 # How a table's numbers are written, in a terminal and in a notebook.
 TABLE_STYLE: dict[str, Any] = {
     "index": False,
+    "na_rep": "-",
     "float_format": "{:.3g}".format,
     "formatters": dict.fromkeys(["probability", "reverse"], "{:.2f}".format),
 }

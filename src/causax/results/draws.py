@@ -16,8 +16,8 @@ def check_levels(min_probability: float, level: float) -> None:
 
 
 def tail_draws(level: float, count: Int[np.ndarray, "..."] | int) -> Int[np.ndarray, "..."]:
-    """Return how many of `count` draws lie beyond each end of an interval: under their share."""
-    return np.maximum(np.ceil((1 - level) / 2 * count - 1e-9).astype(int) - 1, 0)
+    """Return how many of `count` draws lie beyond each end of an interval that covers `level`."""
+    return np.maximum(np.floor((1 - level) / 2 * (count + 1) + 1e-9).astype(int) - 1, 0)
 
 
 class EdgeDraws(NamedTuple):

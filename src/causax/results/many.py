@@ -11,7 +11,7 @@ from causax.tables.messages import count
 
 @dataclasses.dataclass(frozen=True)
 class FailedFit:
-    """Stands for the result of a data set that could not be fitted. It is false in a condition.
+    """Stands for the result of a data set that could not be fitted. `bool` of it is False.
 
     Attributes
     ----------

@@ -4,12 +4,13 @@ import functools
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+import pandas as pd
+from jaxtyping import Bool, Float, Int
 
 from causax.tables import screens
-from causax.tables.columns import check_cells, numeric_columns
+from causax.tables.columns import CATEGORIES, check_cells, numeric_columns
 from causax.tables.draft import MARKER, MIN_COLUMNS, MIN_ROWS, Draft
-from causax.tables.interventions import Interventions, Marks, read_marks
+from causax.tables.interventions import LEAST_ARM, Groups, Interventions, Marks, read_marks
 from causax.tables.kinds import Categorical, typed_columns
 from causax.tables.messages import DataError, cells, count, listing
 from causax.tables.missing import settle_missing
@@ -19,7 +20,7 @@ from causax.tables.table import Table
 MAX_MIXED_CELLS = 250_000_000
 
 
-def check_table(data: Any, interventions: Interventions = None) -> Table:
+def check_table(data: Any, interventions: Interventions = None, groups: Groups = None) -> Table:
     """Check a table and standardise the part of it that can be modelled.
 
     Columns that carry nothing for a linear model are set aside, and cells that look mistyped count
@@ -33,6 +34,8 @@ def check_table(data: Any, interventions: Interventions = None) -> Table:
         columns are named ``x0``, ``x1``, ... Rows are observations. It is not modified.
     interventions : mapping or str, optional
         The cells that were set from outside, as `fit_dag` takes them.
+    groups : str or list, optional
+        Columns that name each row's batch. The other columns are centred within each.
 
     Returns
     -------
@@ -43,7 +46,7 @@ def check_table(data: Any, interventions: Interventions = None) -> Table:
     DataError
         If the table needs a correction that only its owner can make, or too little is left.
     """
-    return check_columns(*numeric_columns(data), read_marks(data, interventions))
+    return check_columns(*numeric_columns(data), read_marks(data, interventions, groups))
 
 
 def check_columns(
@@ -60,6 +63,13 @@ def check_columns(
         _set_aside_combinations(draft)
     meaning = "the models take every column as continuous, so edges there, above all their"
     _note_few_valued(draft, f"{meaning} directions, are less reliable")
+    if left := [name for name, reason in draft.reasons.items() if reason.endswith(CATEGORIES)]:
+        draft.notes.append(
+            f"If {listing(map(repr, left))} affects other columns, as a batch or a sex can, leaving"
+            " it out makes false edges: name it in groups (--group), or code two values as 0 and 1."
+        )
+    if marks and marks.groups is not None:
+        _centre_within(draft, marks.groups[draft.rows])
     return draft.table()
 
 
@@ -183,6 +193,18 @@ def _standardise(
     return low + span * mean, span * scale
 
 
+def _centre_within(draft: Draft, groups: Int[np.ndarray, " row"]) -> None:
+    """Take each group's level from its rows in which nothing was set, if it has enough."""
+    partly = [own[draft.rows] for own in draft.marked.values() if not own.all()]
+    plain = ~np.any([np.zeros(len(groups), bool), *partly], axis=0)
+    frame, enough = pd.DataFrame(draft.matrix.T), np.bincount(groups, plain) >= LEAST_ARM
+    basis = plain | ~enough[groups]
+    levels = frame[basis].groupby(groups[basis]).mean().fillna(frame.groupby(groups).mean())
+    draft.matrix -= levels.loc[groups].to_numpy().T
+    draft.set_aside_where(np.nanstd(draft.matrix, axis=1) < 1e-9, "it is constant in each group")
+    draft.scale[draft.used] *= _standardise(draft.matrix, draft.gaps)[1]
+
+
 def _set_aside_combinations(draft: Draft) -> None:
     reasons = {}
     find = screens.combinations_among_gaps if draft.gaps else screens.combinations
@@ -206,6 +228,8 @@ def _note_few_valued(draft: Draft, meaning: str) -> None:
     found = [
         f"{draft.name(indices[number])!r} ({levels} values)"
         for number, levels in screens.few_valued(numbers)
+        # Nothing causes a column that is set in every row, so its directions are known.
+        if not draft.marked.get(draft.used[indices[number]], np.False_).all()
     ]
     if found:
         draft.notes.append(f"Few distinct values in {listing(found, limit=20)}: {meaning}.")

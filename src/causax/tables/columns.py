@@ -14,6 +14,7 @@ from causax.tables.messages import DataError, cells, listing, too_many_cells
 from causax.tables.spelling import MISSING_WORDS, looks_numeric, sample
 
 _REAL_KINDS = "biuf"
+CATEGORIES = "text categories"
 DATE = r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}|\w{3,9} \d\d?, \d{4}|\d\d?:\d\d"
 
 
@@ -122,7 +123,7 @@ def _other_contents(column: pd.Series) -> str | None:
         return None
     if words.map(looks_numeric).mean() > 0.5:  # measurements, which must not go unmodelled
         return None
-    return "text labels, such as IDs" if words.nunique() > len(words) / 2 else "text categories"
+    return "text labels, such as IDs" if words.nunique() > len(words) / 2 else CATEGORIES
 
 
 def _as_numbers(name: str, column: pd.Series) -> Float[np.ndarray, " row"]:
@@ -138,6 +139,7 @@ def _as_numbers(name: str, column: pd.Series) -> Float[np.ndarray, " row"]:
             if (word := str(column.iloc[row]).strip()) not in MISSING_WORDS:
                 raise DataError(
                     f"Found {word[:40]!r} in the numeric {cells(name, [row])}; "
-                    "write a plain number, or leave the cell empty if the value is missing."
+                    "write a plain number, also for a detection limit, or leave the cell empty if "
+                    "the value is missing."
                 )
     return numbers.to_numpy(dtype=np.float64, na_value=np.nan)

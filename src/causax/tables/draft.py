@@ -12,7 +12,7 @@ from causax.tables.table import Table
 
 MIN_ROWS = 5
 MIN_COLUMNS = 2
-MARKER = "it marks the interventions"
+MARKER = "it marks the interventions or the groups"
 
 
 @dataclass

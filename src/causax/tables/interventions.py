@@ -1,6 +1,6 @@
-"""Which cells of a table were set from outside."""
+"""How a table's rows were collected: which cells were set from outside, and in which groups."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,30 +9,29 @@ from jaxtyping import Bool, Int
 
 from causax.tables.columns import as_frame, unique_names
 from causax.tables.kinds import column_name
-from causax.tables.messages import DataError, listing, no_column
+from causax.tables.messages import DataError, count, listing, no_column
 
 Interventions = Mapping[Any, Any] | str | None
+Groups = str | Sequence[Any] | None
 
+# An arm needs this many rows to have a level of its own.
+LEAST_ARM = 10
+# Centring costs each group a row, which the fits do not count.
+_LEAST_GROUP = 5
 _NOTHING = ("", "nan", "none", "control", "observational")
 
 
 class Marks(NamedTuple):
-    """The rows in which each column was set, and the columns that only say so, by position.
+    """The rows in which each column was set, and the columns that only mark rows, by position.
 
-    Rows are in one arm if the same columns were set in them, and they agree in every marker.
+    Rows are in one group if they agree in every column that names groups. They are in one arm if
+    they agree in every marker, those included, and the same columns were set in them.
     """
 
     rows: dict[int, Bool[np.ndarray, " row"]]
     markers: tuple[int, ...]
     arms: Int[np.ndarray, " row"]
-
-    @classmethod
-    def of(cls, frame: pd.DataFrame, rows: dict[int, np.ndarray], markers: list[int]) -> "Marks":
-        only = tuple(dict.fromkeys(own for own in markers if own not in rows))
-        arms = np.zeros(len(frame), int)
-        for codes in *rows.values(), *(pd.factorize(frame.iloc[:, own])[0] + 1 for own in only):
-            arms = pd.factorize(arms * (len(frame) + 1) + codes)[0]
-        return cls(rows, only, arms)
+    groups: Int[np.ndarray, " row"] | None
 
 
 def check_interventions(interventions: Any) -> None:
@@ -44,42 +43,69 @@ def check_interventions(interventions: Any) -> None:
         )
 
 
-def read_marks(data: Any, interventions: Interventions) -> Marks | None:
+def read_marks(data: Any, interventions: Interventions, groups: Groups = None) -> Marks | None:
     """Find the marked rows.
 
     A mapping gives each variable a Boolean mask, or `{column: values}` for the rows in which
     another column has one of those values. A string names a column of variables' names.
     """
-    if not interventions:
+    if not (interventions or group_names(groups)):
         return None
     frame = as_frame(data)
     names, markers = unique_names(frame.columns.tolist()), []
 
-    def place(label: Any) -> int:
+    def place(label: Any, argument: str = "interventions") -> int:
         if (name := column_name(names, label)) not in names:
-            raise no_column("interventions", name, names)
+            raise no_column(argument, name, names)
         return names.index(name)
 
-    def marker(label: Any) -> pd.Series:
-        markers.append(place(label))
+    def marker(label: Any, argument: str = "interventions") -> pd.Series:
+        markers.append(place(label, argument))
         return frame.iloc[:, markers[-1]]
 
-    if isinstance(interventions, str):
+    rows = {}
+    if isinstance(interventions, Mapping):
+        for label, given in interventions.items():
+            if isinstance(given, Mapping):
+                masks = [_rows_with(marker(column), values) for column, values in given.items()]
+                given = np.any(masks, axis=0)
+            rows[place(label)] = _mask(label, given, frame.index)
+    elif interventions:
         codes, cells = pd.factorize(marker(interventions))
         listed: dict[int, list[int]] = {}
         for code, cell in enumerate(str(cell).strip() for cell in cells):
             for word in [cell] if cell in names else map(str.strip, cell.split("+")):
                 if word in names or word.lower() not in _NOTHING:
                     listed.setdefault(place(word), []).append(code)
-        return Marks.of(frame, {at: np.isin(codes, own) for at, own in listed.items()}, markers)
+        rows = {at: np.isin(codes, own) for at, own in listed.items()}
+    labels = [marker(label, "groups") for label in group_names(groups)]
+    only = tuple(dict.fromkeys(own for own in markers if own not in rows))
+    arms = _alike(len(frame), [*rows.values(), *(frame.iloc[:, own] for own in only)])
+    return Marks(rows, only, arms, _groups(labels) if labels else None)
 
-    rows = {}
-    for label, given in interventions.items():
-        if isinstance(given, Mapping):
-            masks = [_rows_with(marker(column), values) for column, values in given.items()]
-            given = np.any(masks, axis=0)
-        rows[place(label)] = _mask(label, given, frame.index)
-    return Marks.of(frame, rows, markers)
+
+def group_names(groups: Groups) -> list[Any]:
+    """Return the labels of the columns that name groups."""
+    return [] if groups is None else [groups] if np.isscalar(groups) else list(groups)
+
+
+def _groups(labels: list[pd.Series]) -> Int[np.ndarray, " row"]:
+    groups = _alike(len(labels[0]), labels)
+    for row in np.flatnonzero((rows := np.bincount(groups)[groups]) < _LEAST_GROUP)[:1]:
+        name = " and ".join(f"{str(own.iloc[row])!r} in {own.name!r}" for own in labels)
+        raise DataError(
+            f"groups: the group with {name} has {count(rows[row], 'row')}, and each needs"
+            f" {_LEAST_GROUP}. Join the small groups, or leave their rows out."
+        )
+    return groups
+
+
+def _alike(rows: int, columns: list[Any]) -> Int[np.ndarray, " row"]:
+    """Give one number to the rows that agree in every column."""
+    numbers = np.zeros(rows, int)
+    for column in columns:
+        numbers = pd.factorize(numbers * (rows + 1) + pd.factorize(column)[0] + 1)[0]
+    return numbers
 
 
 def _rows_with(column: pd.Series, values: Any) -> Bool[np.ndarray, " row"]:

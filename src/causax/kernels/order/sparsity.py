@@ -12,11 +12,12 @@ from jaxtyping import Array, Float
 from causax.kernels.linalg import constant, log_sum, matmul, stored
 
 # Distributions of an effect's size, per standard deviation of its source and of the noise.
-_CENTRES = np.array([0, 0, 0, 0, 0, 0.6, 1, 2, 0])[:, None]
-_WIDTHS = np.array([0.2, 0.35, 0.6, 1.5, 10, 0.17, 0.3, 0.6, 300])[:, None]
-_BLEND_PRIOR = [1] * 5 + [4] * 3 + [1] * 3
+_CENTRES = np.array([0, 0, 0, 0, 0, 0.6, 1, 2, 0, 0.3])[:, None]
+_WIDTHS = np.array([0.2, 0.35, 0.6, 1.5, 10, 0.17, 0.3, 0.6, 300, 0.13])[:, None]
+_BLEND_PRIOR = [1] * 5 + [4] * 3 + [1] * 3 + [3]
 _DENSITIES = 16
-_COMPLETE = 0.25
+# With more mass on complete graphs, a dense graph of faint edges gains all the missing ones.
+_COMPLETE = 0.002
 
 
 def edge_odds(
@@ -69,11 +70,11 @@ def _log_normal(value: Array, variance: Array) -> Array:
 
 
 def _blends() -> Float[np.ndarray, "blend distribution"]:
-    """Five blends centred on zero, three of strong edges, and those three with weak ones too."""
+    """Five blends centred on zero, three of strong edges, those with weak ones too, one modest."""
     pure = np.eye(len(_WIDTHS))
     spread = pure[:5] + pure[[1, 2, 3, 1, 3]] / 4
     strong = pure[5:8] + pure[[6, 5, 6]] / 2
-    blends = np.concatenate([spread, strong, strong + pure[1] / 2]) + 0.005
+    blends = np.vstack([spread, strong, strong + pure[1] / 2, pure[9] + pure[5] / 2]) + 0.005
     return blends / blends.sum(axis=1, keepdims=True)
 
 
