@@ -25,7 +25,8 @@ def reference(name, columns):
 
 
 def counts(fit, truth):
-    found = np.asarray(getattr(fit, "adjacency", fit)) != 0
+    proteins = slice(len(truth))  # A last column may name each row's condition.
+    found = np.asarray(getattr(fit, "adjacency", fit))[proteins, proteins] != 0
     true = int((found & (truth | truth.T)).sum())
     turned = cx.metrics.reversed_edges(found, truth)
     return {"true": true, "reversed": turned, "false": int(found.sum()) - true}

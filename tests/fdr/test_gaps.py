@@ -133,13 +133,14 @@ def test_a_few_missing_cells_leave_nearly_the_complete_tables_links(columns):
     assert np.mean(rates) - 2 * stats.sem(rates) <= 0.05
 
 
-def test_a_few_missing_cells_leave_the_rate_controlled_on_a_dense_graph():
+@pytest.mark.parametrize("share", [0.03, 0.15])
+def test_missing_cells_leave_the_rate_controlled_on_a_dense_graph(share):
     rates = []
-    for seed in range(10):
-        truth = simulate.sparse_dag(20, 2000, degree=6, noise="gaussian", seed=seed)
-        found = cx.fit_skeleton(blanked(truth.data, 0.03, seed)).adjacency
+    for seed in range(20):
+        truth = simulate.sparse_dag(20, 1000, degree=6, noise="gaussian", seed=seed)
+        found = cx.fit_skeleton(blanked(truth.data, share, seed)).adjacency
         rates.append((found & ~(truth.adjacency | truth.adjacency.T)).sum() / found.sum())
-    assert np.mean(rates) - 2 * stats.sem(rates) <= 0.05
+    assert np.mean(rates) + 2 * stats.sem(rates) <= 0.05
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -66,6 +66,11 @@ class FisherZ(IndependenceTest):
         self._place = np.full(self.columns + 1, -1)
         self._slot = np.append(np.arange(self.columns) % self._width, self._width)
 
+    @property
+    def standardised(self) -> Float[np.ndarray, "row column"]:
+        """The values that are correlated, with zero in the missing cells."""
+        return self._unit[:-1].T * self.rows**0.5
+
     def p_value(self, evidence: PerTest) -> PerTest:
         return 2 * ndtr(-evidence)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
+from causax.fdr.correlation import FisherZ
 from causax.fdr.extended import Extended, Pairs, Search
 from causax.fdr.gaps import Gaps
 from causax.fdr.independence import Given, Index, packed
@@ -35,6 +36,7 @@ class Learner:
     """Finds links. It keeps each E(T), so a region can grow without repeating a search.
 
     `continuous` marks the variables of one table; the test may hold several like it side by side.
+    `filled` tests a copy of the table in which the `gaps` have been drawn.
     """
 
     def __init__(
@@ -44,8 +46,9 @@ class Learner:
         rows: int,
         continuous: Bool[np.ndarray, " variable"],
         gaps: Gaps | None,
+        filled: FisherZ | None = None,
     ) -> None:
-        self.gaps = gaps
+        self.gaps, self._filled = gaps, filled
         self.search, self.thorough, self._continuous = search, thorough, continuous
         self._pool_size = min(_POOL * min(rows, _POOL_ROWS) // _POOL_ROWS, search.max_size)
         self._searched = np.zeros(search.test.columns, bool)
@@ -75,7 +78,11 @@ class Learner:
         if self._continuous.any():
             pool = self._pool(links, members)
             if self.gaps:
-                least = np.clip(_KEPT_ROWS, *np.outer(_KEPT_SHARES, self.gaps.count(x, y)))
+                rows = self.gaps.count(x, y)
+                if filled := self._filled:  # Few rows have all of a large set.
+                    whole = filled.evidence(x, y, pool) * np.sqrt(rows / filled.rows)
+                    links = links.weakened(every, whole, pool)
+                least = np.clip(_KEPT_ROWS, *np.outer(_KEPT_SHARES, rows))
                 pool = packed(self.gaps.thinned(x, y, pool, least))
             links = links.weakened(every, test.evidence(x, y, pool), pool)
         kept = links.evidence >= self.search.least

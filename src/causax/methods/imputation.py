@@ -22,13 +22,23 @@ def filled_roughly(table: Table, rng: np.random.Generator) -> Table:
     """Draw the missing cells from a Gaussian that is fitted along with them, as a start."""
     if table.missing is None:
         return table
-    values, (rows, size) = table.values, table.values.shape
-    for _ in range(_GAUSSIAN_ROUNDS):
+    return _with_values(table, gaussian_fill(table.values, table.missing, rng))
+
+
+def gaussian_fill(
+    values: Values,
+    missing: Bool[np.ndarray, "row variable"],
+    rng: np.random.Generator,
+    rounds: int = _GAUSSIAN_ROUNDS,
+) -> Values:
+    """Alternate between fitting a Gaussian to standardised values and drawing the missing cells."""
+    rows, size = values.shape
+    for _ in range(rounds):
         mean = values.mean(axis=0)
         centred = values - mean
         covariance = centred.T @ centred / rows + (np.exp(-2 * rows / size) + 1e-9) * np.eye(size)
-        values = mean + conditional(centred, table.missing, covariance, rng)
-    return _with_values(table, values)
+        values = mean + conditional(centred, missing, covariance, rng)
+    return values
 
 
 def conditional(

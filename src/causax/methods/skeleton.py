@@ -14,6 +14,7 @@ from causax.fdr.hypotheses import Ends, Hypotheses
 from causax.fdr.independence import CustomTest, packed
 from causax.fdr.links import Found, Learner
 from causax.methods.fitting import batchable, warn_of_notes
+from causax.methods.imputation import gaussian_fill
 from causax.methods.skeleton_options import Options
 from causax.methods.skeleton_rows import one_regime
 from causax.results.skeleton import Certificates, Links, SkeletonResult
@@ -27,6 +28,8 @@ from causax.tables.messages import listing
 MAX_SKELETON_COLUMNS = 20_000
 
 _NEAR_COPY = 0.99
+# Drawing the missing cells takes the cube of the columns, and more rounds the more are missing.
+_MOST_FILLED, _FILL_ROUNDS = 300, 100
 
 Positions = Int[np.ndarray, " variable"]
 
@@ -177,8 +180,13 @@ class _Fit:
         test = self._test(values.T)
         subsets = options.max_subsets or (256 if isinstance(test, tests.MixedTest) else 4096)
         search = Search(test, self.threshold, options.algorithm, size, subsets)
-        gaps = None if self.table.missing is None else Gaps(np.isnan(values))
-        return Learner(search, options.thorough, values.shape[1], ~self.categorical, gaps)
+        gaps, filled = None, None
+        if self.table.missing is not None:
+            gaps = Gaps(missing := np.isnan(values))
+            if options.thorough and isinstance(test, tests.FisherZ) and len(values) <= _MOST_FILLED:
+                rng, rounds = np.random.default_rng(0), 2 + int(_FILL_ROUNDS * missing.mean())
+                filled = tests.FisherZ(gaussian_fill(test.standardised, missing.T, rng, rounds))
+        return Learner(search, options.thorough, values.shape[1], ~self.categorical, gaps, filled)
 
     def _test(self, values: Float[np.ndarray, "row variable"]) -> tests.IndependenceTest:
         name, kinds = self.options.test, self.categorical
