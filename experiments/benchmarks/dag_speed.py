@@ -49,7 +49,7 @@ def ratio(quick):
     """Median seconds of a compiled fit with `edges()`, beside andrey-core's DirectLiNGAM."""
     # Variables, rows, data sets, and timings of each.
     settings = [(10, rows, 10, 5) for rows in (300, 500, 2000)]
-    settings += [(20, 1000, 5, 3), (50, 1000, 5, 3), (100, 1000, 3, 2), (300, 1000, 1, 1)]
+    settings += [(d, 1000, 5, 3) for d in (15, 20, 30, 50)] + [(100, 1000, 3, 2), (300, 1000, 1, 1)]
     for d, rows, count, repeats in [(5, 300, 1, 2)] if quick else settings:
         truths = [simulate.sparse_dag(d, rows, seed=FIRST_SEED + i) for i in range(count)]
         ours, theirs = np.transpose([time_both(truth, repeats) for truth in truths])

@@ -116,6 +116,15 @@ def control(quick):
             yield {"data": name, "method": variant, **skeleton_summary(cases, **options)}
 
 
+def short(quick):
+    """Skeletons of the discrete networks on few rows, where many tests cannot be run."""
+    lengths = (100,) if quick else (50, 100, 200, 400)
+    for name, generate in networks(("alarm", "child", "insurance"), lengths).items():
+        cases = list(map(generate, seeds(30, quick)))
+        for variant, options in VARIANTS.items():
+            yield {"data": name, "method": variant, **skeleton_summary(cases, **options)}
+
+
 def region(true, target, radius):
     """The true links with an end fewer than `radius` steps from the target."""
     searched = {target}
@@ -194,4 +203,4 @@ def missing(quick):
 
 
 if __name__ == "__main__":
-    main(__doc__, control, local, procedures, missing)
+    main(__doc__, control, short, local, procedures, missing)

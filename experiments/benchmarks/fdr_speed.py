@@ -10,7 +10,7 @@ import functools
 import jax
 import numpy as np
 import pandas as pd
-from common import main, timed
+from common import best_time, main, timed
 from dag_speed import core_count, peak_megabytes
 from fdr_accuracy import FDR, FIRST_SEED, linear, links, networks, region, score
 from fdr_peers import PEERS, least_time
@@ -116,5 +116,15 @@ def first_call(quick):
         yield {"data": name, **on_cores(2, time_fresh, generate)}
 
 
+def missing(quick):
+    """Seconds for a compiled fit, by the share of cells that are blanked at random."""
+    for d, rows in [(10, 300)] if quick else [(50, 1000), (300, 1000), (1000, 1000), (20, 100_000)]:
+        table = linear(d, rows, 3, "gaussian", FIRST_SEED)[0]
+        draws, row = np.random.default_rng(0).random(table.shape), {"d": d, "rows": rows}
+        for share in 0, 0.03, 0.3:
+            row[share] = best_time(functools.partial(whole_fit, table.mask(draws < share)), 1)
+        yield row
+
+
 if __name__ == "__main__":
-    main(__doc__, ratio, large, first_call)
+    main(__doc__, ratio, large, first_call, missing)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import main, timed
+from common import best_time, main, timed
 from speed import on_cores
 
 import causax as cx
@@ -104,5 +104,18 @@ def commands(quick):
     return side_by_side({size: time_commands(size, quick) for size in list(SIZES)[: 2 - quick]})
 
 
+def long_file(quick):
+    """A CSV of a million rows and 20 columns, read and checked, beside `pandas.read_csv`."""
+    frame = cx.simulate.sparse_dag(20, 1000 if quick else 10**6, seed=SEED).data.round(4)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        for share in 0, 0.03:
+            gaps = np.random.default_rng(0).random(frame.shape) < share
+            frame.mask(gaps).to_csv(path, index=False)
+            ours = best_time(lambda: check_table(cx.read_table(path)))
+            theirs = best_time(lambda: pd.read_csv(path))
+            yield {"missing": share, "s": ours, "read_csv s": theirs, "ratio": ours / theirs}
+
+
 if __name__ == "__main__":
-    main(__doc__, python, commands)
+    main(__doc__, python, commands, long_file)

@@ -69,6 +69,21 @@ def test_a_limit_on_the_sets_relaxes_the_guarantee(options):
     assert "FD(T, 1)" in repr(fit)
 
 
+def test_a_short_table_of_categories_does_not_link_the_effects_of_one_cause():
+    false, true = [], []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        cause = rng.integers(4, size=(150, 1))
+        effects = np.where(rng.random((150, 2)) < 0.7, cause, rng.integers(4, size=(150, 2)))
+        table = np.hstack([cause, effects])
+        assert cx.fit_skeleton(table, categorical=True, thorough=False).adjacency[1, 2]
+        found = cx.fit_skeleton(table, categorical=True).adjacency
+        false.append(found[1, 2])
+        true.append(found[0, 1:].all())
+    assert all(true)
+    assert sum(false) <= 3  # A level of 0.05 passes this 98 times in 100.
+
+
 @pytest.mark.parametrize("algorithm", ["mmpc", "hiton"])
 def test_a_bound_is_the_largest_p_value_of_its_pairs_tests(algorithm):
     data = simulate.sparse_dag(8, 150, seed=3).data

@@ -27,6 +27,8 @@ from causax.sampling.compiling import TINY_LOOPS, TREE_SUMS, compiled
 _FEW_CELLS = 400
 _CHUNK_CELLS = 2**13
 _CHUNK_TESTS = 256
+# Most false links are separated by one variable or two, so a weak test of those beats none.
+_ROWS_PER_CELL = 3, 1 / 3, 1, 3
 
 Terms = Float[np.ndarray, "4 test"]
 
@@ -38,20 +40,21 @@ class GSquared(IndependenceTest):
     categories are rare. So the chi-square is matched to the statistic's mean and variance under
     independence, given the table's margins. As the counts grow, that is the usual test.
 
-    A test needs `rows_per_cell` rows for each cell of its table, or it gives NaN. It uses
+    A test needs `rows_per_cell` rows for each cell of its table, or it gives NaN. A sequence has
+    that need given no variable, one, and so on; its last entry holds for larger sets. A test uses
     the rows in which none of its variables is NaN or None.
     """
 
     name = "g_squared"
 
-    def __init__(self, table: ArrayLike, rows_per_cell: float = 3) -> None:
+    def __init__(self, table: ArrayLike, rows_per_cell: ArrayLike = _ROWS_PER_CELL) -> None:
         given = np.asarray(table).T
         self._gaps = gaps = Gaps.of(missing := pd.isna(given))
         if given.dtype.kind not in "biuf":
             given = np.array([pd.factorize(column)[0] for column in given])
         if gaps:
             given = np.where(missing, 0, given)
-        (self.columns, self.rows), self.rows_per_cell = given.shape, rows_per_cell
+        (self.columns, self.rows), self.rows_per_cell = given.shape, np.ravel(rows_per_cell)
         # A last column with one category stands for an unused place.
         codes = np.zeros((self.columns + 1, self.rows), np.uint8)
         with np.errstate(invalid="ignore"):
@@ -85,7 +88,8 @@ class GSquared(IndependenceTest):
         levels, found = self.levels, np.zeros((4, len(x)))
         strata = levels[given].prod(axis=1, dtype=float)
         rows = self._gaps.count(x, y, given) if self._gaps else self.rows
-        enough = strata * levels[x] * levels[y] * self.rows_per_cell <= rows
+        need = self.rows_per_cell.take((given >= 0).sum(axis=1), mode="clip")
+        enough = strata * levels[x] * levels[y] * need <= rows
         # Tables are padded to one of a few widths, each compiled when it is first needed.
         widths = np.minimum([6, 16, 48, 256], levels.max())
         width = widths[np.searchsorted(widths, np.maximum(levels[x], levels[y]))]

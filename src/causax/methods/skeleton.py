@@ -208,7 +208,8 @@ class _Fit:
         if natural == "mixed":
             return tests.MixedTest(values, kinds)
         if natural == "g_squared":
-            return tests.GSquared(values.astype(np.uint8) if self.table.missing is None else values)
+            codes = values.astype(np.uint8) if self.table.missing is None else values
+            return tests.GSquared(codes) if self.options.thorough else tests.GSquared(codes, 3)
         return tests.FisherZ(values, tables)
 
     def links(self, learner: Learner, centres: Positions, found: Found) -> Links:
