@@ -173,6 +173,15 @@ def test_a_batch_and_a_target_agree_with_single_skeletons():
     np.testing.assert_allclose(near, np.sort(fit.p_values[3][fit.p_values[3] < 1]), rtol=1e-8)
 
 
+def test_an_exact_copy_hides_no_link_among_gaps():
+    for seed in range(3):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 1000))
+        table = pd.DataFrame({"x": x, "y": x + noise, "again": x})
+        whole, found = (cx.fit_skeleton(blanked(table, own, seed)).adjacency for own in (0, 0.05))
+        assert whole[0, 1]
+        np.testing.assert_array_equal(found, whole)
+
+
 def test_near_copies_and_permutations_allow_for_the_gaps():
     data = simulate.sparse_dag(4, 500).data
     data = blanked(data.assign(again=data["x1"].round(2)), 0.2)

@@ -76,18 +76,25 @@ class Learner:
         none = given[:, :0]
         links = links.weakened(every, test.confirm(x, y, none, test.evidence(x, y, none)), none)
         if self._continuous.any():
-            pool = self._pool(links, members)
-            if self.gaps:
-                rows = self.gaps.count(x, y)
-                if filled := self._filled:  # Few rows have all of a large set.
-                    whole = filled.evidence(x, y, pool) * np.sqrt(rows / filled.rows)
-                    links = links.weakened(every, whole, pool)
-                least = np.clip(_KEPT_ROWS, *np.outer(_KEPT_SHARES, rows))
-                pool = packed(self.gaps.thinned(x, y, pool, least))
-            links = links.weakened(every, test.evidence(x, y, pool), pool)
+            links = self._given_large_set(links, self._pool(links, members))
         kept = links.evidence >= self.search.least
         self._late.append(links.select(~kept))
         return links.select(kept)
+
+    def _given_large_set(self, links: Pairs, pool: Given) -> Pairs:
+        test, x, y, every = self.search.test, links.x, links.y, np.arange(len(links.x))
+        if not self.gaps:
+            return links.weakened(every, test.evidence(x, y, pool), pool)
+        rows = self.gaps.count(x, y)
+        least = np.clip(_KEPT_ROWS, *np.outer(_KEPT_SHARES, rows))
+        thinned = packed(self.gaps.thinned(x, y, pool, least))
+        evidence = test.evidence(x, y, thinned)
+        links = links.weakened(every, evidence, thinned)
+        if filled := self._filled:
+            whole = filled.evidence(x, y, pool) * np.sqrt(rows / filled.rows)
+            # Drawn cells blur an exact copy, so only real ones show that a set determines an end.
+            links = links.weakened(every, np.where(np.isnan(evidence), np.nan, whole), pool)
+        return links
 
     def _separated(self) -> Pairs:
         """Return each pair that a conditioning set removed, with that set."""

@@ -65,7 +65,7 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
         Test each link further than the published method does, which dense graphs and heavy tails
         need for the bound to hold.
     permutations, seed
-        The reruns of procedure="permutation", and their seed. Nothing else is random.
+        The reruns of procedure="permutation", and their seed. Nothing else depends on a seed.
     knowledge
         A `Knowledge`. A required pair is a link and a pair forbidden both ways is none, whatever
         the tests say. Neither counts towards the FDR.
