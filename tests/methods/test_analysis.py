@@ -69,7 +69,8 @@ def test_wrong_knowledge_is_named(knowledge, message):
 
 @pytest.mark.parametrize("options", [{}, pytest.param(FACTOR, marks=pytest.mark.slow)])
 def test_an_intervention_orients_what_observation_cannot(options):
-    table, mask = weather("normal", set_wet=400), np.arange(1000) < 400
+    # Under seed 0, wet and the moon go together by chance, with a z of 2.5.
+    table, mask = weather("normal", set_wet=400, seed=1), np.arange(1000) < 400
     fit = cx.fit_dag(table, interventions={"wet": mask}, **options)
     assert edges_of(fit) == CHAIN and (fit.edge_probability[[0, 1], [1, 2]] > 0.95).all()
     np.testing.assert_allclose(fit.weights[[0, 1], [1, 2]], 0.8, atol=0.1)
