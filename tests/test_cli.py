@@ -175,7 +175,7 @@ def test_knowledge_interventions_and_every_file(capsys):
 
 
 def test_a_file_past_the_commands_limit_is_not_parsed(monkeypatch, capsys):
-    monkeypatch.setattr("causax.methods.plan.MAX_INPUT_CELLS", 1000)
+    monkeypatch.setattr("causax.methods.options.MAX_INPUT_CELLS", 1000)
     monkeypatch.delattr("pandas.read_csv")
     assert main(["dag", "example/data.csv", "--out", "out"]) != 0
     assert "more than 250 rows of 4 columns" in capsys.readouterr().err

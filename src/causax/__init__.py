@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from causax import datasets, fdr, kernels, metrics, sampling, simulate
     from causax.batch.many import fit_many, iter_fits
     from causax.methods.compare import compare_models
-    from causax.methods.dag import fit_dag
-    from causax.methods.factors import fit_factors
-    from causax.methods.skeleton import fit_neighbors, fit_skeleton
+    from causax.methods.dag.fit import fit_dag
+    from causax.methods.factor.fit import fit_factors
+    from causax.methods.skeleton.fit import fit_neighbors, fit_skeleton
     from causax.report.write import write_report
     from causax.results import (
         Comparison,
@@ -61,9 +61,9 @@ __version__ = "0.2.0"
 # Names load on first use, so that `causax --help` and the simulators need not wait for JAX.
 _HOMES = {
     "compare_models": "methods.compare",
-    "fit_dag": "methods.dag",
-    "fit_factors": "methods.factors",
-    **dict.fromkeys(["fit_neighbors", "fit_skeleton"], "methods.skeleton"),
+    "fit_dag": "methods.dag.fit",
+    "fit_factors": "methods.factor.fit",
+    **dict.fromkeys(["fit_neighbors", "fit_skeleton"], "methods.skeleton.fit"),
     **dict.fromkeys(["fit_many", "iter_fits"], "batch.many"),
     "load": "results.storage",
     "write_report": "report.write",

@@ -18,7 +18,7 @@ import causax as cx
 from causax import files, metrics, simulate
 from causax.cli import main
 from causax.cli.workers import executor_for, share_gpus
-from causax.methods import orderings
+from causax.methods.dag import orderings
 from causax.sampling import checkpoint
 from causax.sampling.layout import CALLS_AT_ONCE
 

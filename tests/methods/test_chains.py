@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from causax import metrics, simulate
-from causax.methods.candidates import best_found, read_ordering
 from causax.methods.chains import Quantities, diagnose, run_chains
-from causax.methods.factors import align
-from causax.methods.plan import Length
+from causax.methods.dag.candidates import best_found, read_ordering
+from causax.methods.factor.fit import align
+from causax.methods.options import Length
 from causax.methods.problem import Problem
 from causax.sampling.lockstep import in_lockstep
 from causax.tables import check_table

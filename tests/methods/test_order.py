@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import causax as cx
 from causax import metrics, simulate
-from causax.methods import orderings
+from causax.methods.dag import orderings
 from causax.results.summary_graph import summary_graph
 
 CHAIN = pd.DataFrame(

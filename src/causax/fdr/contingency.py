@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32, UInt64
 from scipy.special import comb, gammaln, kl_div
 
-from causax.kernels.linalg import fold, look_up, stored
+from causax.kernels.xla import barrier, fold, look_up
 
 # `_excess` is tabulated up to this margin, over these logs of a cell's expected count.
 _MARGIN, _LOGS, _STEPS = 32, (-14, 3.5), 64
@@ -31,15 +31,17 @@ def by_bit_sets(
         return bits.at[index].get(mode="promise_in_bounds")
 
     def count(sets: UInt32[Array, "place stratum"]) -> Int[Array, "stratum x y"]:
-        level, sets = jnp.arange(width, dtype=sets.dtype)[None], stored(sets)
+        level, sets = jnp.arange(width, dtype=sets.dtype)[None], barrier(sets)
         x, y = (
             rows_of(jnp.where(level < levels[:, None], first[:, None] + level, len(bits) - 1))
             for first, levels in (sets[:2], sets[2:4])
         )
         rows = jnp.full((sets.shape[1], bits.shape[1]), ~np.uint64(0))
-        rows = jax.lax.fori_loop(0, size, lambda k, rows: rows & rows_of(stored(sets[4 + k])), rows)
-        x, y = stored((x & rows[:, None], y))
-        return stored(jax.lax.population_count(x[:, :, None] & y[:, None]).sum(axis=-1))
+        rows = jax.lax.fori_loop(
+            0, size, lambda k, rows: rows & rows_of(barrier(sets[4 + k])), rows
+        )
+        x, y = barrier((x & rows[:, None], y))
+        return barrier(jax.lax.population_count(x[:, :, None] & y[:, None]).sum(axis=-1))
 
     fitting = 1 << (_CACHED_WORDS // (width * bits.shape[1])).bit_length()
     blocks = sets.reshape(len(sets), -1, min(fitting, sets.shape[1])).swapaxes(0, 1)
@@ -64,19 +66,19 @@ def by_rows(
     A row's cell is the test's start, plus each of its `size` variables' category times its stride.
     It counts only if it is among the first `rows`, and all of them are `present`.
     """
-    real = stored((jnp.arange(codes.shape[1]) < rows).astype(jnp.int32))
+    real = barrier((jnp.arange(codes.shape[1]) < rows).astype(jnp.int32))
 
     def add_test(test: Int[Array, ""], counts: Int[Array, " cell"]) -> Array:
-        own, steps = stored((variables[test], strides[test]))
+        own, steps = barrier((variables[test], strides[test]))
 
         def add_variable(place: Int[Array, ""], cells: Array) -> Array:
-            column, stride = stored((codes[own[place]], steps[place]))
+            column, stride = barrier((codes[own[place]], steps[place]))
             return cells + column.astype(cells.dtype) * stride
 
         cells = jax.lax.fori_loop(0, size, add_variable, jnp.full(codes.shape[1], starts[test]))
         kept = real
         if present is not None:
-            kept = jax.lax.fori_loop(0, size, lambda k, kept: kept * stored(present[own[k]]), real)
+            kept = jax.lax.fori_loop(0, size, lambda k, kept: kept * barrier(present[own[k]]), real)
         return counts.at[cells].add(kept, mode="promise_in_bounds")
 
     counts = jax.lax.fori_loop(0, tests, add_test, jnp.zeros(width**2 * strata, jnp.int32))
@@ -85,27 +87,27 @@ def by_rows(
 
 def _terms(counts: Float[Array, "x y stratum"]) -> Terms:
     """Return G squared, its degrees of freedom, and its mean and variance under independence."""
-    counts = stored(counts)
-    margins = stored(jnp.stack([fold(jnp.add, counts.swapaxes(0, 1)), fold(jnp.add, counts)]))
+    counts = barrier(counts)
+    margins = barrier(jnp.stack([fold(jnp.add, counts.swapaxes(0, 1)), fold(jnp.add, counts)]))
     seen = jnp.maximum(fold(jnp.add, (margins > 0).astype(float).swapaxes(0, 1)) - 1, 0)
-    total = stored(fold(jnp.add, margins[0]))
-    logs, log_total = stored((_log(margins), _log(total)))
-    expected = stored(logs[0, :, None] + logs[1, None] - log_total[None, None])
-    deviance = stored(2 * counts * (_log(counts) - expected))
+    total = barrier(fold(jnp.add, margins[0]))
+    logs, log_total = barrier((_log(margins), _log(total)))
+    expected = barrier(logs[0, :, None] + logs[1, None] - log_total[None, None])
+    deviance = barrier(2 * counts * (_log(counts) - expected))
 
     # Given the margins a cell is hypergeometric, so its mean deviance follows from them.
-    others = stored(1 - margins / jnp.maximum(total, 1)[None, None])
+    others = barrier(1 - margins / jnp.maximum(total, 1)[None, None])
     least = jnp.minimum(jnp.minimum(margins[0, :, None], margins[1, None]), _MARGIN).astype(int)
     step = ((jnp.clip(expected, *_LOGS) - _LOGS[0]) * _STEPS + 0.5).astype(int)
-    excess = look_up(jnp.asarray(_excess()), stored(least * _excess().shape[1] + step))
-    mean = stored(stored(excess) * others[0, :, None] * others[1, None])
+    excess = look_up(jnp.asarray(_excess()), barrier(least * _excess().shape[1] + step))
+    mean = barrier(barrier(excess) * others[0, :, None] * others[1, None])
 
     # A count in a cell that expects almost none is rare, and moves the statistic a long way.
     variance = 2 * mean * jnp.maximum(1, -expected - 1.7)
 
     statistic, mean, variance = (
-        stored(fold(jnp.add, stored(fold(jnp.add, cells))))
-        for cells in (deviance, mean, stored(variance))
+        barrier(fold(jnp.add, barrier(fold(jnp.add, cells))))
+        for cells in (deviance, mean, barrier(variance))
     )
     degrees, finite = seen[0] * seen[1], total / (total - 1)
     terms = jnp.stack([statistic, degrees, finite * mean, finite * variance])

@@ -24,12 +24,13 @@ from causax.kernels.factor import (
     impute,
     residuals,
 )
-from causax.kernels.linalg import matmul, stored, turns
+from causax.kernels.linalg import matmul
 from causax.kernels.mixture import Adaptive
 from causax.kernels.noise import Cells, NoiseFamily
 from causax.kernels.own_factors import trade_noise_for_factors
 from causax.kernels.shear import draw_sheared_loadings
 from causax.kernels.spike_slab import SpikeSlab, draw_hyperparameters
+from causax.kernels.xla import barrier, turns
 
 
 class BlockedInfo(NamedTuple):
@@ -123,7 +124,7 @@ def stretch_noise(
 
     def stretch(carry: tuple[Array, ...], i: Int[Array, ""]) -> tuple[tuple[Array, ...], Array]:
         factors, errors, psi = carry
-        own, direction, spill = stored((errors[i], directions[i], spills[i]))
+        own, direction, spill = barrier((errors[i], directions[i], spills[i]))
         slope = matmul(direction, matmul(cells.precision * (factors - cells.mean), own))
         overlap = matmul(errors, own)
         slope = slope - matmul(spill / psi, overlap)

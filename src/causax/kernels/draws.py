@@ -16,7 +16,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
-from causax.kernels.linalg import LANES, stored
+from causax.kernels.xla import LANES, barrier
 
 Shape = tuple[int, ...]
 
@@ -99,22 +99,22 @@ def gammas(key: PRNGKeyArray, *shapes: Float[Array, "..."]) -> list[Float[Array,
     # Below 1, a draw is one of shape + 1 times a uniform to the power 1 / shape.
     centre = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
     # Padding to whole vectors lets XLA vectorise the attempts.
-    centre = stored(jnp.pad(centre, (0, -shape.size % LANES), constant_values=1))[None]
+    centre = barrier(jnp.pad(centre, (0, -shape.size % LANES), constant_values=1))[None]
     gauss, coin, _ = normal_and_uniforms(key, (_GAMMA_ATTEMPTS, centre.size))
-    step = gauss * stored(1 / jnp.sqrt(9 * centre))
+    step = gauss * barrier(1 / jnp.sqrt(9 * centre))
     # The test needs log(1 + step) less its first three terms; at large shapes, from the next ones.
     tail = jnp.where(
         jnp.abs(step) < 0.05,
         step**4 * (step * (1 / 5 - step / 6) - 1 / 4),
         jnp.log(1 + step) - step * (1 - step * (1 / 2 - step / 3)),
     )
-    attempts = stored(jnp.where(jnp.log(coin) < 3 * centre * tail, centre * (1 + step) ** 3, 0))
+    attempts = barrier(jnp.where(jnp.log(coin) < 3 * centre * tail, centre * (1 + step) ** 3, 0))
     draw = shape
     for attempt in attempts[:, : shape.size]:
         draw = jnp.where(attempt > 0, attempt, draw)
     # This is the one word of the key's stream that the attempts left unused.
     shrink = jnp.exp(jnp.log(uniforms(key, shape.shape)[3]) / shape)
-    return unflatten(stored(draw * jnp.where(shape < 1, shrink, 1)))
+    return unflatten(barrier(draw * jnp.where(shape < 1, shrink, 1)))
 
 
 def gamma(key: PRNGKeyArray, shape: ArrayLike, rate: Float[Array, "..."]) -> Float[Array, "..."]:

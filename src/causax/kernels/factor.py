@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.base import Data, Scalar
 from causax.kernels.ica import independent_components
-from causax.kernels.linalg import matmul, stored, turns, weighted_grams
+from causax.kernels.linalg import matmul, weighted_grams
 from causax.kernels.noise import Cells, Laplace, NoiseFamily
 from causax.kernels.spike_slab import (
     Regressions,
@@ -24,6 +24,7 @@ from causax.kernels.spike_slab import (
     draw_hyperparameters,
     draw_weights,
 )
+from causax.kernels.xla import barrier, turns
 
 
 class FactorState(NamedTuple):
@@ -154,8 +155,8 @@ def draw_factors(
     slope = matmul(pull, residuals(state, data)) + along(
         cells.precision * (cells.mean - state.factors)
     )
-    slope = stored(slope + draws.normal(key, slope.shape) * jnp.sqrt(precision))
-    step_size = stored(jnp.where(data.mask, 1 / precision, 0))
+    slope = barrier(slope + draws.normal(key, slope.shape) * jnp.sqrt(precision))
+    step_size = barrier(jnp.where(data.mask, 1 / precision, 0))
 
     def draw(slope: Float[Array, "direction row"], j: Int[Array, ""]) -> tuple[Array, None]:
         # The step along direction j changes the slopes along the later ones.
@@ -165,7 +166,7 @@ def draw_factors(
             curvature += matmul(
                 jnp.where(later, directions * directions[j][None], 0), cells.precision
             )
-        curvature, step = stored((curvature, slope[j] * step_size[j]))
+        curvature, step = barrier((curvature, slope[j] * step_size[j]))
         return slope - curvature * step[None], None
 
     steps = jax.lax.scan(draw, slope, turns(count - 1))[0] * step_size

@@ -6,7 +6,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Data
-from causax.kernels.linalg import matmul, ridge, stored, weighted_grams
+from causax.kernels.linalg import matmul, ridge, weighted_grams
+from causax.kernels.xla import barrier
 
 Rotation = Float[Array, "factor factor"]
 
@@ -51,7 +52,7 @@ def _turn(sources: Float[Array, "factor row"], share: Float[Array, "1 row"]) -> 
     def mean(cells: Float[Array, "factor row"]) -> Float[Array, "factor 1"]:
         return (share * cells).sum(axis=1, keepdims=True)
 
-    bent, bell = stored((jnp.tanh(sources), jnp.exp(-(sources**2) / 2)))
+    bent, bell = barrier((jnp.tanh(sources), jnp.exp(-(sources**2) / 2)))
     log_cosh = jnp.abs(sources) - jnp.log(1 + jnp.abs(bent))
     even, odd = mean(log_cosh) - 0.37457, mean(sources * bell)
     # Damping keeps one wild source from drowning out the others.

@@ -1,35 +1,15 @@
 """Small dense linear algebra, in the forms that XLA compiles well. Batch axes come last."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
+
+from causax.kernels.xla import LANES, barrier, put, turns
 
 # Products of pairs of variables are formed in blocks of this many cells, to bound memory.
 _BLOCK_CELLS = 2**20
-_UNROLLED = 8
 _TINY_CELLS = 256
-# The numbers in one of a CPU's vectors.
-LANES = 16
-
-
-def stored(arrays: Any) -> Any:
-    """Compute arrays once. XLA would otherwise repeat their random draws for each reader."""
-    return jax.lax.optimization_barrier(arrays)
-
-
-def constant(values: np.ndarray) -> Array:
-    """Copy at the working precision. JAX remembers a shared array at the first one it met."""
-    return jnp.asarray(values.astype(jnp.result_type(float)))
-
-
-def turns(count: int) -> UInt32[Array, " count"]:
-    """Return a loop's indices. Unsigned ones spare XLA a test for negatives at every use."""
-    return jnp.arange(count, dtype=jnp.uint32)
 
 
 def matmul(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -39,7 +19,7 @@ def matmul(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array
         return (left * jnp.broadcast_to(right, left.shape)).sum(axis=-1)
     if left.ndim == 1:
         return (left[:, None] * right).sum(axis=0)
-    return jnp.matmul(stored(left), right, precision="highest")
+    return jnp.matmul(barrier(left), right, precision="highest")
 
 
 def weighted_grams(
@@ -81,8 +61,8 @@ def eliminate(
     def finish_row(carry: tuple[Array, Array], j: Int[Array, ""]) -> tuple[tuple, None]:
         # Each row is written once, which is ten times as quick as updating all of them each turn.
         system, inverse = carry
-        shares = stored(system[:, j] * inverse)
-        row = stored(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
+        shares = barrier(system[:, j] * inverse)
+        row = barrier(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
         pivot = jnp.where(active[j], 1 / jnp.maximum(row[j], floor[j]), 0)
         return (put(system, j, row), put(inverse, j, pivot)), None
 
@@ -105,34 +85,3 @@ def ridge(variables: int, rows: Int[Array, ""]) -> Float[Array, ""]:
     It fades quickly as rows outnumber variables, down to the level of rounding.
     """
     return jnp.exp(-2.0 * rows / variables) + variables * jnp.finfo(jnp.result_type(float)).eps
-
-
-def put(array: Array, index: Int[Array, ""], value: Array, axis: int = 0) -> Array:
-    """Replace one slice. In a loop, `array.at[index].set` spends most of its time on bounds."""
-    return jax.lax.dynamic_update_index_in_dim(array, value, index, axis)
-
-
-def look_up(table: Array, index: Int[Array, "..."]) -> Array:
-    """Index the flattened table, with no test of the bounds."""
-    return jnp.ravel(table).at[index.astype(jnp.uint32)].get(mode="promise_in_bounds")
-
-
-def fold(combine: Callable[[Array, Array], Array], terms: Array) -> Array:
-    """Reduce a short first axis. Written out, it vectorises where XLA's own reduction does not."""
-    while len(terms) > _UNROLLED and len(terms) % 4 == 0:
-        terms = stored(functools.reduce(combine, jnp.split(terms, 4)))
-    return functools.reduce(combine, list(terms))
-
-
-def log_sum(terms: Float[Array, "term ..."]) -> Float[Array, "..."]:
-    """Return log(sum(exp(terms))) over the first axis. Some term must be finite."""
-    top = stored(fold(jnp.maximum, terms))
-    return top + jnp.log(fold(jnp.add, jnp.exp(terms - top[None])))
-
-
-def arg_max(values: Float[Array, "... option"]) -> Int[Array, "..."]:
-    """Find the largest of positive values, to three digits at worst. `jnp.argmax` is slower."""
-    low = (1 << (values.shape[-1] - 1).bit_length()) - 1
-    bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
-    index = jax.lax.broadcasted_iota(jnp.int32, values.shape, values.ndim - 1)
-    return ((bits & ~low) | index).max(axis=-1) & low

@@ -10,8 +10,8 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.linalg import stored
 from causax.kernels.noise import Cells, Mask, Mixture, NoiseFamily, PerSource, Values
+from causax.kernels.xla import barrier
 
 
 class Adaptive(NoiseFamily):
@@ -38,7 +38,7 @@ class Adaptive(NoiseFamily):
         self, key: PRNGKeyArray, parameters: Mixture, values: Values, mask: Mask
     ) -> tuple[Mixture, Cells]:
         cell_key, mixture_key = jax.random.split(key)
-        component = stored(draw_components(cell_key, parameters, values))
+        component = barrier(draw_components(cell_key, parameters, values))
         parameters = draw_mixture(mixture_key, self, jnp.where(mask, component, -1), values)
         return parameters, Cells(
             pick(component, parameters.mean[..., None]),

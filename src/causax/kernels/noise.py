@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.linalg import stored
+from causax.kernels.xla import barrier
 
 Values = Float[Array, "source row"]
 Mask = Bool[Array, "#source row"]
@@ -107,7 +107,7 @@ class Laplace(_ScaleFamily):
         self, key: PRNGKeyArray, parameters: PerSource, values: Values, mask: Mask
     ) -> tuple[PerSource, Cells]:
         cell_key, rate_key = jax.random.split(key)
-        variance = stored(draw_laplace_variances(cell_key, parameters, values))
+        variance = barrier(draw_laplace_variances(cell_key, parameters, values))
         count = jnp.broadcast_to(mask.sum(axis=1), len(values))
         total = jnp.where(mask, variance, 0).sum(axis=1)
         if self.shared:
@@ -157,7 +157,7 @@ class StudentT(_ScaleFamily):
     ) -> tuple[PerSource, Cells]:
         cell_key, scale_key = jax.random.split(key)
         chi_square = draws.chi_square(cell_key, self.degrees + 1, values.shape)
-        weight = stored(chi_square / (self.degrees + parameters[:, None] * values**2))
+        weight = barrier(chi_square / (self.degrees + parameters[:, None] * values**2))
         total = jnp.where(mask, weight * values**2, 0).sum(axis=1)
         parameters = draws.gamma(
             scale_key, self.shape + mask.sum(axis=1) / 2, self.rate + total / 2

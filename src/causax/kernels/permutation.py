@@ -16,7 +16,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.base import Data, Kernel, metropolis
 from causax.kernels.factor import FactorState, residuals
-from causax.kernels.linalg import matmul, stored, weighted_grams
+from causax.kernels.linalg import matmul, weighted_grams
+from causax.kernels.xla import barrier
 
 
 class Ranks(NamedTuple):
@@ -53,7 +54,7 @@ class MaskedLikelihood(NamedTuple):
         The ranks have a leading axis of options.
         """
         above = ranks.factors.T[:, None] > ranks.variables.T[None]
-        dropped = stored(jnp.where(above, self.loadings[..., None], 0))
+        dropped = barrier(jnp.where(above, self.loadings[..., None], 0))
         if self.gram.shape[-1] == 1:
             lost = matmul(self.gram[..., 0], dropped.reshape(len(above), -1)).reshape(above.shape)
         else:

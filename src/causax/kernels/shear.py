@@ -12,9 +12,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.base import Data
 from causax.kernels.factor import FactorState
-from causax.kernels.linalg import matmul, turns
+from causax.kernels.linalg import matmul
 from causax.kernels.noise import Cells
 from causax.kernels.spike_slab import Regressions, SpikeSlab, draw_weights, draw_weights_collapsed
+from causax.kernels.xla import turns
 
 PerVariable = Float[Array, " variable"]
 PerFactor = Float[Array, " factor"]

@@ -18,7 +18,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.linalg import add_diagonal, eliminate, stored, turns
+from causax.kernels.linalg import add_diagonal, eliminate
+from causax.kernels.xla import barrier, turns
 
 
 class SparseMatrix(NamedTuple):
@@ -119,11 +120,11 @@ def _draw_in_turn(
 ) -> tuple[Float[Array, "predictor response"], Bool[Array, "predictor response"]]:
     """Draw predictor by predictor, from a problem whose precision already holds the slab's."""
     gauss, coin, _ = draws.normal_and_uniforms(key, problem.linear.shape)
-    precision = stored(jnp.maximum(jnp.diagonal(problem.precision).T, 1 / problem.slab_variance))
+    precision = barrier(jnp.maximum(jnp.diagonal(problem.precision).T, 1 / problem.slab_variance))
     # Everything that does not depend on the other weights stays outside the loop.
     threshold = jnp.log(coin / (1 - coin)) - problem.log_odds
     threshold = precision * (2 * threshold + jnp.log(problem.slab_variance * precision))
-    threshold, spread, precision = stored((threshold, gauss * jax.lax.rsqrt(precision), precision))
+    threshold, spread, precision = barrier((threshold, gauss * jax.lax.rsqrt(precision), precision))
     earlier = jnp.tri(len(coin), k=-1, dtype=bool)[..., None]
     effects = jnp.where(earlier, problem.precision, 0).swapaxes(0, 1)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from causax.kernels import Data
-from causax.methods.plan import Length
+from causax.methods.options import Length
 from causax.methods.problem import Problem
 from causax.results.diagnostics import R_HAT_LIMIT, Diagnostics
 from causax.sampling import Samples, Schedule, effective_sample_size, r_hat, take
@@ -74,7 +74,9 @@ async def run_chains(
     sweeps = schedule.sweeps
 
     def sample(name: str, schedule: Schedule, **begin: Any) -> Awaitable[Samples]:
-        return problem.place.sample(kernel, problem.words(name), data, schedule, **begin, **options)
+        return problem.place.sample(
+            kernel, problem.seed_of(name), data, schedule, **begin, **options
+        )
 
     async def restarted(
         samples: Samples, name: str, again: Schedule, limit: float

@@ -7,18 +7,18 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
-from causax.methods.factor_dag import TOO_WIDE, best_of, finish_dag, run_dag
-from causax.methods.factors import finish_factors, run_factors
-from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
-from causax.methods.jitter import jitter_variance
-from causax.methods.order import fit_by_order
-from causax.methods.plan import Plan
-from causax.methods.predictive import (
+from causax.methods.dag.by_factors import TOO_WIDE, best_of, finish_dag, run_dag
+from causax.methods.dag.order import fit_by_order
+from causax.methods.factor.fit import finish_factors, run_factors
+from causax.methods.factor.predictive import (
     dag_log_densities,
     factor_log_densities,
     leave_one_out,
     posterior_mean,
 )
+from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
+from causax.methods.jitter import jitter_variance
+from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.methods.sites import site_spread
 from causax.results import Comparison, DagResult
@@ -57,52 +57,52 @@ async def compare_models(
     by two standard errors. With `preset="paper"` a fifth of the rows is held out, and the larger
     density wins. The arguments are those of `fit_dag`; `robust` applies to `dag` alone.
     """
-    plan = Plan(
+    options = Options(
         noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
     )
     problem = await Problem.of(data, seed, knowledge, interventions, groups)
-    plan.check_size(problem.table, TOO_WIDE)
-    plain = _plain_rows(plan, problem)
+    options.check_size(problem.table, TOO_WIDE)
+    plain = _plain_rows(options, problem)
     await warn_of_notes(plain.table.notes)
-    smooth = plain.smoothed(plan)
-    train, test = _hold_out(smooth) if plan.paper else (smooth, smooth)
+    smooth = plain.smoothed(options)
+    train, test = _hold_out(smooth) if options.paper else (smooth, smooth)
 
     async def held_out_score(draws: Any) -> float:
-        return _joint(await dag_log_densities(plan, test, draws))
+        return _joint(await dag_log_densities(options, test, draws))
 
     # The options' chain lengths are meant for the Gibbs samplers.
-    own = dataclasses.replace(plan, chains=None, warmup=None, sweeps=None)
-    averaged = None if plan.paper else await fit_by_order(own, problem.filled())
-    factor_run = await run_factors(plan, train, search=True)
+    own = dataclasses.replace(options, chains=None, warmup=None, sweeps=None)
+    averaged = None if options.paper else await fit_by_order(own, problem.filled())
+    factor_run = await run_factors(options, train, search=True)
     if averaged is None:
-        dag_run = await run_dag(plan, train, factor_run, held_out_score)
+        dag_run = await run_dag(options, train, factor_run, held_out_score)
     else:
-        dag_run = await run_dag(plan, train, factor_run, known=best_of(averaged, problem))
-    dag = await dag_log_densities(plan, test, dag_run.run.draws)
-    factor = await factor_log_densities(plan, test, factor_run.draws)
+        dag_run = await run_dag(options, train, factor_run, known=best_of(averaged, problem))
+    dag = await dag_log_densities(options, test, dag_run.run.draws)
+    factor = await factor_log_densities(options, test, factor_run.draws)
 
-    dag_rows, factor_rows = map(posterior_mean if plan.paper else leave_one_out, (dag, factor))
+    dag_rows, factor_rows = map(posterior_mean if options.paper else leave_one_out, (dag, factor))
     difference = dag_rows - factor_rows
-    scored = await finish_dag(plan, train, dag_run)
+    scored = await finish_dag(options, train, dag_run)
     error = _standard_error(difference, len(problem.names))
-    if not plan.paper:  # A lead that the jitter alone could have made is no evidence.
+    if not options.paper:  # A lead that the jitter alone could have made is no evidence.
         error = float(np.hypot(error, _cost_of_jitter(scored, plain.table, smooth.table)))
-    log_ratio = _joint(dag) - _joint(factor) if plan.paper else float(difference.sum())
+    log_ratio = _joint(dag) - _joint(factor) if options.paper else float(difference.sum())
     spread = site_spread(plain.table)[np.searchsorted(plain.table.rows, test.table.rows)]
     log_scale = np.log(train.table.scale).sum() + len(problem.names) * np.log(spread)
     recorded = plain.on_rows(np.isin(plain.table.rows, train.table.rows)).table
-    settings = {"candidates": int(candidates), "held_out": _HELD_OUT if plan.paper else 0.0}
+    settings = {"candidates": int(candidates), "held_out": _HELD_OUT if options.paper else 0.0}
     settings |= problem.assumptions
     result = Comparison(
-        **train.labels(plan.settings(plan.length("factors")) | settings),
-        preferred="factor" if log_ratio < (0 if plan.paper else -2 * error) else "dag",
+        **train.labels(options.settings(options.length("factors")) | settings),
+        preferred="factor" if log_ratio < (0 if options.paper else -2 * error) else "dag",
         log_ratio=log_ratio,
         standard_error=error,
         dag_log_density=test.lengthen(dag_rows - log_scale),
         factor_log_density=test.lengthen(factor_rows - log_scale),
         dag=averaged or scored,
         scored_dag=scored,
-        factors=finish_factors(plan, train, factor_run, recorded),
+        factors=finish_factors(options, train, factor_run, recorded),
     )
     for model, diagnostics in result.diagnostics.items():
         await warn_of_problems(_TITLES[model], diagnostics)
@@ -110,7 +110,7 @@ async def compare_models(
     return result
 
 
-def _plain_rows(plan: Plan, problem: Problem) -> Problem:
+def _plain_rows(options: Options, problem: Problem) -> Problem:
     """Keep the rows that both models describe and can score."""
     rows, which = (
         problem.table.complete & problem.table.observational,
@@ -118,7 +118,7 @@ def _plain_rows(plan: Plan, problem: Problem) -> Problem:
     )
     if rows.all():
         return problem
-    plan.check_rows(problem.table, rows, which)
+    options.check_rows(problem.table, rows, which)
     table = problem.on_rows(rows).table
     note = f"The verdict and the factor model use the {len(table.rows):,} rows {which}."
     return dataclasses.replace(

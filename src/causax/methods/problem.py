@@ -10,10 +10,10 @@ from jaxtyping import Bool, Float, UInt32
 
 from causax.checks import check_whole
 from causax.kernels import Data, Rules
+from causax.methods.constraints import blind_spots, edge_rules
 from causax.methods.imputation import filled_roughly
 from causax.methods.jitter import jittered
-from causax.methods.plan import MAX_INPUT_CELLS, Plan
-from causax.methods.rules import blind_spots, edge_rules
+from causax.methods.options import MAX_INPUT_CELLS, Options
 from causax.methods.sites import evened, site_spread
 from causax.sampling.lockstep import pooled
 from causax.sampling.steps import Place
@@ -76,10 +76,10 @@ class Problem:
         rng = np.random.default_rng(self.entropy("start"))
         return dataclasses.replace(self, table=filled_roughly(self.table, rng))
 
-    def smoothed(self, plan: Plan) -> "Problem":
+    def smoothed(self, options: Options) -> "Problem":
         """Suit the Gibbs samplers, whose columns each have one density for all rows."""
         rng = np.random.default_rng(self.entropy("jitter"))
-        table = self.table if plan.paper else jittered(self.table, rng)
+        table = self.table if options.paper else jittered(self.table, rng)
         return dataclasses.replace(self, table=evened(table, site_spread(self.table)))
 
     def on_rows(self, rows: Bool[np.ndarray, " row"]) -> "Problem":
@@ -142,7 +142,7 @@ class Problem:
         values[:rows], mask[:, :rows] = self.table.values, True if hidden is None else ~hidden.T
         return values, mask
 
-    def price(self, weights: Float[np.ndarray, "... p q"]) -> float:
+    def penalty(self, weights: Float[np.ndarray, "... p q"]) -> float:
         """Return BIC's charge for draws of weights, to take from their mean log likelihood."""
         # A posterior mean is already half a nat below the maximum for each weight.
         each = (np.log(len(self.table.values)) - 1) / 2
@@ -153,7 +153,7 @@ class Problem:
         stage += f" after {self.imputation}" if self.imputation else ""
         return np.random.SeedSequence(int(self.seed), spawn_key=tuple(stage.encode()))
 
-    def words(self, stage: str) -> UInt32[np.ndarray, " 2"]:
+    def seed_of(self, stage: str) -> UInt32[np.ndarray, " 2"]:
         """Return one stage's seed, for `as_key`."""
         return self.entropy(stage).generate_state(2)
 

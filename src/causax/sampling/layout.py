@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int
 
-from causax.kernels.linalg import stored
+from causax.kernels.xla import barrier
 from causax.sampling.compiling import Compiled, compiled
 
 # This many calls may be on an accelerator at once, so that the host's work overlaps with theirs.
@@ -125,7 +125,7 @@ def each(function: Callable[..., Any], *batch: Any) -> Any:
 
 def _in_turn(function: Callable[..., Any], spare: Bool[Array, " place"], *batch: Any) -> Any:
     """Loop over the leading axis. The barriers keep each result as it would be alone."""
-    alone = jax.jit(lambda *own: stored(function(*stored(own))))
+    alone = jax.jit(lambda *own: barrier(function(*barrier(own))))
     blank = jax.tree.map(jnp.zeros_like, alone.eval_shape(*take(batch, 0)))
     return jax.lax.map(
         lambda own: jax.lax.cond(own[0], lambda *_: blank, alone, *own[1:]), (spare, *batch)

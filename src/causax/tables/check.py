@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from causax.tables import screens
+from causax.tables import detect
 from causax.tables.columns import CATEGORIES, check_cells, numeric_columns
 from causax.tables.draft import MARKER, MIN_COLUMNS, MIN_ROWS, Draft
 from causax.tables.interventions import LEAST_ARM, Groups, Interventions, Marks, read_marks
@@ -111,19 +111,19 @@ def _screened(
     if marks:
         draft.marked, draft.arms = marks.rows, marks.arms
         # Leaving out a column of labels needs no note, but one of measurements does.
-        few = {at for at, _ in screens.few_valued(matrix[list(marks.markers)])}
+        few = {at for at, _ in detect.few_valued(matrix[list(marks.markers)])}
         for at, column in enumerate(marks.markers):
             plain = at in few or column in unusable or kinds[column]
             unusable = unusable | {column: MARKER if plain else f"{MARKER}; a copy would stay"}
     draft.set_aside(unusable)
     _refuse_infinities(draft)
-    draft.set_aside_where(screens.counters(draft.matrix), "it counts the rows")
+    draft.set_aside_where(detect.counters(draft.matrix), "it counts the rows")
     labels = (names[column] for column in draft.used.tolist())
-    named_id = screens.identifiers(draft.matrix, labels) & draft.continuous
+    named_id = detect.identifiers(draft.matrix, labels) & draft.continuous
     draft.set_aside_where(named_id, "it is named as an ID")
     # Before rows are dropped, so that a useless column's gaps cost none.
-    draft.set_aside_where(screens.constants(draft.matrix), "it is constant")
-    draft.set_aside_where(screens.dates(draft.matrix) & draft.continuous, "it holds dates")
+    draft.set_aside_where(detect.constants(draft.matrix), "it is constant")
+    draft.set_aside_where(detect.dates(draft.matrix) & draft.continuous, "it holds dates")
     _refuse_blank_doses(draft)
     _blank_typos(draft)
     settle_missing(draft)
@@ -152,7 +152,7 @@ def _refuse_blank_doses(draft: Draft) -> None:
 
 def _blank_typos(draft: Draft) -> None:
     indices, numbers = draft.numbers()
-    for number, rows in screens.typos(numbers):
+    for number, rows in detect.typos(numbers):
         index = indices[number]
         for marked in draft.marked.values():
             if 2 * marked[rows].sum() >= marked.sum():  # It is a dose, or what the dose did.
@@ -213,11 +213,11 @@ def _centre_within(draft: Draft, groups: Int[np.ndarray, " row"]) -> None:
 
 def _set_aside_combinations(draft: Draft) -> None:
     reasons = {}
-    find = screens.combinations_among_gaps if draft.gaps else screens.combinations
+    find = detect.combinations_among_gaps if draft.gaps else detect.combinations
 
     def rounding(index: int) -> float:
         mean, scale = draft.mean[draft.used[index]], draft.scale[draft.used[index]]
-        return screens.rounding_variance(draft.matrix[index, :1000] * scale + mean, scale)
+        return detect.rounding_variance(draft.matrix[index, :1000] * scale + mean, scale)
 
     for index, sources in find(draft.matrix, functools.cache(rounding)):
         kind = (
@@ -233,7 +233,7 @@ def _note_few_valued(draft: Draft, meaning: str) -> None:
     indices, numbers = draft.numbers()
     found = [
         f"{draft.name(indices[number])!r} ({levels} values)"
-        for number, levels in screens.few_valued(numbers)
+        for number, levels in detect.few_valued(numbers)
         # Nothing causes a column that is set in every row, so its directions are known.
         if not draft.marked.get(draft.used[indices[number]], np.False_).all()
     ]

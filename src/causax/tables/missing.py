@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Int
 
-from causax.tables import screens
+from causax.tables import detect
 from causax.tables.draft import MIN_ROWS, Draft
 from causax.tables.messages import DataError, count, listing
 
@@ -35,9 +35,7 @@ def settle_missing(draft: Draft) -> None:
         draft.matrix, draft.rows = draft.matrix.compress(~dropped, axis=1), draft.rows[~dropped]
         if len(draft.rows) < MIN_ROWS:
             raise DataError(f"{draft.notes[-1]} Give at least {MIN_ROWS} rows with values.")
-        draft.set_aside_where(
-            screens.constants(draft.matrix), "it is constant in the complete rows"
-        )
+        draft.set_aside_where(detect.constants(draft.matrix), "it is constant in the complete rows")
     if draft.gaps:
         missing = np.isnan(draft.matrix) if dropped.any() else missing
         _refuse_strangers(draft, missing)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from causax.tables import screens
+from causax.tables import detect
 from causax.tables.check import check_columns
 from causax.tables.columns import numeric_columns
 from causax.tables.draft import MIN_COLUMNS
@@ -60,4 +60,4 @@ def _side_by_side(parts: list[tuple[tuple[str, ...], np.ndarray, Any]]) -> dict[
         columns = np.arange(size), wide.values[:, at], wide.mean[at], wide.scale[at]
         ties = wide.ties and wide.ties.of(at)
         tables[place] = Table(own, *columns, wide.rows, rows, {}, (), ties=ties)
-    return {at: own for at, own in tables.items() if own.least_variance > screens.SUSPECT_VARIANCE}
+    return {at: own for at, own in tables.items() if own.least_variance > detect.SUSPECT_VARIANCE}

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from causax.kernels.base import Rules, Scalar
-from causax.kernels.linalg import look_up, stored
 from causax.kernels.order.moments import Moments
 from causax.kernels.order.refit import Refit, Slots, Square, best_slots, held_inverse, unbiased
 from causax.kernels.order.score import Orderings, ParentSets
 from causax.kernels.order.sparsity import edge_odds, slab_evidence, slab_variance
 from causax.kernels.spike_slab import Regressions, draw_weights_in_order
+from causax.kernels.xla import barrier, look_up
 
 # The refitted likelihood holds for parent sets whose residual differs by this share of variance.
 _NEAR = 0.15
@@ -100,17 +100,17 @@ def draw_edges(
     block = max(n for n in range(1, 2 + _BATCH // size) if count % n == 0)
     slab = slab_variance(effect) * fitted.spread[None] ** 2
     shared = moments.seen_by(target, slots[:, None], slots[None]), plain, cross, slab, log_odds
-    grams, plain, cross, slab, log_odds = stored([jnp.tile(part, block) for part in shared])
+    grams, plain, cross, slab, log_odds = barrier([jnp.tile(part, block) for part in shared])
     rows = jnp.tile(rows, block) if rows.size > 1 else rows
     if fitted.sandwich is not None:
-        stretch = stored(jnp.tile(jnp.sqrt(fitted.sandwich[slots, target]), block))
-    members, near, precision = stored((members.reshape(width, -1), near, precision))
+        stretch = barrier(jnp.tile(jnp.sqrt(fitted.sandwich[slots, target]), block))
+    members, near, precision = barrier((members.reshape(width, -1), near, precision))
 
     def draw(own: tuple[PRNGKeyArray, Array, Array]) -> Float[Array, "block slot target"]:
         key, rank, chosen = own
         at = (chosen * size + target).ravel()
         allowed = (rank[:, slots] < rank[:, None]).swapaxes(0, 1).reshape(width, -1)
-        scale, close, start = stored((look_up(precision, at), look_up(near, at), members[:, at]))
+        scale, close, start = barrier((look_up(precision, at), look_up(near, at), members[:, at]))
         linear = jnp.where(close[None], cross, plain)
         odds = jnp.where(allowed, log_odds, -jnp.inf)
         # The refit's slab is in units of its own residual, which can be tiny beside another set's.

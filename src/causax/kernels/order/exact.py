@@ -13,7 +13,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.linalg import constant, fold, log_sum, look_up, stored
 from causax.kernels.order.gains import noise_gains
 from causax.kernels.order.moments import Moments
 from causax.kernels.order.score import (
@@ -22,29 +21,30 @@ from causax.kernels.order.score import (
     ParentSets,
     Rows,
     gaussian_score,
-    parent_price,
+    parent_penalty,
     rounding,
 )
 from causax.kernels.order.shapes import Shapes
+from causax.kernels.xla import barrier, constant, fold, log_sum, look_up
 
 # A parent whose squared z-score is below this hardly changes the residual, or its gain.
 _IDLE_BELOW = 2.0
 
 
 def every_parent_set(shapes: Shapes, moments: Moments) -> ParentSets:
-    """Score all 2^(d - 1) parent sets of each variable, before any price."""
+    """Score all 2^(d - 1) parent sets of each variable, before any penalty."""
     size = len(moments.gram)
     turn = np.concatenate([_others(size), np.arange(size)[None]])
     # The residuals of the variables whose turn is still to come, on each subset of the earlier.
     left = jnp.asarray(np.eye(size)[:, turn][:, :, None])
     for variables in turn[:-1]:
         gram = moments.seen_by(turn[-1], variables).T
-        shared = stored(fold(jnp.add, left * gram[:, None, None]))
+        shared = barrier(fold(jnp.add, left * gram[:, None, None]))
         share = shared[1:] / jnp.maximum(shared[:1], rounding())
-        left = stored(jnp.concatenate([left[:, 1:], left[:, 1:] - share[None] * left[:, :1]], 2))
+        left = barrier(jnp.concatenate([left[:, 1:], left[:, 1:] - share[None] * left[:, :1]], 2))
     unmixing = left[:, 0]
     variance = jnp.maximum(fold(jnp.add, unmixing * moments.cross[:, None]), rounding())
-    core = _cores(stored(variance), moments.counts[None])
+    core = _cores(barrier(variance), moments.counts[None])
     needed = core == jnp.arange(core.size).reshape(core.shape)
     gains = noise_gains(shapes, moments, jnp.moveaxis(unmixing, 0, -1), variance, needed)
     sets = ParentSets(jnp.asarray(_members(size)), look_up(gains, core), variance)
@@ -71,12 +71,12 @@ def _cores(variance: Float[Array, "set target"], rows: Array) -> Int[Array, "set
 def draw_exactly(
     count: int, key: PRNGKeyArray, sets: ParentSets, rows: Rows, misfit: Scalar = 1.0
 ) -> Orderings:
-    """Draw from `every_parent_set`'s posterior, at the price that a first such draw suggests."""
+    """Draw from `every_parent_set`'s posterior, at the penalty that a first such draw suggests."""
     size = sets.scores.shape[1]
 
     def draw(edges: Float[Array, ""], key: PRNGKeyArray) -> tuple[Array, Orderings]:
-        price = parent_price(edges, size, jnp.max(rows) / misfit)
-        drawn = SubsetSums.of(sets.priced(price, rows, misfit).scores).draw(key, count)
+        penalty = parent_penalty(edges, size, jnp.max(rows) / misfit)
+        drawn = SubsetSums.of(sets.priced(penalty, rows, misfit).scores).draw(key, count)
         return jax.lax.population_count(drawn.chosen).sum(dtype=float) / count, drawn
 
     _, drawn = jax.lax.scan(draw, jnp.asarray(size * (size - 1) / 4), jax.random.split(key))
@@ -100,14 +100,14 @@ class SubsetSums(NamedTuple):
 
         def add_bit(sums: Float[Array, "set target"], _: None) -> tuple[Array, Array]:
             without, held = jnp.split(sums.ravel(), 2)
-            either = stored(log_sum(jnp.stack([without, held])))
+            either = barrier(log_sum(jnp.stack([without, held])))
             pair = without.reshape(-1, size), either.reshape(-1, size)
             return jnp.concatenate(pair, axis=1).reshape(-1, size), sums
 
         within, partial = jax.lax.scan(add_bit, scores, length=size - 1)
 
         def add_layer(sums: Float[Array, " subset"], subsets: Array) -> tuple[Array, None]:
-            layer = log_sum(stored(_last_scores(within, sums, subsets)))
+            layer = log_sum(barrier(_last_scores(within, sums, subsets)))
             return sums.at[subsets].set(layer, mode="promise_in_bounds"), None
 
         orderings, _ = jax.lax.scan(add_layer, jnp.zeros(2**size), jnp.asarray(_layers(size)))
@@ -128,8 +128,8 @@ class SubsetSums(NamedTuple):
         size = self.within.shape[1]
 
         def draw_last(subsets: Int[Array, " draw"], coin: Array) -> tuple[Array, Array]:
-            odds = stored(_last_scores(self.within, self.orderings, subsets))
-            last = draws.categorical(coin, stored(jnp.exp(odds - fold(jnp.maximum, odds)[None])))
+            odds = barrier(_last_scores(self.within, self.orderings, subsets))
+            last = draws.categorical(coin, barrier(jnp.exp(odds - fold(jnp.maximum, odds)[None])))
             return subsets ^ (1 << last), last
 
         start = jnp.full(count, 2**size - 1, jnp.int32)

@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.linalg import log_sum, stored
 from causax.kernels.order.moments import Moments
 from causax.kernels.order.residuals import Block, Residuals
 from causax.kernels.order.shapes import Shapes
+from causax.kernels.xla import barrier, log_sum
 
 Sets = Float[Array, "set target"]
 Unmixing = Float[Array, "set target source"]
@@ -67,7 +67,7 @@ def _shape_gain(
     moments, reach = residuals.moments, None
     scale, uneven = (None, 0) if moments.sites is None else residuals.site_scales()
     if moments.ties is not None:
-        reach = stored(_gaps(moments)[0, residuals.target] * jax.lax.rsqrt(4 * variance))
+        reach = barrier(_gaps(moments)[0, residuals.target] * jax.lax.rsqrt(4 * variance))
     return uneven + shapes.gain(residuals.knot_distances(scale, reach), residuals.rows)
 
 
@@ -98,7 +98,7 @@ def _each(
 
     def score(block: Int[Array, ""], gains: Float[Array, " batch"]) -> Array:
         at = queue[block]
-        unit = stored(unmixing.reshape(count, -1)[at] * scale[at])
+        unit = barrier(unmixing.reshape(count, -1)[at] * scale[at])
         residuals = Residuals(moments, unit.T, at % needed.shape[1])
         return gains.at[at].set(gain(residuals, variance.ravel()[at]), mode="drop")
 
@@ -130,11 +130,11 @@ def _discriminant(moments: Moments) -> Callable[[Residuals, Array], Array]:
         spread = jnp.maximum(1 - explained[None] * (1 - within[:, fits.target]), 1e-6)
         centre = jnp.sqrt(explained)[None] * mean[:, fits.target]
         height = log_share[:, fits.target] - jnp.log(spread) / 2
-        centre, height, steep = stored((centre[:, None], height[:, None], 0.5 / spread[:, None]))
+        centre, height, steep = barrier((centre[:, None], height[:, None], 0.5 / spread[:, None]))
 
         def add(total: Array, block: Block, site: Array | None) -> Array:
             mixture = log_sum(height - steep * (block[None] - centre) ** 2)
-            return total - sum(stored(mixture + block**2 / 2))
+            return total - sum(barrier(mixture + block**2 / 2))
 
         return fits.total(add, jnp.zeros_like(explained))
 

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.base import Data
-from causax.kernels.linalg import matmul, stored
+from causax.kernels.linalg import matmul
+from causax.kernels.xla import barrier
 
 Square = Float[Array, "source target"]
 
@@ -199,10 +200,10 @@ class Moments(NamedTuple):
     def residuals(self, unmixing: Square) -> Float[Array, "target row"]:
         """Return each target's combination of the columns. Only its `own_rows` have a meaning."""
         if self.regimes is None:
-            return matmul(unmixing.T, stored(self.values.T))
+            return matmul(unmixing.T, barrier(self.values.T))
         unmixing /= self.regimes.scale
         offset = (unmixing * self.regimes.mean).sum(axis=0)
-        return matmul(unmixing.T, stored(self.values.T)) - offset[:, None]
+        return matmul(unmixing.T, barrier(self.values.T)) - offset[:, None]
 
     def products(self, cells: Float[Array, "target row"]) -> Square:
         """Sum each column times each target's cells, over that target's rows."""

@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.linalg import constant, log_sum, matmul, stored, turns
+from causax.kernels.linalg import matmul
 from causax.kernels.noise import GAUSSIAN_BELOW
 from causax.kernels.order.moments import Moments, Square
 from causax.kernels.order.residuals import Residuals
 from causax.kernels.order.sandwich import sandwich
 from causax.kernels.order.score import rounding
 from causax.kernels.order.shapes import KNOTS, Shapes, influence
+from causax.kernels.xla import barrier, constant, log_sum, turns
 
 _NEWTON_STEPS = 12
 # The two fits of a weight differ by more than chance at this many standard errors (Hausman 1978).
@@ -110,7 +111,7 @@ def refit(
         # The sandwich variance, as a share of that of least squares, which stands if it is less.
         noise = jnp.where((curvature > 0) & smooth, jnp.minimum(scatter / curvature**2, 1), 1)
         cross = jnp.where(noise[None] < 1, moments.times(carry[0]) + step, gram)
-        moved = stored(solve(cross)) - carry[0]
+        moved = barrier(solve(cross)) - carry[0]
         return carry[0] + moved, cross, noise, squared_length(moved) / noise, carry[4] + 1
 
     robust, cross, noise, length, _ = jax.lax.while_loop(
@@ -164,9 +165,9 @@ def _noise(
         cells, knots = part.residuals(unmixing), constant(KNOTS)[:, None, None]
         if scale is not None and part.sites is not None:
             cells /= scale[part.sites.label].T
-        return (part.own_rows[None] * jnp.abs(stored(cells)[None] - knots)).sum(axis=2)
+        return (part.own_rows[None] * jnp.abs(barrier(cells)[None] - knots)).sum(axis=2)
 
-    odds = stored(shapes.log_weights(moments.summed(distances), moments.counts))
+    odds = barrier(shapes.log_weights(moments.summed(distances), moments.counts))
     gain = log_sum(odds)
     slopes = matmul(jnp.exp(odds - gain[None]).T, shapes.slopes)
     return slopes, gain, plain
@@ -178,7 +179,7 @@ def _pull(
     """Return the influence's mean slope, its variance, and its mean product with each source."""
 
     def means(part: Moments) -> tuple[Array, ...]:
-        pull, rate = stored(influence(slopes, part.residuals(unmixing)))
+        pull, rate = barrier(influence(slopes, part.residuals(unmixing)))
         share = part.own_rows / moments.counts[:, None]
         powers = ((share * own).sum(axis=1) for own in (rate, pull, pull**2))
         return *powers, part.products(pull) / moments.counts[None]
@@ -200,8 +201,8 @@ def held_inverse(
 
     def sweep(swept: Array, k: Int[Array, ""]) -> tuple[Array, None]:
         here = index == k
-        column = stored(jnp.where(here[:, None], -1, swept[k]))
-        share = stored(column / jnp.maximum(swept[k, k], rounding())[None])
+        column = barrier(jnp.where(here[:, None], -1, swept[k]))
+        share = barrier(column / jnp.maximum(swept[k, k], rounding())[None])
         rest = jnp.where((here[:, None] | here[None])[..., None], 0, swept)
         return rest - column[:, None] * share[None], None
 

@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.linalg import LANES, arg_max, log_sum, look_up, put, stored, turns
 from causax.kernels.order.score import IMPOSSIBLE, Orderings, ParentSets
+from causax.kernels.xla import LANES, arg_max, barrier, log_sum, look_up, put, turns
 
 Rank = Int[Array, " variable"]
 
@@ -35,7 +35,7 @@ class PackedSets(NamedTuple):
         members = jnp.pad(sets.members, ((0, spare), (0, 0), (0, 0))).reshape(-1, _WORD, size, size)
         words = sum(members[:, bit].astype(jnp.uint32) << bit for bit in range(_WORD))
         scores = jnp.pad(sets.scores, ((0, spare), (0, 0)), constant_values=IMPOSSIBLE)
-        return cls(jnp.moveaxis(stored(words), -1, 0), scores)
+        return cls(jnp.moveaxis(barrier(words), -1, 0), scores)
 
 
 class OrderState(NamedTuple):
@@ -108,14 +108,16 @@ class Relocation(eqx.Module):
 
         def move(carry: tuple[OrderState, Array], turn: tuple) -> tuple[tuple, Array]:
             (rank, late), current = carry
-            mover, holds, needs, own_scores, waits = stored(turn)
+            mover, holds, needs, own_scores, waits = barrier(turn)
             old = rank[mover]
             is_mover, after = rank == old, rank > old
-            rest = stored(rank - after)  # The places with the mover taken out.
+            rest = barrier(rank - after)  # The places with the mover taken out.
 
             # Each other variable has one score with the mover before it, and one without.
-            crossed = stored(late + _unpack(holds) * stored(2 * after.astype(late.dtype) - 1)[None])
-            other = stored(log_sum(jnp.where(crossed == 0, scores, IMPOSSIBLE)))
+            crossed = barrier(
+                late + _unpack(holds) * barrier(2 * after.astype(late.dtype) - 1)[None]
+            )
+            other = barrier(log_sum(jnp.where(crossed == 0, scores, IMPOSSIBLE)))
             benefit = jnp.where(is_mover, 0, jnp.where(after, current - other, other - current))
             last: Array | int = real - 1
             if self.required:  # In the sums below, an impossible score would swamp the others.
@@ -125,17 +127,17 @@ class Relocation(eqx.Module):
             benefit = by_place.set(benefit, unique_indices=True, mode="promise_in_bounds")
 
             # Each of the mover's own sets is allowed from some place on.
-            needs = stored(_unpack(needs) * (rest + 1)[None])
-            first = stored(needs.max(axis=1))
+            needs = barrier(_unpack(needs) * (rest + 1)[None])
+            first = barrier(needs.max(axis=1))
             own = jnp.where(first[:, None] <= places[None], own_scores[:, None], IMPOSSIBLE)
-            own = stored(log_sum(own))
+            own = barrier(log_sum(own))
             odds = own + jax.lax.cumsum(benefit, reverse=True)
-            odds = stored(jnp.where(places <= last, odds, IMPOSSIBLE))
+            odds = barrier(jnp.where(places <= last, odds, IMPOSSIBLE))
             new = _choose((odds - odds.max()) / self.temperature, waits)
 
-            passed = stored((rest >= new) != after)
-            own_late = stored((needs > new).sum(axis=1, dtype=late.dtype))
-            late = put(stored(jnp.where(passed[None], crossed, late)), mover, own_late, axis=1)
+            passed = barrier((rest >= new) != after)
+            own_late = barrier((needs > new).sum(axis=1, dtype=late.dtype))
+            late = put(barrier(jnp.where(passed[None], crossed, late)), mover, own_late, axis=1)
             rank = jnp.where(is_mover, new, rest + (rest >= new))
             current = jnp.where(is_mover, look_up(own, new), jnp.where(passed, other, current))
             return (OrderState(rank, late), current), new != old

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from causax.kernels.linalg import constant, matmul, stored, turns
+from causax.kernels.linalg import matmul
 from causax.kernels.order.moments import Moments
 from causax.kernels.order.shapes import KNOTS
 from causax.kernels.order.sites import SiteScales
+from causax.kernels.xla import barrier, constant, turns
 
 _ROW_BLOCK = 16
 
@@ -39,14 +40,14 @@ class Residuals(NamedTuple):
             unmixing = unmixing / regimes.scale[:, self.target]
             mean = (unmixing * regimes.mean[:, self.target]).sum(axis=0)
             inside, group = _in_blocks(regimes.used.T), regimes.group[self.target]
-        blocks, unmixing = _in_blocks(values), stored(unmixing)
+        blocks, unmixing = _in_blocks(values), barrier(unmixing)
         labels = None if sites is None else _in_blocks(sites.label)
         count = jnp.where(used, turns(len(used)), 0).max() // _ROW_BLOCK + 1
 
         def add_block(block: Int[Array, ""], total: Array) -> Array:
-            own = stored(matmul(blocks[block].astype(float), unmixing))
+            own = barrier(matmul(blocks[block].astype(float), unmixing))
             if regimes is not None:
-                own = stored(jnp.where(inside[block][:, group], own - mean[None], 0))
+                own = barrier(jnp.where(inside[block][:, group], own - mean[None], 0))
             return add(total, own, None if labels is None else labels[block])
 
         zero = add(start, jnp.zeros_like(unmixing[:1]), None if labels is None else labels[0, :1])
@@ -63,8 +64,8 @@ class Residuals(NamedTuple):
 
         With `reach`, each term is its mean under uniform jitter of up to that much either way.
         """
-        knots, inverse = constant(KNOTS)[:, None], None if scale is None else stored(1 / scale)
-        bend = 0 if reach is None else stored(0.5 / jnp.maximum(reach, 1e-6))[None]
+        knots, inverse = constant(KNOTS)[:, None], None if scale is None else barrier(1 / scale)
+        bend = 0 if reach is None else barrier(0.5 / jnp.maximum(reach, 1e-6))[None]
 
         def distances(row: Float[Array, " batch"]) -> Float[Array, "knot batch"]:
             plain = jnp.abs(row[None] - knots)
@@ -73,7 +74,7 @@ class Residuals(NamedTuple):
             return plain + bend * jnp.maximum(reach[None] - plain, 0) ** 2
 
         def add(total: Array, block: Block, site: Array | None) -> Array:
-            block = block if inverse is None else stored(block * inverse[site])
+            block = block if inverse is None else barrier(block * inverse[site])
             return total + sum(map(distances, block))
 
         return self.total(add, jnp.zeros((len(knots), len(self.target))))

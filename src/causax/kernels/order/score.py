@@ -1,6 +1,6 @@
 """The score of one variable's parent set: an approximation to its log marginal likelihood.
 
-    score(i, S) = -N log s + gain(r / s) - price * |S|
+    score(i, S) = -N log s + gain(r / s) - penalty * |S|
 
 where r is the least-squares residual of i on S, and s is its standard deviation.
 """
@@ -43,13 +43,13 @@ class ParentSets(NamedTuple):
         wrong = jnp.where(self.members, rules.forbidden.T[None], rules.required.T[None])
         return self._replace(scores=jnp.where(wrong.any(axis=2), IMPOSSIBLE, self.scores))
 
-    def priced(self, price: Scalar, rows: Rows, misfit: Scalar = 1.0) -> "ParentSets":
+    def priced(self, penalty: Scalar, rows: Rows, misfit: Scalar = 1.0) -> "ParentSets":
         """Charge for each parent, and count the data as `misfit` times fewer rows.
 
         A model that fits badly distorts the residuals' shapes most, so the gain fades faster.
         """
         gaussian = gaussian_score(self.variance, self.sizes, rows)
-        scores = (gaussian + (self.scores - gaussian) / misfit**0.5) / misfit - price * self.sizes
+        scores = (gaussian + (self.scores - gaussian) / misfit**0.5) / misfit - penalty * self.sizes
         return self._replace(scores=jnp.where(self.scores > IMPOSSIBLE, scores, IMPOSSIBLE))
 
 
@@ -83,10 +83,10 @@ def rounding() -> float:
     return 20 * float(jnp.finfo(jnp.result_type(float)).eps)
 
 
-def parent_price(edges: Scalar, variables: int, rows: Scalar) -> Float[Array, ""]:
+def parent_penalty(edges: Scalar, variables: int, rows: Scalar) -> Float[Array, ""]:
     """Return the cost of a parent, in a graph that has about this many edges.
 
-    It is BIC's price less the prior log odds of an edge. Sparse graphs tend to have strong edges
+    It is BIC's penalty less the prior log odds of an edge. Sparse graphs tend to have strong edges
     and dense ones weak edges, which adds a slope in the density.
     """
     density = (edges + 1) / (variables * (variables - 1) / 2 + 3)
@@ -95,7 +95,7 @@ def parent_price(edges: Scalar, variables: int, rows: Scalar) -> Float[Array, ""
 
 
 def overfit(size: Float[Array, "..."], rows: Scalar) -> Float[Array, "..."]:
-    """Return what parents gain by chance when rows are few, beyond what a fixed price covers."""
+    """Return what parents gain by chance when rows are few, beyond what a fixed penalty covers."""
     return 2 * size * (size + 1) / jnp.maximum(rows - size - 2, 1e-3)
 
 

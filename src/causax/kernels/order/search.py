@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
 from causax.kernels.base import Rules, Scalar
-from causax.kernels.linalg import matmul, stored
+from causax.kernels.linalg import matmul
 from causax.kernels.order.gains import noise_gains
 from causax.kernels.order.moments import Moments
 from causax.kernels.order.relocation import OrderState, PackedSets, Rank, Relocation, random_rank
@@ -23,10 +23,11 @@ from causax.kernels.order.score import (
     IMPOSSIBLE,
     ParentSets,
     gaussian_score,
-    parent_price,
+    parent_penalty,
 )
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.order.stepwise import select_parents
+from causax.kernels.xla import barrier
 
 _SWEEPS = 3
 
@@ -41,10 +42,10 @@ class ParentSearchState(NamedTuple):
 
 
 class ParentSearchInfo(NamedTuple):
-    """The graph's score is `fit - price * edges`."""
+    """The graph's score is `fit - penalty * edges`."""
 
     fit: Float[Array, ""]
-    price: Float[Array, ""]
+    penalty: Float[Array, ""]
     edges: Float[Array, ""]
 
 
@@ -84,31 +85,33 @@ class ParentSearch(eqx.Module):
         """The kernel that suits the lists."""
         return Relocation(required=self.rules is not None)
 
-    def price(self, state: ParentSearchState, data: Moments) -> Float[Array, ""]:
+    def penalty(self, state: ParentSearchState, data: Moments) -> Float[Array, ""]:
         """Return the cost of a parent at the current graph's density."""
         size = len(state.rank)
         edges = jnp.maximum(state.graph.sum(dtype=float), size / 2)
-        return parent_price(edges, size, data.rows / self.misfit)
+        return parent_penalty(edges, size, data.rows / self.misfit)
 
     def packed(self, state: ParentSearchState, data: Moments) -> PackedSets:
         """Return the lists with their final scores, for `Relocation`."""
-        return PackedSets.of(state.sets.priced(self.price(state, data), data.counts, self.misfit))
+        return PackedSets.of(state.sets.priced(self.penalty(state, data), data.counts, self.misfit))
 
     def step(
         self, key: PRNGKeyArray, state: ParentSearchState, data: Moments
     ) -> tuple[ParentSearchState, ParentSearchInfo]:
-        probe_key, price_key, sweep_key = jax.random.split(key, 3)
-        target, price = jnp.arange(len(state.rank)), self.price(state, data)
-        allowed = stored(_nearby(probe_key, state, data, min(self.probes, len(target) - 1)))
-        # A price that varies also finds the sets that are nearly best.
-        prices = price * self.misfit * (0.7 + 0.9 * draws.uniform(price_key, allowed.shape[:2]))
+        probe_key, penalty_key, sweep_key = jax.random.split(key, 3)
+        target, penalty = jnp.arange(len(state.rank)), self.penalty(state, data)
+        allowed = barrier(_nearby(probe_key, state, data, min(self.probes, len(target) - 1)))
+        # A penalty that varies also finds the sets that are nearly best.
+        penalties = (
+            penalty * self.misfit * (0.7 + 0.9 * draws.uniform(penalty_key, allowed.shape[:2]))
+        )
         required = None
         if self.rules is not None:
             allowed, required = allowed & self.rules.open.T[:, None], self.rules.required.T
-        weights, variance = select_parents(data, allowed, prices, required)
+        weights, variance = select_parents(data, allowed, penalties, required)
         kept, age = self._merge(state, data, weights.swapaxes(0, 1), variance.T)
 
-        sets = stored(self.packed(state._replace(sets=kept), data))
+        sets = barrier(self.packed(state._replace(sets=kept), data))
         order, sweeps = jax.lax.scan(
             lambda order, key: self.relocation.step(key, order, sets),
             OrderState.of(state.rank, sets),
@@ -117,7 +120,7 @@ class ParentSearch(eqx.Module):
         chosen = sweeps.drawn.chosen[-1]
         graph = kept.members[chosen, target].T
         edges = graph.sum(dtype=float)
-        info = ParentSearchInfo(sets.scores[chosen, target].sum() + price * edges, price, edges)
+        info = ParentSearchInfo(sets.scores[chosen, target].sum() + penalty * edges, penalty, edges)
         return ParentSearchState(kept, age.at[chosen, target].set(0), order.rank, graph), info
 
     def _merge(
@@ -129,11 +132,11 @@ class ParentSearch(eqx.Module):
     ) -> tuple[ParentSets, Int[Array, "set target"]]:
         """Score the sets that are new, and keep the youngest. The empty set comes first."""
         old, size = state.sets, len(state.rank)
-        found = ParentSets(stored(weights != 0), variance, variance)
+        found = ParentSets(barrier(weights != 0), variance, variance)
         tags, earlier = _tags(found.members), jnp.tri(len(weights), k=-1, dtype=bool)[..., None]
         repeat = ((tags[:, None] == tags[None]) & earlier).any(axis=1)
         match = (tags[:, None] == _tags(old.members)[None]) & (old.scores > IMPOSSIBLE)[None]
-        repeat, known, refound = stored((repeat, match.any(axis=1), match.any(axis=0)))
+        repeat, known, refound = barrier((repeat, match.any(axis=1), match.any(axis=0)))
         unmixing = jnp.eye(size)[None] - weights
         scores = noise_gains(self.shapes, data, unmixing, variance, ~repeat & ~known)
         scores += gaussian_score(variance, found.sizes, data.counts)
@@ -170,4 +173,4 @@ def _nearby(
 def _tags(members: Bool[Array, "set target source"]) -> UInt32[Array, "set target"]:
     """Hash each set."""
     salt = np.random.default_rng(0).integers(2**32, size=members.shape[-1], dtype=np.uint32)
-    return stored((members * salt[None, None]).sum(axis=2, dtype=jnp.uint32))
+    return barrier((members * salt[None, None]).sum(axis=2, dtype=jnp.uint32))

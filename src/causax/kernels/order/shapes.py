@@ -14,7 +14,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from causax.checks import check_choice
-from causax.kernels.linalg import log_sum, matmul, stored
+from causax.kernels.linalg import matmul
+from causax.kernels.xla import barrier, log_sum
 
 _HALF = np.array([0.2, 0.45, 0.75, 1.1, 1.5, 1.9, 2.6, 4.0])
 KNOTS = np.concatenate([-_HALF[::-1], [0], _HALF])
@@ -60,7 +61,7 @@ class Shapes(NamedTuple):
         self, distances: Float[Array, "knot batch"], rows: Float[Array, "*#batch"]
     ) -> Float[Array, " batch"]:
         """Return the log Bayes factor of these shapes against the Gaussian."""
-        return log_sum(stored(self.log_weights(distances, rows)))
+        return log_sum(barrier(self.log_weights(distances, rows)))
 
 
 def influence(

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from causax.kernels.linalg import constant, log_sum, matmul, stored
+from causax.kernels.linalg import matmul
+from causax.kernels.xla import barrier, constant, log_sum
 
 # Distributions of an effect's size, per standard deviation of its source and of the noise.
 _CENTRES = np.array([0, 0, 0, 0, 0, 0.6, 1, 2, 0, 0.3])[:, None]
@@ -33,10 +34,10 @@ def edge_odds(
     size, variance = jnp.abs(effect).ravel()[None], error.ravel()[None] ** 2
     centres, total = constant(_CENTRES), variance + constant(_WIDTHS**2)
     slabs = _log_normal(size - centres, total)
-    slabs = stored(slabs + jnp.log((1 + jnp.exp(-2 * size * centres / total)) / 2))
+    slabs = barrier(slabs + jnp.log((1 + jnp.exp(-2 * size * centres / total)) / 2))
     # Past 40 nats an edge is certain, and only the ratios between distributions still matter.
-    null = stored(jnp.maximum(_log_normal(size, variance), slabs.max(axis=0, keepdims=True) - 40))
-    factors = stored(matmul(constant(_blends()), jnp.exp(slabs - null)))
+    null = barrier(jnp.maximum(_log_normal(size, variance), slabs.max(axis=0, keepdims=True) - 40))
+    factors = barrier(matmul(constant(_blends()), jnp.exp(slabs - null)))
 
     # Where the order is in doubt, so are the other parents that the effect was measured with.
     counted = before.ravel()[None] ** 2
@@ -50,7 +51,7 @@ def edge_odds(
 
     def add(sums: Array, own: tuple[Array, Array]) -> tuple[Array, None]:
         density, weight = own
-        absent = stored(weight[:, None] * (1 - density) / (1 - density + density * factors))
+        absent = barrier(weight[:, None] * (1 - density) / (1 - density + density * factors))
         present = absent * factors * density / (1 - density)
         return sums + jnp.stack([present.sum(axis=0), absent.sum(axis=0)]), None
 

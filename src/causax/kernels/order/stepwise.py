@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.linalg import arg_max, look_up, put, stored
 from causax.kernels.order.moments import Moments
 from causax.kernels.order.score import overfit, rounding
+from causax.kernels.xla import arg_max, barrier, look_up, put
 
 MAX_PARENTS = 128
 
@@ -42,7 +42,7 @@ class _Swept(NamedTuple):
 def select_parents(
     moments: Moments,
     allowed: Bool[Array, "target problem variable"],
-    price: Float[Array, "target problem"],
+    penalty: Float[Array, "target problem"],
     required: Bool[Array, "target variable"] | None = None,
 ) -> tuple[Float[Array, "target problem variable"], Float[Array, "target problem"]]:
     """Return each problem's weights, zero where not chosen, and its residual variance."""
@@ -63,7 +63,7 @@ def select_parents(
     # One target at a time, so that a hub's many steps cost the others nothing.
     columns = jnp.zeros((2 * min(size, MAX_PARENTS), problems, size))
     each = moments.cross.T, jnp.arange(size), jnp.broadcast_to(moments.counts, size)
-    return jax.lax.scan(select, columns, (*each, allowed, price, required))[1]
+    return jax.lax.scan(select, columns, (*each, allowed, penalty, required))[1]
 
 
 def _step(
@@ -72,39 +72,39 @@ def _step(
     target: Int[Array, ""],
     rows: Float[Array, ""],
     allowed: Bool[Array, "problem variable"],
-    price: Float[Array, " problem"],
+    penalty: Float[Array, " problem"],
     required: Bool[Array, " variable"] | None,
 ) -> _Swept:
-    """Add the best variable if one is worth its price, and otherwise drop one that is not."""
+    """Add the best variable if one is worth its penalty, and otherwise drop one that is not."""
     _, steps, columns, pivots, chosen, size, diagonal, cross, variance = swept
     problems, width = allowed.shape
 
     def ratio(size: Array) -> Array:
         """How many times smaller one more parent must make the variance."""
-        return jnp.exp(2 * (price + overfit(size + 1, rows) - overfit(size, rows)) / rows)
+        return jnp.exp(2 * (penalty + overfit(size + 1, rows) - overfit(size, rows)) / rows)
 
     to_add = jnp.where(size < MAX_PARENTS, variance * (1 - 1 / ratio(size)), jnp.inf)
-    to_add, to_stay = stored((to_add[:, None], (variance * (ratio(size - 1) - 1))[:, None]))
+    to_add, to_stay = barrier((to_add[:, None], (variance * (ratio(size - 1) - 1))[:, None]))
     change = cross**2 / diagonal
     merit = jnp.where(chosen & (-change < 0.99 * to_stay), 1 + change / to_stay, 0)
     add = allowed & (diagonal > rounding()) & (change > to_add)
     merit = jnp.where(add, 1 + change / to_add, merit)
     if required is not None:
         merit = jnp.where(required[None], 1e30 * ~chosen, merit)
-    merit = stored(merit)
-    best = stored(arg_max(merit))
+    merit = barrier(merit)
+    best = barrier(arg_max(merit))
     at = jnp.arange(problems, dtype=best.dtype) * width + best
     active, pivot = look_up(merit, at) > 0, look_up(diagonal, at)
     inverse, sign = jnp.where(active, 1 / pivot, 0), jnp.where(look_up(chosen, at), -1.0, 1.0)
-    active, inverse, sign, link = stored((active, inverse, sign, look_up(cross, at)))
+    active, inverse, sign, link = barrier((active, inverse, sign, look_up(cross, at)))
 
     def subtract(step: Int[Array, ""], column: Problems) -> Problems:
         share = look_up(columns, at + step.astype(at.dtype) * allowed.size) * pivots[step]
-        return column - columns[step] * stored(share)[:, None]
+        return column - columns[step] * barrier(share)[:, None]
 
     column = jax.lax.fori_loop(np.uint32(0), steps, subtract, moments.seen_by(target, best))
     here = jnp.arange(width, dtype=best.dtype)[None] == best[:, None]
-    column = stored(jnp.where(here, (pivot - sign)[:, None], column))
+    column = barrier(jnp.where(here, (pivot - sign)[:, None], column))
     toggled = here & active[:, None]
     return _Swept(
         active.any(),

@@ -17,7 +17,7 @@ from scipy.special import logsumexp
 from causax import kernels
 from causax.kernels.density import FactorDraw, prior_log_weights, sequential_log_weights
 from causax.kernels.noise import GAUSSIAN_BELOW
-from causax.methods.plan import Plan
+from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.sampling import take
 from causax.sampling.driver import as_key
@@ -32,9 +32,11 @@ _PRIOR_PARTICLES = 500
 _BLOCK_CELLS = 2**22
 
 
-async def dag_log_densities(plan: Plan, problem: Problem, draws: dict[str, Any]) -> LogDensities:
+async def dag_log_densities(
+    options: Options, problem: Problem, draws: dict[str, Any]
+) -> LogDensities:
     """Return the exact log density of each of the problem's rows under a sample of draws."""
-    kernel, states = plan.dag_sweep(), draws["state"]
+    kernel, states = options.dag_sweep(), draws["state"]
     if isinstance(kernel.noise, kernels.Adaptive):
         rng = np.random.default_rng(problem.entropy("gaussian"))
         states = states._replace(noise=_flatten_shapes(rng, draws))
@@ -60,12 +62,12 @@ def _flatten_shapes(rng: np.random.Generator, draws: dict[str, Any]) -> kernels.
 
 
 async def factor_log_densities(
-    plan: Plan, problem: Problem, draws: dict[str, Any], count: int = _DRAWS
+    options: Options, problem: Problem, draws: dict[str, Any], count: int = _DRAWS
 ) -> LogDensities:
     """Estimate the log density of each of the problem's rows under a sample of draws."""
-    family = plan.factor_sweep(problem.table.least_variance).family
+    family = options.factor_sweep(problem.table.least_variance).family
     estimator: tuple = sequential_log_weights, _SEQUENTIAL_PARTICLES
-    if plan.paper and isinstance(family, kernels.Laplace):
+    if options.paper and isinstance(family, kernels.Laplace):
         estimator = prior_log_weights, _PRIOR_PARTICLES
     return await _evaluate(_factor_rows, estimator, family, problem, draws["draw"], count)
 
@@ -99,7 +101,7 @@ async def _evaluate(
     late = np.arange(chains * length).reshape(chains, length)[:, length // 2 :].ravel()
     spaced = late[np.linspace(0, len(late) - 1, count).astype(int)]
     groups = [take(draws, np.divmod(own, length)) for own in spaced.reshape(-1, _DRAWS_AT_ONCE)]
-    data, seed = problem.data(), problem.words("density")
+    data, seed = problem.data(), problem.seed_of("density")
     size, rows = data.values.shape
     while size**2 * rows > _BLOCK_CELLS and rows % 2 == 0:
         rows //= 2

@@ -12,9 +12,9 @@ from causax.kernels import Moments, Rules, Shapes
 from causax.kernels.order.edges import Tally, draw_edges, edge_priors
 from causax.kernels.order.refit import Refit, Square, refit
 from causax.kernels.order.score import gaussian_score
-from causax.methods.misfit import Inspection
-from causax.methods.orderings import Drawn, Exact, Searched, ordering_sampler
-from causax.methods.plan import Plan
+from causax.methods.dag.misfit import Inspection
+from causax.methods.dag.orderings import Drawn, Exact, Searched, ordering_sampler
+from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import EdgeDraws
 from causax.sampling.driver import as_key
@@ -40,22 +40,28 @@ class Pass(NamedTuple):
     @classmethod
     async def over(
         cls,
-        plan: Plan,
+        options: Options,
         problem: Problem,
         misfit: float = 1.0,
         sampler: Exact | Searched | None = None,
         start: Int[np.ndarray, " variable"] | None = None,
     ) -> "Pass":
         """Fit, with the `sampler` of an earlier pass over this table, or from the rank `start`."""
-        sampler = sampler or await ordering_sampler(plan, problem, start)
+        sampler = sampler or await ordering_sampler(options, problem, start)
         drawn = await sampler.draw(misfit)
-        parts = Shapes.named(plan.noise_name), sampler.moments, problem.rules, drawn.tally, misfit
+        parts = (
+            Shapes.named(options.noise_name),
+            sampler.moments,
+            problem.rules,
+            drawn.tally,
+            misfit,
+        )
         width = _width(drawn.tally.graph)
         fitted, prior, merit = await problem.place.call(_weigh, *parts, static=(width,))
         # A short table's correlations cannot show beforehand that float32 is too coarse.
         if not problem.place.double and fitted.spread.min() < _FINEST_SPREAD:
             return await cls.over(
-                plan, dataclasses.replace(problem, precise=True), misfit, None, start
+                options, dataclasses.replace(problem, precise=True), misfit, None, start
             )
         return cls(problem, sampler, misfit, drawn, fitted, prior, merit)
 
@@ -69,7 +75,7 @@ class Pass(NamedTuple):
         (sets, orderings, _, _), moments = self.drawn, self.sampler.moments
         summary = moments.without_values()._replace(used=None, sites=None)  # type: ignore[arg-type]
         parts = summary, self.misfit, sets, orderings, self.fitted, self.prior, self.merit
-        seed, width = self.problem.words("edges"), _width(self.merit >= _DRAWN_ABOVE)
+        seed, width = self.problem.seed_of("edges"), _width(self.merit >= _DRAWN_ABOVE)
         slots, weights = await self.problem.place.call(_draw_edges, seed, *parts, static=(width,))
         slot, target = np.nonzero(weights.any(axis=0))
         source, drawn = slots[slot, target], weights[:, slot, target]

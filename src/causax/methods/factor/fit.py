@@ -11,11 +11,11 @@ from scipy.optimize import linear_sum_assignment
 from causax import kernels
 from causax.kernels.density import FactorDraw
 from causax.methods.chains import Quantities, Run, diagnose, run_chains
+from causax.methods.factor.predictive import factor_log_densities
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
 from causax.methods.imputation import conditional
 from causax.methods.jitter import jitter_variance
-from causax.methods.plan import Plan
-from causax.methods.predictive import factor_log_densities
+from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import FactorResult
 from causax.sampling.checkpoint import Folder
@@ -69,33 +69,37 @@ async def fit_factors(
         A folder in which the fit saves its state as it goes. After a kill, the same call goes on
         from there, to the result that it would have had.
     """
-    plan = Plan(
+    options = Options(
         noise, preset, chains, warmup, sweeps, factors, progress=progress, checkpoint=checkpoint
     )
     problem = await Problem.of(data, seed, groups=groups)
-    plan.check_size(problem.table, "ask for fewer factors")
+    options.check_size(problem.table, "ask for fewer factors")
     await warn_of_notes(problem.table.notes)
     problem = problem.filled()
-    smooth = problem.smoothed(plan)
-    result = finish_factors(plan, smooth, await run_factors(plan, smooth), problem.table)
+    smooth = problem.smoothed(options)
+    result = finish_factors(options, smooth, await run_factors(options, smooth), problem.table)
     await warn_of_problems("Factor model", result.diagnostics)
     return result
 
 
 async def run_factors(
-    plan: Plan, problem: Problem, stage: str = "factors", search: bool = False
+    options: Options, problem: Problem, stage: str = "factors", search: bool = False
 ) -> Run:
     """Run the factor chains; with `search`, the permutation search follows each."""
-    kernel: Any = plan.factor_sweep(problem.table.least_variance)
+    kernel: Any = options.factor_sweep(problem.table.least_variance)
     if search:
-        kernel = kernels.OrderingSearch(kernel, plan.permutation_search(len(problem.names)))
-    options: dict[str, Any] = {"observe": _observe, "tally": _tally, **plan.running("Factor model")}
-    length, rate = plan.length(stage), None
-    if not plan.paper:
+        kernel = kernels.OrderingSearch(kernel, options.permutation_search(len(problem.names)))
+    running: dict[str, Any] = {
+        "observe": _observe,
+        "tally": _tally,
+        **options.running("Factor model"),
+    }
+    length, rate = options.length(stage), None
+    if not options.paper:
         # Chains rarely cross between explaining the data with noise and without, so both start.
-        options["starts"] = np.resize(np.array([0.03, 0.8], np.float32), length.chains)
+        running["starts"] = np.resize(np.array([0.03, 0.8], np.float32), length.chains)
         # Orderings from a poor mode lose to the others later, so a search need not restart.
-        rate = functools.partial(_rate, plan) if stage == "factors" else None
+        rate = functools.partial(_rate, options) if stage == "factors" else None
     return await run_chains(
         kernel,
         problem,
@@ -104,14 +108,16 @@ async def run_factors(
         stage,
         _monitor,
         rate,
-        width=plan.factors,
-        **options,
+        width=options.factors,
+        **running,
     )
 
 
-async def _rate(plan: Plan, problem: Problem, draws: dict[str, Any]) -> Float[np.ndarray, " draw"]:
-    fits = await factor_log_densities(plan, problem, draws, _RATING_DRAWS)
-    return fits.mean(axis=0).sum(axis=1) - problem.price(draws["draw"].weights)
+async def _rate(
+    options: Options, problem: Problem, draws: dict[str, Any]
+) -> Float[np.ndarray, " draw"]:
+    fits = await factor_log_densities(options, problem, draws, _RATING_DRAWS)
+    return fits.mean(axis=0).sum(axis=1) - problem.penalty(draws["draw"].weights)
 
 
 def _observe(kernel: Any, state: Any, info: Any, data: kernels.Data) -> dict[str, Any]:
@@ -153,21 +159,21 @@ def _monitor(problem: Problem, draws: dict[str, Any]) -> Quantities:
     return Quantities(labels, np.concatenate(values, axis=-1))
 
 
-def finish_factors(plan: Plan, problem: Problem, run: Run, recorded: Table) -> FactorResult:
+def finish_factors(options: Options, problem: Problem, run: Run, recorded: Table) -> FactorResult:
     """Align the draws, put them in the data's units, and score the rows as they were `recorded`."""
     loadings, psi = align(unit_loadings(run.draws)), run.draws["draw"].noise_variance
     count, size = loadings.shape[2:]
     scale, included = problem.table.scale, loadings != 0
     stacked = loadings.reshape(-1, size).astype(float)
     scoring = _scoring_matrix(loadings, psi)
-    if not plan.paper:  # The jitter is noise of ours, and not the table's.
+    if not options.paper:  # The jitter is noise of ours, and not the table's.
         psi = np.maximum(psi - (jitter_variance(recorded) / scale**2).astype(psi.dtype), psi / 100)
     noise_variance = psi.mean(axis=(0, 1), dtype=float)
     covariance = stacked.T @ stacked * count / len(stacked) + np.diag(noise_variance)
     values, missing = recorded.values * (recorded.scale / scale), recorded.missing
     values = values if missing is None else conditional(values, missing, covariance)
     return FactorResult(
-        **problem.labels(plan.settings(plan.length("factors")) | {"factors": count}),
+        **problem.labels(options.settings(options.length("factors")) | {"factors": count}),
         loadings=problem.widen(loadings.mean(axis=(0, 1), dtype=float) * scale, 1),
         inclusion_probability=problem.widen(included.mean(axis=(0, 1)), 1),
         noise_variance=problem.widen(noise_variance * scale**2, 1),

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import chdtri
 
-from causax.methods.misfit import Inspection
-from causax.methods.rules import parentless
+from causax.methods.constraints import parentless
+from causax.methods.dag.misfit import Inspection
 from causax.tables import Table
 from causax.tables.interventions import LEAST_ARM
 

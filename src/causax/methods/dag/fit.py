@@ -3,9 +3,9 @@
 from typing import Any
 
 from causax.checks import check_choice
+from causax.methods.dag.order import fit_by_order
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
-from causax.methods.order import fit_by_order
-from causax.methods.plan import Plan
+from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
 from causax.sampling.checkpoint import Folder
@@ -60,20 +60,20 @@ async def fit_dag(
         As for `fit_factors`. The "order" method keeps one draw for each sweep of each chain.
     """
     check_choice("method", method, METHODS)
-    plan = Plan(
+    options = Options(
         noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
     )
     problem = await Problem.of(data, seed, knowledge, interventions, groups)
-    if (method or ("factor" if plan.paper else "order")) == "order":
-        plan.check_order_size(problem.table)
+    if (method or ("factor" if options.paper else "order")) == "order":
+        options.check_order_size(problem.table)
         await warn_of_notes(problem.table.notes)
-        result = await fit_by_order(plan, problem.filled())
+        result = await fit_by_order(options, problem.filled())
     else:
-        from causax.methods.factor_dag import TOO_WIDE, fit_by_factors  # Slow to import.
+        from causax.methods.dag.by_factors import TOO_WIDE, fit_by_factors  # Slow to import.
 
-        plan.check_size(problem.table, TOO_WIDE)
+        options.check_size(problem.table, TOO_WIDE)
         await warn_of_notes(problem.table.notes)
-        result = await fit_by_factors(plan, problem.filled())
+        result = await fit_by_factors(options, problem.filled())
     await warn_of_problems("DAG", result.diagnostics)
     await warn_of_notes(result.cautions)
     return result

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels import Moments, Rules
-from causax.kernels.linalg import put
 from causax.kernels.order.edges import Tally
 from causax.kernels.order.exact import draw_exactly, every_parent_set
 from causax.kernels.order.moments import Sites, Ties
@@ -18,11 +17,12 @@ from causax.kernels.order.score import Orderings, ParentSets
 from causax.kernels.order.search import ParentSearch, ParentSearchState
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.order.stepwise import MAX_PARENTS
+from causax.kernels.xla import put
 from causax.methods.chains import Quantities, Run, diagnose
-from causax.methods.first_ordering import first_rank
-from causax.methods.plan import Length, Plan
+from causax.methods.constraints import obedient, parentless
+from causax.methods.dag.first_ordering import first_rank
+from causax.methods.options import Length, Options
 from causax.methods.problem import Problem
-from causax.methods.rules import obedient, parentless
 from causax.results.diagnostics import R_HAT_LIMIT, Diagnostics
 from causax.sampling import Schedule, r_hat, take
 from causax.sampling.checkpoint import Checkpoint
@@ -50,21 +50,21 @@ class Drawn(NamedTuple):
 
 
 async def ordering_sampler(
-    plan: Plan, problem: Problem, rank: Int[np.ndarray, " variable"] | None = None
+    options: Options, problem: Problem, rank: Int[np.ndarray, " variable"] | None = None
 ) -> "Exact | Searched":
     """Return what suits the table's shape. Its `draw(misfit)` may be called again."""
-    table, shapes, data = problem.table, Shapes.named(plan.noise_name), _for_moments(problem)
+    table, shapes, data = problem.table, Shapes.named(options.noise_name), _for_moments(problem)
     rows, size = table.values.shape
     cheap = size <= _EVER_EXACT and size * 2 ** (size - 1) * rows <= _EXACT_WORK
     if cheap or size <= _ALWAYS_EXACT:
         moments, sets = await problem.place.call(_score_all, shapes, problem.rules, *data)
-        return Exact(problem, plan.length("exact"), moments._replace(values=data[0]), sets)
+        return Exact(problem, options.length("exact"), moments._replace(values=data[0]), sets)
     if rank is None:
         rank = np.argsort(obedient(np.argsort(first_rank(table)), table, problem.knowledge))
-    start = ParentSearch(shapes), problem.words("search"), rank.astype(np.int32)
+    start = ParentSearch(shapes), problem.seed_of("search"), rank.astype(np.int32)
     moments, state = await problem.place.call(_start, *start, *data)
-    length = plan.length("relocation")
-    return Searched(plan, problem, length, moments._replace(values=data[0]), state)
+    length = options.length("relocation")
+    return Searched(options, problem, length, moments._replace(values=data[0]), state)
 
 
 def _for_moments(problem: Problem) -> tuple[Any, ...]:
@@ -106,7 +106,7 @@ class Exact(NamedTuple):
     async def draw(self, misfit: float) -> Drawn:
         chains, sweeps = self.length.chains, self.length.sweeps
         place, rules = self.problem.place, self.problem.rules
-        parts = self.problem.words("orderings"), self.sets, self.moments.counts, misfit, rules
+        parts = self.problem.seed_of("orderings"), self.sets, self.moments.counts, misfit, rules
         orderings, tally = await place.call(_draw_exactly, *parts, static=(chains * sweeps,))
         return Drawn(self.sets, orderings, tally, Diagnostics.of_independent_draws(chains, sweeps))
 
@@ -115,7 +115,7 @@ class Exact(NamedTuple):
 class Searched:
     """Relocation chains over the parent sets that a search has found."""
 
-    plan: Plan
+    options: Options
     problem: Problem
     length: Length
     moments: Moments
@@ -123,7 +123,9 @@ class Searched:
     rounds: int = 0
 
     async def draw(self, misfit: float) -> Drawn:
-        search = ParentSearch(Shapes.named(self.plan.noise_name), misfit, rules=self.problem.rules)
+        search = ParentSearch(
+            Shapes.named(self.options.noise_name), misfit, rules=self.problem.rules
+        )
         faults = await self._search(search)
         packed = await self.problem.place.call(
             ParentSearch.packed, search, self.state, self.moments
@@ -133,13 +135,13 @@ class Searched:
 
     async def _search(self, search: ParentSearch) -> tuple[str, ...]:
         rows, size = self.problem.table.values.shape
-        fixed = search, self.problem.words("search"), self.moments, self.rounds
+        fixed = search, self.problem.seed_of("search"), self.moments, self.rounds
         history = np.zeros((2, _MAX_ROUNDS), self.moments.gram.dtype)
         at = _Rounds(self.state, history, np.int32(0), np.False_)
-        saved = Checkpoint(self.plan.checkpoint, fixed, at)
+        saved = Checkpoint(self.options.checkpoint, fixed, at)
         at = saved.load(at) if saved.exists() else at
         step = int(np.clip(_CALL_WORK // (size**2 * (rows + size)), 1, _MAX_ROUNDS))
-        with progress_bar(self.plan.label("Search rounds"), None) as advance:
+        with progress_bar(self.options.label("Search rounds"), None) as advance:
             while not at.settled and at.done < _MAX_ROUNDS:
                 until = min(int(at.done) + step, _MAX_ROUNDS)
                 at = await self.problem.place.call(_search, *fixed, until, at)
@@ -156,12 +158,12 @@ class Searched:
     async def _run_chains(self, kernel: Relocation, sets: ParentSets, packed: PackedSets) -> Drawn:
         """Chains that disagree go on for twice as long, and keep as many draws."""
         length, thin, place = self.length, 1, self.problem.place
-        options = {"observe": _seen, "tally": _moved, **self.plan.running("Orderings")}
+        running = {"observe": _seen, "tally": _moved, **self.options.running("Orderings")}
         begin: Any = {"starts": np.tile(self.state.rank, (length.chains, 1))}
         while True:
-            seed = self.problem.words(f"chains {self.rounds} {thin}")
+            seed = self.problem.seed_of(f"chains {self.rounds} {thin}")
             schedule = Schedule(length.warmup, length.sweeps * thin)
-            samples = await place.sample(kernel, seed, packed, schedule, **begin | options)
+            samples = await place.sample(kernel, seed, packed, schedule, **begin | running)
             draws = take(samples.draws, np.s_[:, thin - 1 :: thin])
             orderings = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), draws)
             orderings, tally = await place.call(_tallied, sets, orderings, self.problem.rules)
@@ -237,7 +239,7 @@ def _search(
             jax.random.fold_in(as_key(seed), earlier + done), at.state, moments
         )
         history = put(at.history, at.done, jnp.stack([info.fit, info.edges]), axis=1)
-        scores = jnp.where(number < done, history[0] - info.price * history[1], -jnp.inf)
+        scores = jnp.where(number < done, history[0] - info.penalty * history[1], -jnp.inf)
         # In a dense graph, a round tries few of each variable's moves.
         recent = jnp.maximum(jnp.maximum(_PATIENCE, done // 3), 2 * info.edges // size)
         before = jnp.where(number < done - recent, scores, -jnp.inf).max()

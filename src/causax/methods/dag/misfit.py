@@ -13,7 +13,7 @@ from scipy.special import chdtri, gammainc
 
 from causax.methods.sites import noise_scales
 from causax.sampling.steps import on_host
-from causax.tables import Table, screens
+from causax.tables import Table, detect
 from causax.tables.interventions import LEAST_ARM
 
 Residuals = Float[np.ndarray, "*table variable row"]
@@ -105,7 +105,7 @@ class Inspection(NamedTuple):
         for marked in (np.asarray(self.extreme.any(axis=0)), faulty) if faulty.any() else ():
             marked = marked & ~self._arms_lost_by(marked)
             kept = self.table.values[~marked].T
-            if marked.mean() <= _MOST_DROPPED and not screens.constants(kept).any():
+            if marked.mean() <= _MOST_DROPPED and not detect.constants(kept).any():
                 return marked
         return np.zeros_like(faulty)
 

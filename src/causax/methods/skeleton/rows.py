@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
-from causax.tables import DataError, Table, screens
+from causax.tables import DataError, Table, detect
 from causax.tables.interventions import LEAST_ARM, Marks
 from causax.tables.messages import listing
 
@@ -69,7 +69,7 @@ def _within(
     if centred and np.ptp(arms):
         levels = pd.DataFrame(values).groupby(arms).transform("mean").to_numpy()
         values = np.where(categorical, values, (values - levels).round(12))
-    varying = ~screens.constants(values.T) & ~np.isnan(values).all(axis=0)
+    varying = ~detect.constants(values.T) & ~np.isnan(values).all(axis=0)
     reason = "it does not vary in the rows with no intervention"
     gone = [table.names[at] for at in table.used[~varying]]
     if varying.sum() < 2:

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Int
 
 from causax.kernels import Rules
 from causax.kernels.order.stepwise import MAX_PARENTS
-from causax.tables import DataError, Knowledge, Table, screens
+from causax.tables import DataError, Knowledge, Table, detect
 from causax.tables.messages import listing
 
 # An equation needs this many rows in which its variable was not set.
@@ -28,8 +28,8 @@ def unseen(table: Table) -> Bool[np.ndarray, "source target"]:
     marked = np.tile(parentless(table), (len(table.used), 1))
     for target in np.flatnonzero(np.any(table.forced, axis=0) & ~marked[0]):  # type: ignore[arg-type]
         free = np.flatnonzero(~table.forced[:, target])  # type: ignore[index]
-        doubtful = np.flatnonzero(screens.constants(table.values[free[:_LEAST_ROWS]].T))
-        marked[doubtful, target] = screens.constants(table.values[np.ix_(free, doubtful)].T)
+        doubtful = np.flatnonzero(detect.constants(table.values[free[:_LEAST_ROWS]].T))
+        marked[doubtful, target] = detect.constants(table.values[np.ix_(free, doubtful)].T)
     return marked
 
 

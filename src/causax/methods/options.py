@@ -8,10 +8,10 @@ import numpy as np
 
 from causax import kernels
 from causax.checks import check_choice, check_flag, check_whole
-from causax.kernels.linalg import LANES
+from causax.kernels.xla import LANES
 from causax.sampling import Schedule
 from causax.sampling.checkpoint import Folder
-from causax.tables import DataError, Table, TooManyFactors, screens
+from causax.tables import DataError, Table, TooManyFactors, detect
 from causax.tables.messages import too_many_cells
 
 NOISES = ("adaptive", "laplace", "student_t")
@@ -66,7 +66,7 @@ _PAPER_LENGTHS = _DEFAULT_LENGTHS | {
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Options:
     """The options that the fits share. None stands for the preset's or the default's choice."""
 
     noise: str | None = None
@@ -164,7 +164,7 @@ class Plan:
                 f"This fit needs {needed} rows {which}, and the table has {found}. The default"
                 " method of fit_dag needs none."
             )
-        for column in table.used[screens.constants(table.values[rows].T)][:1]:
+        for column in table.used[detect.constants(table.values[rows].T)][:1]:
             raise TooManyFactors(
                 f"{table.names[column]!r} is constant in the rows {which}, which this fit needs."
             )

@@ -10,15 +10,15 @@ from jaxtyping import Bool, Float
 
 from causax import kernels
 from causax.kernels.dag import gaussian_fit
-from causax.methods.candidates import Candidates, Ordering, best_found, most_visited
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
-from causax.methods.factors import acceptance_rates, run_factors, unit_loadings
-from causax.methods.misfit import Inspection
-from causax.methods.order import completed, fit_by_order
-from causax.methods.plan import Plan
-from causax.methods.predictive import looks_gaussian
+from causax.methods.constraints import obedient, oriented, parentless
+from causax.methods.dag.candidates import Candidates, Ordering, best_found, most_visited
+from causax.methods.dag.misfit import Inspection
+from causax.methods.dag.order import completed, fit_by_order
+from causax.methods.factor.fit import acceptance_rates, run_factors, unit_loadings
+from causax.methods.factor.predictive import looks_gaussian
+from causax.methods.options import Options
 from causax.methods.problem import Problem
-from causax.methods.rules import obedient, oriented, parentless
 from causax.results import BestOrderings, DagResult, EdgeDraws
 from causax.sampling import take
 from causax.tables import Knowledge, Table
@@ -39,25 +39,29 @@ class DagRun(NamedTuple):
     search: Run
 
 
-async def fit_by_factors(plan: Plan, problem: Problem) -> DagResult:
+async def fit_by_factors(options: Options, problem: Problem) -> DagResult:
     """Search with a factor model, and sample the DAG on the ordering that fits best."""
     table, plain = problem.table, problem.table.observational
-    plan.check_rows(table, plain, "in which nothing was set")
-    search = await run_factors(plan, problem.on_rows(plain).smoothed(plan), "search", search=True)
-    by_order, known = Plan(plan.noise, progress=plan.progress), []
+    options.check_rows(table, plain, "in which nothing was set")
+    search = await run_factors(
+        options, problem.on_rows(plain).smoothed(options), "search", search=True
+    )
+    by_order, known = Options(options.noise, progress=options.progress), []
     problem = await completed(by_order, problem)
-    smooth = problem.smoothed(plan)
+    smooth = problem.smoothed(options)
     if table.forced is not None:
         # The factor model has not seen the directions that the interventions show.
         known = best_of(await fit_by_order(by_order, problem), problem)
         # The equations have no intercepts, so the columns are centred where all of them hold.
         centred = smooth.table.select(np.arange(len(plain)), like=np.flatnonzero(plain))
         smooth = dataclasses.replace(smooth, table=centred)
-    found = await finish_dag(plan, smooth, await run_dag(plan, smooth, search, known=known))
-    return found if plan.paper or table.ties is None else await _unjittered(plan, problem, found)
+    found = await finish_dag(options, smooth, await run_dag(options, smooth, search, known=known))
+    return (
+        found if options.paper or table.ties is None else await _unjittered(options, problem, found)
+    )
 
 
-async def _unjittered(plan: Plan, problem: Problem, found: DagResult) -> DagResult:
+async def _unjittered(options: Options, problem: Problem, found: DagResult) -> DagResult:
     """Draw the edges again on the chosen ordering, from the values as they were recorded.
 
     Jitter weakens a cause, and a shape that is fitted to it gives no change in the mean. Nor can
@@ -66,7 +70,9 @@ async def _unjittered(plan: Plan, problem: Problem, found: DagResult) -> DagResu
     known, chosen = problem.knowledge or Knowledge(), found.orderings["ordering"][0]
     backward = [(later, first) for first, later in itertools.combinations(chosen, 2)]
     ordered = Knowledge(known.required, [*known.forbidden, *backward], known.tiers)
-    by_order = Plan(plan.noise, chains=plan.chains, progress=plan.progress, robust=False)
+    by_order = Options(
+        options.noise, chains=options.chains, progress=options.progress, robust=False
+    )
     again = await fit_by_order(by_order, dataclasses.replace(problem, knowledge=ordered))
     gaussian = np.isin(problem.names, found.gaussian_variables) | problem.table.discrete
     probability = again.edge_probability[np.ix_(problem.table.used, problem.table.used)]
@@ -96,7 +102,7 @@ def best_of(averaged: DagResult, problem: Problem) -> list[Ordering]:
 
 
 async def run_dag(
-    plan: Plan,
+    options: Options,
     problem: Problem,
     search: Run,
     score: Callable[[Any], Awaitable[float]] | None = None,
@@ -106,30 +112,33 @@ async def run_dag(
 
     `score(draws)` replaces the choice by training likelihood. `known` holds more candidates.
     """
-    found = _candidates(plan, problem, search).joined(known)
+    found = _candidates(options, problem, search).joined(known)
     found = found.mended(lambda own: obedient(np.array(own), problem.table, problem.knowledge))
-    kernel, length = plan.dag_sweep(problem.rules), plan.length("dag" if plan.paper else "trial")
+    kernel, length = (
+        options.dag_sweep(problem.rules),
+        options.length("dag" if options.paper else "trial"),
+    )
     data = problem.data(_outside_equations(problem.table))
-    options: dict[str, Any] = {"observe": _observe, "tally": _tally, **plan.running("DAG")}
+    running: dict[str, Any] = {"observe": _observe, "tally": _tally, **options.running("DAG")}
     starts = np.argsort(found.orderings).astype(np.int32).repeat(length.chains, axis=0)
-    room = (plan.candidates + _JOINING * bool(known)) * length.chains
-    trial = kernel, problem.words("trial"), data, length.schedule
-    trials = await problem.place.sample(*trial, starts=starts, room=room, **options)
+    room = (options.candidates + _JOINING * bool(known)) * length.chains
+    trial = kernel, problem.seed_of("trial"), data, length.schedule
+    trials = await problem.place.sample(*trial, starts=starts, room=room, **running)
 
     tried = [take(trials, chains) for chains in np.arange(len(starts)).reshape(-1, length.chains)]
     scores = np.full(len(tried), -np.inf)
     for place, (_, draws, _, finite) in enumerate(tried):
         if finite.all():
-            scores[place] = await score(draws) if score else _fit(plan, problem, draws)
+            scores[place] = await score(draws) if score else _fit(options, problem, draws)
     chosen = tried[scores.argmax()]
 
-    if plan.paper:
+    if options.paper:
         run = judge(problem, chosen, _monitor, length.schedule.sweeps)
     else:
-        length = plan.length("dag")
+        length = options.length("dag")
         starts = chosen.state.rank.repeat(length.chains, axis=0)
         run = await run_chains(
-            kernel, problem, data, length, "dag", _monitor, starts=starts, **options
+            kernel, problem, data, length, "dag", _monitor, starts=starts, **running
         )
     return DagRun(run, found, scores, search)
 
@@ -141,16 +150,16 @@ def _outside_equations(table: Table) -> Bool[np.ndarray, "row variable"] | None:
     return np.any(marks, axis=0) if marks else None
 
 
-def _candidates(plan: Plan, problem: Problem, search: Run) -> Candidates:
+def _candidates(options: Options, problem: Problem, search: Run) -> Candidates:
     ranks = search.draws["rank"]
-    if plan.paper:
-        return most_visited(ranks, plan.candidates)
-    return best_found(ranks, unit_loadings(search.draws), problem.table.values, plan.candidates)
+    if options.paper:
+        return most_visited(ranks, options.candidates)
+    return best_found(ranks, unit_loadings(search.draws), problem.table.values, options.candidates)
 
 
-def _fit(plan: Plan, problem: Problem, draws: dict[str, Any]) -> float:
+def _fit(options: Options, problem: Problem, draws: dict[str, Any]) -> float:
     fit = draws["log likelihood"].mean(dtype=float)
-    return fit if plan.paper else fit - problem.price(draws["state"].edges.weights)
+    return fit if options.paper else fit - problem.penalty(draws["state"].edges.weights)
 
 
 def _observe(
@@ -177,7 +186,7 @@ def _monitor(problem: Problem, draws: dict[str, Any]) -> Quantities:
     return Quantities([*labels, "log likelihood", "number of edges"], values)
 
 
-async def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
+async def finish_dag(options: Options, problem: Problem, fitted: DagRun) -> DagResult:
     """Put the chosen ordering's draws in the data's units."""
     run, (orderings, usage), scores, search = fitted
     scale = problem.table.scale
@@ -191,9 +200,9 @@ async def finish_dag(plan: Plan, problem: Problem, fitted: DagRun) -> DagResult:
     acceptance = {"permutation": acceptance_rates(search)["permutation"]}
     settings = {
         "method": "factor",
-        "candidates": int(plan.candidates),
+        "candidates": int(options.candidates),
         **problem.assumptions,
-        **plan.settings(plan.length("dag")),
+        **options.settings(options.length("dag")),
     }
     return DagResult(
         **problem.labels(settings),

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from causax.kernels.noise import GAUSSIAN_BELOW
+from causax.methods.constraints import oriented
+from causax.methods.dag.mending import mended
+from causax.methods.dag.order_pass import Pass
 from causax.methods.imputation import filled_under
-from causax.methods.mending import mended
-from causax.methods.order_pass import Pass
-from causax.methods.plan import MAX_VARIABLES, Plan
+from causax.methods.options import MAX_VARIABLES, Options
 from causax.methods.problem import Problem
-from causax.methods.rules import oriented
 from causax.results import BestOrderings, DagResult, Diagnostics, EdgeDraws
 from causax.results.summary_graph import compelled, summary_graph
 
@@ -40,15 +40,15 @@ class _Share(NamedTuple):
         return cls(edges, rank[which], score[which] - score.max(), fit.drawn.diagnostics)
 
 
-async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
+async def fit_by_order(options: Options, problem: Problem) -> DagResult:
     """Fit, and fit again with less trust in the data if the residuals call for it.
 
     With missing cells, the passes are a chain: each draws those cells anew under a graph from the
     pass before, and gives the result its share of the draws.
     """
     rows, gaps = problem.table.rows, problem.table.missing is not None
-    problem = await completed(plan, problem)
-    fit, findings = await _first_pass(plan, problem)
+    problem = await completed(options, problem)
+    fit, findings = await _first_pass(options, problem)
     problem, misfit, length = fit.problem, fit.misfit, fit.sampler.length
     passes = min(_imputations(problem), length.sweeps)
     shares = [await _Share.of(fit, np.s_[::passes])]
@@ -56,26 +56,26 @@ async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
         del fit  # It holds two copies of the table.
         problem, start = _redrawn(problem, shares[-1]), shares[-1].rank[-1]
         if _gaps(problem) > _STICKY and number % -(-passes // _FRESH_STARTS) == 0:
-            problem = await completed(plan, problem.filled())
-        fit = await Pass.over(plan, problem, misfit, start=start)
+            problem = await completed(options, problem.filled())
+        fit = await Pass.over(options, problem, misfit, start=start)
         problem = fit.problem
         shares.append(await _Share.of(fit, np.s_[number::passes]))
 
     table, edges = problem.table, EdgeDraws.join([share.edges for share in shares])
     probability, mean = edges.moments(len(table.names))
-    settings = {"method": "order", "robust": plan.robust, "candidates": int(plan.candidates)}
+    settings = {"method": "order", "robust": options.robust, "candidates": int(options.candidates)}
     settings |= {"imputations": passes * gaps, **problem.assumptions}
     settings["discrete"] = list(problem.named(table.discrete))
     kept = np.zeros(table.n_input_rows, bool)
     kept[table.rows] = True
     gaussian = np.asarray(fit.fitted.gain) < GAUSSIAN_BELOW
     return DagResult(
-        **problem.labels(settings | plan.settings(length)),
+        **problem.labels(settings | options.settings(length)),
         **findings,
         edge_probability=probability,
         weights=mean,
         edge_draws=edges,
-        best_orderings=_best_orderings(problem, shares, plan.candidates),
+        best_orderings=_best_orderings(problem, shares, options.candidates),
         diagnostics=_least_settled([share.diagnostics for share in shares]),
         outlying_rows=rows[~kept[rows]],
         misfit=misfit,
@@ -84,29 +84,29 @@ async def fit_by_order(plan: Plan, problem: Problem) -> DagResult:
     )
 
 
-async def _first_pass(plan: Plan, problem: Problem) -> tuple[Pass, dict[str, Any]]:
+async def _first_pass(options: Options, problem: Problem) -> tuple[Pass, dict[str, Any]]:
     """Return the fit that the residuals' checks leave, and what they found."""
-    fit = await Pass.over(plan, problem)
+    fit = await Pass.over(options, problem)
     inspection, moved = await fit.inspect(), np.zeros(len(problem.names), bool)
-    if plan.robust:
-        fit, inspection, moved = await mended(plan, fit, inspection)
+    if options.robust:
+        fit, inspection, moved = await mended(options, fit, inspection)
         if inspection.misfit > 1:
-            fit = await Pass.over(plan, fit.problem, inspection.misfit, fit.sampler)
+            fit = await Pass.over(options, fit.problem, inspection.misfit, fit.sampler)
     return fit, inspection.findings() | {"shifted_variables": problem.named(moved)}
 
 
-async def completed(plan: Plan, problem: Problem) -> Problem:
+async def completed(options: Options, problem: Problem) -> Problem:
     """Warm the missing cells up, from their Gaussian start."""
     if problem.table.missing is None:
         return problem
     passes, complete, start = _imputations(problem) // 4, problem.table.complete, None
     if _gaps(problem) > _STICKY and complete.sum() >= _LEAST_COMPLETE + len(problem.names):
         # Gaussian cells can point an edge the wrong way, and cells drawn under it would then agree.
-        share = await _Share.of(await Pass.over(plan, problem.on_rows(complete)))
+        share = await _Share.of(await Pass.over(options, problem.on_rows(complete)))
         problem = _redrawn(problem, share)
         passes //= 2
     for _ in range(passes):
-        fit = await Pass.over(plan, problem, start=start)
+        fit = await Pass.over(options, problem, start=start)
         problem, share = fit.problem, await _Share.of(fit)
         del fit
         problem, start = _redrawn(problem, share), share.rank[-1]

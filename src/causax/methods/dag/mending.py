@@ -5,29 +5,31 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool
 
-from causax.methods.arms import levelled, shifted
-from causax.methods.misfit import Inspection
-from causax.methods.order_pass import Pass
-from causax.methods.plan import Plan
-from causax.methods.rules import oriented
+from causax.methods.constraints import oriented
+from causax.methods.dag.batch_effects import levelled, shifted
+from causax.methods.dag.misfit import Inspection
+from causax.methods.dag.order_pass import Pass
+from causax.methods.options import Options
 
 
 async def mended(
-    plan: Plan, fit: Pass, seen: Inspection
+    options: Options, fit: Pass, seen: Inspection
 ) -> tuple[Pass, Inspection, Bool[np.ndarray, " variable"]]:
     """Return the last fit, its residuals, and the variables whose level differed between arms."""
     rows = len(seen.table.rows)
     # Faulty rows go first, or they would have a part in the arms' means.
-    fit, seen = await _without_outliers(plan, fit, seen)
+    fit, seen = await _without_outliers(options, fit, seen)
     if (moved := shifted(seen)).any():
-        fit = await Pass.over(plan, dataclasses.replace(fit.problem, table=levelled(seen.table)))
+        fit = await Pass.over(options, dataclasses.replace(fit.problem, table=levelled(seen.table)))
         seen = await fit.inspect()
         if len(seen.table.rows) == rows:
-            fit, seen = await _without_outliers(plan, fit, seen)
+            fit, seen = await _without_outliers(options, fit, seen)
     return fit, seen, moved
 
 
-async def _without_outliers(plan: Plan, fit: Pass, seen: Inspection) -> tuple[Pass, Inspection]:
+async def _without_outliers(
+    options: Options, fit: Pass, seen: Inspection
+) -> tuple[Pass, Inspection]:
     """Refit without faulty rows. Those only suspected must prove faulty under the new fit."""
     table, judged = fit.problem.table, seen.without(_outcomes(fit))
     shared = judged.shared_extremes()
@@ -35,7 +37,7 @@ async def _without_outliers(plan: Plan, fit: Pass, seen: Inspection) -> tuple[Pa
     if not (dropped := judged.rows_to_drop(faulty)).any():
         return fit, seen
     kept = np.flatnonzero(~dropped)
-    trial = await Pass.over(plan, dataclasses.replace(fit.problem, table=table.select(kept)))
+    trial = await Pass.over(options, dataclasses.replace(fit.problem, table=table.select(kept)))
     if not shared.any():
         extreme = (await trial.inspect(table.select(np.arange(len(faulty)), like=kept))).extreme
         if (extreme.sum(axis=0)[faulty] > 1).mean() <= 0.5:

@@ -5,7 +5,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from causax.fdr.hypotheses import Ends
-from causax.tables import screens
+from causax.tables import detect
 
 # Nearly all pairs that are no functions show it in this many rows.
 _SCREENED_ROWS = 512
@@ -33,8 +33,8 @@ def rescaled(
     pair: Float[np.ndarray, "2 row"], mean: Float[np.ndarray, " 2"], scale: Float[np.ndarray, " 2"]
 ) -> bool:
     """Say whether two standardised columns differ only in units and rounding, as a DAG's would."""
-    rounding = list(map(screens.rounding_variance, pair * scale[:, None] + mean[:, None], scale))
-    return any(screens.combinations_among_gaps(pair, rounding.__getitem__))
+    rounding = list(map(detect.rounding_variance, pair * scale[:, None] + mean[:, None], scale))
+    return any(detect.combinations_among_gaps(pair, rounding.__getitem__))
 
 
 def originals(copies: Ends, preferred: Positions) -> Positions:

@@ -14,10 +14,10 @@ from causax.fdr.gaps import Correlations, Gaps
 from causax.fdr.hypotheses import Ends, Hypotheses
 from causax.fdr.independence import CustomTest, packed
 from causax.fdr.links import Found, Learner
-from causax.methods import skeleton_copies as copies
 from causax.methods.imputation import gaussian_fill
-from causax.methods.skeleton_options import Options
-from causax.methods.skeleton_rows import one_regime
+from causax.methods.skeleton import copies
+from causax.methods.skeleton.options import Options
+from causax.methods.skeleton.rows import one_regime
 from causax.results.skeleton import Certificates, Links, SkeletonResult
 from causax.tables import DataError, Table, check_mixed_table
 from causax.tables.interventions import read_marks

@@ -7,8 +7,8 @@ import numpy as np
 from causax.checks import check_whole
 from causax.fdr.links import Found, Learner
 from causax.methods.fitting import batchable, warn_of_notes
-from causax.methods.skeleton_fit import Positions, SkeletonFit
-from causax.methods.skeleton_options import Options
+from causax.methods.skeleton.options import Options
+from causax.methods.skeleton.table import Positions, SkeletonFit
 from causax.results.skeleton import Links, SkeletonResult
 from causax.sampling.lockstep import pooled
 from causax.tables import DataError

@@ -1,0 +1,61 @@
+"""Plain operations, spelled as XLA compiles them well. None of these changes a formula."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+# The numbers in one of a CPU's vectors.
+LANES = 16
+# Longer sums are written out in stages, or they would take long to compile.
+_UNROLLED = 8
+
+
+def barrier(arrays: Any) -> Any:
+    """Compute arrays once. XLA would otherwise repeat their random draws for each reader."""
+    return jax.lax.optimization_barrier(arrays)
+
+
+def constant(values: np.ndarray) -> Array:
+    """Copy at the working precision. JAX remembers a shared array at the first one it met."""
+    return jnp.asarray(values.astype(jnp.result_type(float)))
+
+
+def turns(count: int) -> UInt32[Array, " count"]:
+    """Return a loop's indices. Unsigned ones spare XLA a test for negatives at every use."""
+    return jnp.arange(count, dtype=jnp.uint32)
+
+
+def put(array: Array, index: Int[Array, ""], value: Array, axis: int = 0) -> Array:
+    """Replace one slice. In a loop, `array.at[index].set` spends most of its time on bounds."""
+    return jax.lax.dynamic_update_index_in_dim(array, value, index, axis)
+
+
+def look_up(table: Array, index: Int[Array, "..."]) -> Array:
+    """Index the flattened table, with no test of the bounds."""
+    return jnp.ravel(table).at[index.astype(jnp.uint32)].get(mode="promise_in_bounds")
+
+
+def fold(combine: Callable[[Array, Array], Array], terms: Array) -> Array:
+    """Reduce a short first axis. Written out, it vectorises where XLA's own reduction does not."""
+    while len(terms) > _UNROLLED and len(terms) % 4 == 0:
+        terms = barrier(functools.reduce(combine, jnp.split(terms, 4)))
+    return functools.reduce(combine, list(terms))
+
+
+def log_sum(terms: Float[Array, "term ..."]) -> Float[Array, "..."]:
+    """Return log(sum(exp(terms))) over the first axis. Some term must be finite."""
+    top = barrier(fold(jnp.maximum, terms))
+    return top + jnp.log(fold(jnp.add, jnp.exp(terms - top[None])))
+
+
+def arg_max(values: Float[Array, "... option"]) -> Int[Array, "..."]:
+    """Find the largest of positive values, to three digits at worst. `jnp.argmax` is slower."""
+    low = (1 << (values.shape[-1] - 1).bit_length()) - 1
+    bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
+    index = jax.lax.broadcasted_iota(jnp.int32, values.shape, values.ndim - 1)
+    return ((bits & ~low) | index).max(axis=-1) & low

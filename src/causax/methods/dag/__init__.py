@@ -1,0 +1,1 @@
+"""`fit_dag`, by the posterior over orderings or by way of a factor model."""

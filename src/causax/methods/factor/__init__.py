@@ -1,0 +1,1 @@
+"""`fit_factors`, and the predictive densities that models are compared by."""

@@ -1,0 +1,1 @@
+"""`fit_skeleton` and `fit_neighbors`."""
