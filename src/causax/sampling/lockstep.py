@@ -34,14 +34,23 @@ class _Request(NamedTuple):
     part: Any
 
 
+# The question that `current_layout` asks, which is answered without waiting for the other fits.
+_LAYOUT = object()
+
+
 @types.coroutine
-def _send(message: _Request | Caution) -> Generator[Any, Any, Any]:
+def _send(message: object) -> Generator[Any, Any, Any]:
     return (yield message)
 
 
 def pooled(answer: Answer, kind: Hashable, part: Any) -> Awaitable[Any]:
     """Wait for `answer` to be given this part, along with the other fits' parts of its kind."""
     return _send(_Request(answer, kind, part))
+
+
+def current_layout() -> Awaitable[Layout | None]:
+    """Return the layout of this fit's batch, which is None for a fit alone."""
+    return _send(_LAYOUT)
 
 
 async def caution(category: type[Warning], texts: Sequence[str]) -> None:
@@ -63,9 +72,10 @@ def in_lockstep(
         fit = fits[number]
         try:
             message = fit.throw(reply) if isinstance(reply, Exception) else fit.send(reply)
-            while isinstance(message, Caution):
-                yield number, message
-                message = fit.send(None)
+            while not isinstance(message, _Request):
+                if isinstance(message, Caution):
+                    yield number, message
+                message = fit.send(layout)
             waiting.setdefault(message[:2], []).append((number, message.part))
         except StopIteration as end:
             yield number, end.value

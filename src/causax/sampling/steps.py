@@ -12,7 +12,7 @@ from jaxtyping import Int, UInt32
 from causax.sampling.compiling import compiled, cpu_device, shapes_of
 from causax.sampling.driver import Samples, Schedule, as_key, sample_many
 from causax.sampling.layout import Layout, stack, take, unstack
-from causax.sampling.lockstep import pooled
+from causax.sampling.lockstep import current_layout, pooled
 from causax.sampling.threads import check_stop, in_threads
 
 # NumPy is quickest on about this many cells at a time, which stay in a core's cache.
@@ -60,6 +60,12 @@ class Place(NamedTuple):
                 layout = Layout.of(1)
         with jax.enable_x64(self.double), jax.default_device(layout.devices[0]):
             yield layout
+
+
+async def vectorised() -> bool:
+    """Whether this fit's calls are vmapped with other fits', so that both sides of a branch run."""
+    layout = await current_layout()
+    return layout is not None and layout.vectorised
 
 
 def on_host(function: Callable[..., Any], *arrays: np.ndarray | None) -> Awaitable[Any]:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from causax.kernels.ties import Ties
 from causax.tables.messages import DataError, count, listing
 from causax.tables.table import Table
-from causax.tables.ties import Ties, find_ties
+from causax.tables.ties import find_ties, ties_among
 
 MIN_ROWS = 5
 MIN_COLUMNS = 2
@@ -52,7 +53,7 @@ class Draft:
         """Record the ties of the standardised columns, before anything moves their cells apart."""
         places = enumerate(self.used.tolist() if self.marked else [])
         forced = {at: self.marked[own][self.rows] for at, own in places if own in self.marked}
-        self.ties = find_ties(self.matrix, self.scale[self.used], forced).of(np.s_[:])
+        self.ties = ties_among(find_ties(self.matrix, self.scale[self.used], forced), np.s_[:])
 
     def table(self) -> Table:
         missing: Any = np.isnan(self.matrix) if self.gaps else np.False_
@@ -86,7 +87,7 @@ class Draft:
             if reason != MARKER:
                 self.notes.append(f"Column {self.name(index)!r} was set aside: {reason}.")
         self.matrix = np.delete(self.matrix, list(reasons), axis=0)
-        self.ties = self.ties and self.ties.of(np.delete(np.arange(len(self.used)), list(reasons)))
+        self.ties = ties_among(self.ties, np.delete(np.arange(len(self.used)), list(reasons)))
         self.used = np.delete(self.used, list(reasons))
         if len(self.used) < MIN_COLUMNS:
             gone = listing(f"{name!r} ({reason})" for name, reason in self.reasons.items())

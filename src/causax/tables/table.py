@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from causax.tables.ties import Ties
+from causax.kernels.ties import Ties
 
 Cells = Bool[np.ndarray, "row variable"]
 
@@ -86,7 +86,7 @@ class Table:
     @property
     def discrete(self) -> Bool[np.ndarray, " variable"]:
         """The columns whose ties could pass for a shape of noise."""
-        return np.zeros(len(self.used), bool) if self.ties is None else self.ties.lumped > 0
+        return np.zeros(len(self.used), bool) if self.ties is None else self.ties.discrete
 
     @property
     def coarse(self) -> Bool[np.ndarray, " variable"]:

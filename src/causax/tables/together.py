@@ -12,6 +12,7 @@ from causax.tables.columns import numeric_columns
 from causax.tables.draft import MIN_COLUMNS
 from causax.tables.messages import DataError
 from causax.tables.table import Table
+from causax.tables.ties import ties_among
 from causax.tables.totals import near_totals
 
 # Small tables are checked side by side, about this many cells at a time.
@@ -58,6 +59,6 @@ def _side_by_side(parts: list[tuple[tuple[str, ...], np.ndarray, Any]]) -> dict[
             continue
         at = np.s_[place * size : (place + 1) * size]
         columns = np.arange(size), wide.values[:, at], wide.mean[at], wide.scale[at]
-        ties = wide.ties and wide.ties.of(at)
+        ties = ties_among(wide.ties, at)
         tables[place] = Table(own, *columns, wide.rows, rows, {}, (), ties=ties)
     return {at: own for at, own in tables.items() if own.least_variance > detect.SUSPECT_VARIANCE}

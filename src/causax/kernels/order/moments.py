@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.base import Data
 from causax.kernels.linalg import matmul
+from causax.kernels.ties import Ties
 from causax.kernels.xla import barrier
 
 Square = Float[Array, "source target"]
@@ -29,29 +30,6 @@ class Regimes(NamedTuple):
     rows: Float[Array, " target"]
     mean: Square
     scale: Square
-
-
-class Ties(NamedTuple):
-    """How coarse each column is.
-
-    Attributes
-    ----------
-    tied, few
-        Whether it repeats its values at all, and whether it has only two or three.
-    lumped
-        The share of its rows in ties that could pass for a shape of noise.
-    step
-        The spacing of its values, in standard deviations.
-    """
-
-    tied: Bool[Array, " variable"]
-    few: Bool[Array, " variable"]
-    lumped: Float[Array, " variable"]
-    step: Float[Array, " variable"]
-
-    @property
-    def discrete(self) -> Bool[Array, " variable"]:
-        return self.lumped > 0
 
 
 class Sites(NamedTuple):

@@ -73,7 +73,7 @@ def _for_moments(problem: Problem) -> tuple[Any, ...]:
     values, mask = problem.padded(hidden, "C", problem.fine)
     ties, sites = None, None
     if table.ties is not None:
-        ties = Ties._make(table.ties._replace(step=table.ties.step / table.scale))  # type: ignore[arg-type]
+        ties = Ties._make(table.ties._replace(step=table.ties.step / table.scale))
     if table.groups is not None:
         label = np.zeros(len(values), np.int32)
         label[: len(table.groups)] = table.groups
