@@ -27,7 +27,8 @@ def chain(names, linked=None, **changes):
     """A DAG in which each of the first `linked` variables halves the next."""
     rng, size = np.random.default_rng(0), len(names)
     source = np.arange(size - 1 if linked is None else linked)
-    edges = EdgeDraws(source, source + 1, rng.normal(0.5, 1e-5, (2, 10, len(source))))
+    drawn = rng.normal(0.5, 1e-5, (2, 10, len(source)))
+    edges = EdgeDraws(source, source + 1, drawn, np.ones(drawn.shape, bool))
     probability, weights = edges.moments(size)
     fields = dict(
         names=tuple(names),

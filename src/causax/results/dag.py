@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from causax.optional import optional
 from causax.results import export, status
@@ -44,7 +44,7 @@ class DagResult(Result):
     weights
         Each edge's mean weight in the data's units, given that it is there.
     edge_draws
-        Draws of the weights, for every edge that was ever drawn.
+        Which edges each draw has, and their weights.
     best_orderings
         What `orderings` lists, as arrays.
     outlying_rows
@@ -174,17 +174,12 @@ class DagResult(Result):
         if source is not None and target is not None and sources == targets:
             raise ValueError(f"The source and the target are both {source!r}")
         names, parts, done = np.array(self.names, object), [], 0
-        for block in effect_draws(self.edge_draws, len(names), sources):
-            own, block, done = (
-                sources[done : done + len(block)],
-                block[:, targets],
-                done + len(block),
-            )
-            wanted = ((block != 0).mean(axis=2) >= min_probability) & (own[:, None] != targets)
-            ends = np.nonzero(wanted)
-            parts.append(
-                [names[own[ends[0]]], names[targets[ends[1]]], *summarised(block[ends], level)]
-            )
+        for effects, paths in effect_draws(self.edge_draws, len(names), sources):
+            block, done = sources[done : done + len(effects)], done + len(effects)
+            chance = paths[:, targets].mean(axis=2)
+            row, column = np.nonzero((chance >= min_probability) & (block[:, None] != targets))
+            numbers = *summarised(effects[row, targets[column]], level), chance[row, column]
+            parts.append([names[block[row]], names[targets[column]], *numbers])
         table = pd.DataFrame(
             dict(zip(Effect._fields, map(np.concatenate, zip(*parts, strict=True)), strict=True))
         )
@@ -200,12 +195,12 @@ class DagResult(Result):
             raise DataError(f"Nothing is known of the effects of {name!r}: {self.set_aside[name]}.")
         return np.array([self.names.index(name)])
 
-    def graphs(self) -> Iterator[Float[np.ndarray, "source target"]]:
-        """Yield each drawn DAG, as a matrix of weights with zero for an absent edge."""
-        source, target, weights = self.edge_draws
-        for drawn in np.concatenate(weights):
-            graph = np.zeros_like(self.weights)
-            graph[source, target] = drawn
+    def graphs(self, weighted: bool = True) -> Iterator[Shaped[np.ndarray, "source target"]]:
+        """Yield each drawn DAG as a matrix: its weights, or else True for each of its edges."""
+        edges = self.edge_draws
+        for drawn in np.concatenate(edges.weights if weighted else edges.included):
+            graph = np.zeros_like(self.weights, None if weighted else bool)
+            graph[edges.source, edges.target] = drawn
             yield graph
 
     def to_networkx(self) -> "networkx.DiGraph":
@@ -239,12 +234,14 @@ class DagResult(Result):
     def to_xarray(self) -> "xarray.Dataset":
         """Return the draws of the weights, in the layout that ArviZ reads."""
         xarray = optional("xarray", "to_xarray")
-        source, target, weights = self.edge_draws
+        source, target, weights = edges = self.edge_draws.drawn()
         names = np.array(self.names, object)
         axes = {"chain": range(weights.shape[0]), "draw": range(weights.shape[1])}
         ends = {"source": ("edge", names[source]), "target": ("edge", names[target])}
         labels = {"edge": names[source] + " -> " + names[target]}
-        return xarray.Dataset({"weights": ((*axes, "edge"), weights)}, axes | labels | ends)
+        included = {"included": ((*axes, "edge"), edges.included)}
+        draws = {"weights": ((*axes, "edge"), weights)}
+        return xarray.Dataset(draws, axes | labels | ends | included)
 
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")

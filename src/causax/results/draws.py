@@ -1,10 +1,12 @@
 """Draws of a sparse matrix, kept for the entries that were ever drawn."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 
 def check_levels(min_probability: float, level: float) -> None:
@@ -20,38 +22,71 @@ def tail_draws(level: float, count: Int[np.ndarray, "..."] | int) -> Int[np.ndar
     return np.maximum(np.floor((1 - level) / 2 * (count + 1) + 1e-9).astype(int) - 1, 0)
 
 
-class EdgeDraws(NamedTuple):
-    """Draws of the weight of each edge `source -> target`; zero where it was absent."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class EdgeDraws:
+    """Draws of each edge `source -> target`. It unpacks as `source, target, weights`.
+
+    Attributes
+    ----------
+    source, target
+        The positions of each edge's ends. An edge that is not listed is in no draw.
+    weights
+        The edge's weight in each draw; zero where it is absent.
+    included
+        Whether the edge is in each draw. It can be there with a weight of zero.
+    """
 
     source: Int[np.ndarray, " edge"]
     target: Int[np.ndarray, " edge"]
     weights: Float[np.ndarray, "chain draw edge"]
+    included: Bool[np.ndarray, "chain draw edge"]
+
+    def __getitem__(self, at: Any) -> Any:
+        return (self.source, self.target, self.weights)[at]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self[:])
 
     @classmethod
     def from_dense(cls, draws: Float[np.ndarray, "chain draw source target"]) -> "EdgeDraws":
+        """Gather draws from a spike and slab, in which only an absent entry is zero."""
         source, target = np.nonzero(draws.any(axis=(0, 1)))
-        return cls(source, target, draws[:, :, source, target])
+        weights = draws[:, :, source, target]
+        return cls(source, target, weights, weights != 0)
 
     @classmethod
     def join(cls, parts: list["EdgeDraws"]) -> "EdgeDraws":
         """Put runs of the same chains one after another."""
-        drawn = [own.weights.any(axis=(0, 1)) for own in parts]
-        if len(parts) == 1 and drawn[0].all():
+        parts = [part.drawn() for part in parts]
+        if len(parts) == 1:
             return parts[0]
-        ends = [np.stack(own[:2])[:, kept] for own, kept in zip(parts, drawn, strict=True)]
-        edges, place = np.unique(np.hstack(ends), axis=1, return_inverse=True)
-        places = np.split(place.ravel(), np.cumsum([own.shape[1] for own in ends])[:-1])
-        blocks = [np.zeros((*own.weights.shape[:2], edges.shape[1])) for own in parts]
-        for block, own, kept, at in zip(blocks, parts, drawn, places, strict=True):
-            block[..., at] = own.weights[..., kept]
-        return cls(edges[0], edges[1], np.concatenate(blocks, axis=1))
+        ends = np.hstack([np.stack([part.source, part.target]) for part in parts])
+        (source, target), place = np.unique(ends, axis=1, return_inverse=True)
+        places = np.split(place.ravel(), np.cumsum([len(part.source) for part in parts])[:-1])
+        stops = np.cumsum([part.weights.shape[1] for part in parts])
+        weights = np.zeros((len(parts[0].weights), stops[-1], len(source)))
+        included = np.zeros(weights.shape, bool)
+        for part, at, stop in zip(parts, places, stops, strict=True):
+            block = np.s_[:, stop - part.weights.shape[1] : stop, at]
+            weights[block], included[block] = part.weights, part.included
+        return cls(source, target, weights, included)
+
+    def select(self, edges: Int[np.ndarray, " kept"]) -> "EdgeDraws":
+        """Return the draws of these edges."""
+        ends = self.source[edges], self.target[edges]
+        return EdgeDraws(*ends, self.weights[..., edges], self.included[..., edges])
+
+    def drawn(self) -> "EdgeDraws":
+        """Leave out the edges that are in no draw."""
+        seen = self.included.any(axis=(0, 1))
+        return self if seen.all() else self.select(np.flatnonzero(seen))
 
     def moments(self, size: int) -> tuple[Float[np.ndarray, "source target"], ...]:
         """Return each edge's share of the draws, and its mean weight in those."""
         share, mean = np.zeros((2, size, size))
-        count = np.count_nonzero(self.weights, axis=(0, 1))
+        count, total = self.included.sum(axis=(0, 1)), self.weights.sum(axis=(0, 1), dtype=float)
         share[self.source, self.target] = count / (self.weights.shape[0] * self.weights.shape[1])
-        mean[self.source, self.target] = self.weights.sum(axis=(0, 1)) / count
+        mean[self.source, self.target] = total / np.maximum(count, 1)
         return share, mean
 
     def table(
@@ -62,21 +97,21 @@ class EdgeDraws(NamedTuple):
         min_probability: float,
         level: float,
     ) -> pd.DataFrame:
-        """List the edges that are likely enough, with intervals from their non-zero draws."""
+        """List the edges that are likely enough, with intervals from the draws that have them."""
         check_levels(min_probability, level)
         chance = probability[self.source, self.target]
         order = np.lexsort((self.target, self.source, -chance))
-        order = order[chance[order] >= min_probability]
-        source, target = self.source[order], self.target[order]
-        picked = np.concatenate(self.weights[..., order]).T
+        listed = self.select(order[chance[order] >= min_probability]).drawn()
+        source, target = listed.source, listed.target
+        draws, included = np.concatenate(listed.weights).T, np.concatenate(listed.included).T
         # Absent draws sort to the end, so each edge's quantiles lie among its first `count` values.
-        ranked, count = np.sort(np.where(picked != 0, picked, np.inf)), (picked != 0).sum(axis=1)
-        tail, edge = tail_draws(level, count), np.arange(len(order))
+        ranked, count = np.sort(np.where(included, draws, np.inf)), included.sum(axis=1)
+        tail, edge = tail_draws(level, count), np.arange(len(source))
         return pd.DataFrame(
             {
                 "source": np.array(names[0], object)[source],
                 "target": np.array(names[1], object)[target],
-                "probability": chance[order],
+                "probability": probability[source, target],
                 "weight": weights[source, target],
                 "lower": ranked[edge, tail].astype(float),
                 "upper": ranked[edge, count - 1 - tail].astype(float),

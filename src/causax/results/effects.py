@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 from scipy.sparse import csr_array
 
 from causax.results.draws import EdgeDraws, tail_draws
 
+# The effects that are held at once: 32 MB.
 _BLOCK_CELLS = 2**22
 
 
@@ -29,27 +30,40 @@ class Effect(NamedTuple):
 
 def effect_draws(
     edges: EdgeDraws, size: int, sources: Int[np.ndarray, " source"]
-) -> Iterator[Float[np.ndarray, "source target draw"]]:
-    """Yield the effects of a few sources at a time. Only paths that exist cost anything."""
-    weights = np.concatenate(edges.weights).astype(float)
-    count, (draw, edge) = len(weights), np.nonzero(weights)
+) -> Iterator[tuple[Float[np.ndarray, "block target draw"], Bool[np.ndarray, "block target draw"]]]:
+    """Yield the effects of a few sources at a time, and whether there is a path for each.
+
+    Only paths that exist cost anything.
+    """
+    weights, included = np.concatenate(edges.weights), np.concatenate(edges.included)
+    count, (draw, edge) = len(weights), np.nonzero(included)
     # One graph that holds every draw's, side by side.
     ends = edges.source[edge] * count + draw, edges.target[edge] * count + draw
-    graph = csr_array((weights[draw, edge], ends), (size * count,) * 2)
+    graphs = [
+        csr_array((values, ends), (size * count,) * 2)
+        for values in (weights[draw, edge].astype(float), included[draw, edge])
+    ]
     step = max(1, _BLOCK_CELLS // (size * count))
-    for block in (sources[first : first + step] for first in range(0, len(sources), step)):
-        row, own = np.divmod(np.arange(len(block) * count), count)
-        reach = csr_array(
-            (np.ones(len(row)), (row, block[row] * count + own)), (len(block), size * count)
-        )
-        total = np.zeros(reach.shape)
-        while (reach := reach @ graph).nnz:
-            paths = reach.tocoo()
-            total[paths.row, paths.col] += paths.data
-        yield total.reshape(len(block), size, count)
+    for first in range(0, len(sources), step):
+        starts = sources[first : first + step, None] * count + np.arange(count)
+        effects, paths = (_over_paths(graph, starts).reshape(-1, size, count) for graph in graphs)
+        yield effects, paths
 
 
-def summarised(draws: Float[np.ndarray, "pair draw"], level: float) -> Float[np.ndarray, "4 pair"]:
-    """Return the numbers of an `Effect`."""
+def _over_paths(
+    graph: csr_array, starts: Int[np.ndarray, "block draw"]
+) -> Shaped[np.ndarray, "block node"]:
+    """Sum the products along the paths from `starts`; for a Boolean graph, say if there is one."""
+    places = np.repeat(np.arange(len(starts)), starts.shape[1]), starts.ravel()
+    reach = csr_array((np.ones(starts.size, graph.dtype), places), (len(starts), graph.shape[0]))
+    total = np.zeros(reach.shape, graph.dtype)
+    while (reach := reach @ graph).nnz:
+        paths = reach.tocoo()
+        total[paths.row, paths.col] += paths.data
+    return total
+
+
+def summarised(draws: Float[np.ndarray, "pair draw"], level: float) -> Float[np.ndarray, "3 pair"]:
+    """Return the mean of each effect, and the ends of its interval."""
     ranked, tail = np.sort(draws), tail_draws(level, draws.shape[1])
-    return np.array([draws.mean(1), ranked[:, tail], ranked[:, -1 - tail], (draws != 0).mean(1)])
+    return np.array([draws.mean(1), ranked[:, tail], ranked[:, -1 - tail]])

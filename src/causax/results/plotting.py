@@ -88,7 +88,7 @@ def _matrix(plots: ModuleType, on: Any, dag: DagResult) -> None:
 
 
 def _edge_traces(plots: ModuleType, on: Any, dag: DagResult) -> None:
-    source, target, weights = dag.edge_draws
+    source, target, weights = dag.edge_draws.drawn()
     chance = dag.edge_probability[source, target]
     kept = np.flatnonzero(chance >= min(0.25, chance.max(initial=0)))
     names = [f"{dag.names[source[at]]} → {dag.names[target[at]]}" for at in kept]

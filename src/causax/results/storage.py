@@ -112,6 +112,8 @@ def _read(group: Any) -> Any:
     for name, variable in group.variables.items():
         fields[name] = variable[...].astype(variable.attrs["numpy_type"])
     fields |= {name: _read(own) for name, own in group.groups.items()}
+    if kind is EdgeDraws:
+        fields.setdefault("included", fields["weights"] != 0)
     return kind(**fields, **{name: fields[other] for name, other in content["same_as"].items()})
 
 

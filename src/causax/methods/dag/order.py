@@ -36,7 +36,7 @@ class _Share(NamedTuple):
         (source, target, weights), table = await fit.graphs(), fit.problem.table
         weights = weights[:, which] * (table.scale[target] / table.scale[source])
         rank, _, score = map(np.asarray, fit.drawn.orderings)
-        edges = EdgeDraws(table.used[source], table.used[target], weights)
+        edges = EdgeDraws(table.used[source], table.used[target], weights, weights != 0)
         return cls(edges, rank[which], score[which] - score.max(), fit.drawn.diagnostics)
 
 

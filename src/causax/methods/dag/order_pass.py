@@ -85,7 +85,8 @@ class Pass(NamedTuple):
             )
         drawn = drawn * np.broadcast_to(moments.units, self.merit.shape)[source, target]
         length = self.sampler.length
-        return EdgeDraws(source, target, drawn.reshape(length.chains, length.sweeps, len(source)))
+        drawn = drawn.reshape(length.chains, length.sweeps, len(source))
+        return EdgeDraws(source, target, drawn, drawn != 0)
 
 
 def _weigh(
