@@ -66,13 +66,14 @@ class Cycle(eqx.Module):
     def __init__(self, *kernels: Kernel) -> None:
         self.kernels = kernels
 
-    def init(self, key: PRNGKeyArray, data: Any) -> Any:
-        return self.kernels[0].init(key, data)
+    def init(self, key: PRNGKeyArray, data: Any, *start: Any, **named: Any) -> Any:
+        """Start the first kernel, which gets any further arguments, such as `rank`."""
+        return self.kernels[0].init(key, data, *start, **named)
 
     def step(self, key: PRNGKeyArray, state: Any, data: Any) -> tuple[Any, tuple[Any, ...]]:
-        infos = []
-        for kernel, own in zip(self.kernels, jax.random.split(key, len(self.kernels)), strict=True):
-            state, info = kernel.step(own, state, data)
+        infos, keys = [], jax.random.split(key, len(self.kernels))
+        for kernel, step_key in zip(self.kernels, keys, strict=True):
+            state, info = kernel.step(step_key, state, data)
             infos.append(info)
         return state, tuple(infos)
 

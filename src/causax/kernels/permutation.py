@@ -134,10 +134,10 @@ class OrderingSearch(eqx.Module):
     sweep: Kernel
     search: PermutationMH = eqx.field(default_factory=PermutationMH)
 
-    def init(self, key: PRNGKeyArray, data: Data, *start: Any) -> SearchState:
-        """Start both; `start` goes to the sweep's `init`."""
+    def init(self, key: PRNGKeyArray, data: Data, *start: Any, **named: Any) -> SearchState:
+        """Start both; further arguments go to the sweep's `init`."""
         sweep_key, search_key = jax.random.split(key)
-        model = self.sweep.init(sweep_key, data, *start)
+        model = self.sweep.init(sweep_key, data, *start, **named)
         return SearchState(model, self.search.init(search_key, MaskedLikelihood.of(model, data)))
 
     def step(
