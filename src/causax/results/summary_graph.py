@@ -25,15 +25,3 @@ def summary_graph(
         else:
             reaches[reaches[:, source]] |= reaches[target]
     return graph
-
-
-def compelled(
-    graph: Bool[np.ndarray, "source target"], known: Bool[np.ndarray, "source target"]
-) -> Bool[np.ndarray, "source target"]:
-    """Return the edges that colliders and the `known` directions orient, by Meek's first rules."""
-    apart = (~(graph | graph.T | np.eye(len(graph), dtype=bool))).astype(np.float32)
-    fixed, count = graph & (known | (apart @ graph > 0)), -1
-    while count != (count := int(fixed.sum())):
-        arrows = fixed.astype(np.float32)
-        fixed |= graph & ((arrows.T @ apart > 0) | (arrows @ arrows > 0))
-    return fixed

@@ -11,10 +11,11 @@ from jaxtyping import Bool, Float
 from causax import kernels
 from causax.kernels.dag import gaussian_fit
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
-from causax.methods.constraints import obedient, oriented, parentless
+from causax.methods.constraints import obedient, parentless
 from causax.methods.dag.candidates import Candidates, Ordering, best_found, most_visited
 from causax.methods.dag.misfit import Inspection
 from causax.methods.dag.order import completed, fit_by_order
+from causax.methods.dag.undecided import undecided_edges
 from causax.methods.factor.fit import acceptance_rates, run_factors, unit_loadings
 from causax.methods.factor.predictive import looks_gaussian
 from causax.methods.options import Options
@@ -75,24 +76,15 @@ async def _unjittered(options: Options, problem: Problem, found: DagResult) -> D
     )
     again = await fit_by_order(by_order, dataclasses.replace(problem, knowledge=ordered))
     gaussian = np.isin(problem.names, found.gaussian_variables) | problem.table.discrete
-    probability = again.edge_probability[np.ix_(problem.table.used, problem.table.used)]
     return dataclasses.replace(
         again,
         settings=found.settings,
         best_orderings=found.best_orderings,
         gaussian_variables=problem.named(gaussian),
-        gaussian_edges=_blind_edges(problem, probability, gaussian),
+        gaussian_edges=undecided_edges(
+            problem.table, problem.rules, again.edge_probability, gaussian, one_ordering=True
+        ),
     )
-
-
-def _blind_edges(
-    problem: Problem, probability: Float[np.ndarray, "source target"], gaussian: np.ndarray
-) -> tuple[tuple[str, str], ...]:
-    """Name the likely edges whose direction the chosen ordering only happens to have."""
-    names, discrete = problem.names, problem.table.discrete
-    blind = (gaussian & gaussian[:, None]) | discrete | discrete[:, None]
-    blind &= (probability > 0.5) & ~oriented(problem.table, problem.rules)
-    return tuple((names[source], names[target]) for source, target in np.argwhere(blind))
 
 
 def best_of(averaged: DagResult, problem: Problem) -> list[Ordering]:
@@ -113,7 +105,7 @@ async def run_dag(
     `score(draws)` replaces the choice by training likelihood. `known` holds more candidates.
     """
     found = _candidates(options, problem, search).joined(known)
-    found = found.mended(lambda own: obedient(np.array(own), problem.table, problem.knowledge))
+    found = found.mended(lambda order: obedient(np.array(order), problem.table, problem.knowledge))
     kernel, length = (
         options.dag_sweep(problem.rules),
         options.length("dag" if options.paper else "trial"),
@@ -146,7 +138,7 @@ async def run_dag(
 def _outside_equations(table: Table) -> Bool[np.ndarray, "row variable"] | None:
     """Mark the cells that say nothing of their own variable's causes."""
     forced = None if table.forced is None else table.forced & ~parentless(table)
-    marks = [own for own in (table.missing, forced) if own is not None]
+    marks = [cells for cells in (table.missing, forced) if cells is not None]
     return np.any(marks, axis=0) if marks else None
 
 
@@ -196,7 +188,7 @@ async def finish_dag(options: Options, problem: Problem, fitted: DagRun) -> DagR
     inspection = await Inspection.of(problem.table, weights / units * (probability > 0.5))
     columns = problem.table.used[np.array(orderings)]
     listed = BestOrderings(columns, np.array(usage), scores - scores.max())
-    gaussian = looks_gaussian(run.draws)
+    gaussian, widened = looks_gaussian(run.draws), problem.widen(probability, 2)
     acceptance = {"permutation": acceptance_rates(search)["permutation"]}
     settings = {
         "method": "factor",
@@ -207,11 +199,13 @@ async def finish_dag(options: Options, problem: Problem, fitted: DagRun) -> DagR
     return DagResult(
         **problem.labels(settings),
         **inspection.findings(),
-        edge_probability=problem.widen(probability, 2),
+        edge_probability=widened,
         weights=problem.widen(weights, 2),
         edge_draws=EdgeDraws.from_dense(problem.widen(draws, 2)),
         best_orderings=take(listed, np.argsort(-scores, kind="stable")),
         gaussian_variables=problem.named(gaussian),
-        gaussian_edges=_blind_edges(problem, probability, gaussian),
+        gaussian_edges=undecided_edges(
+            problem.table, problem.rules, widened, gaussian, one_ordering=True
+        ),
         diagnostics=diagnose(run, run.means["included"], acceptance),
     )

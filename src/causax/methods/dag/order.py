@@ -7,14 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from causax.kernels.noise import GAUSSIAN_BELOW
-from causax.methods.constraints import oriented
 from causax.methods.dag.mending import mended
 from causax.methods.dag.order_pass import Pass
+from causax.methods.dag.undecided import undecided_edges
 from causax.methods.imputation import filled_under
 from causax.methods.options import MAX_VARIABLES, Options
 from causax.methods.problem import Problem
 from causax.results import BestOrderings, DagResult, Diagnostics, EdgeDraws
-from causax.results.summary_graph import compelled, summary_graph
 
 # With `_gaps` above this, a chain of passes can stick to its first graph, so there are several.
 _STICKY, _FRESH_STARTS = 0.65, 12
@@ -80,7 +79,7 @@ async def fit_by_order(options: Options, problem: Problem) -> DagResult:
         outlying_rows=rows[~kept[rows]],
         misfit=misfit,
         gaussian_variables=problem.named(gaussian),
-        gaussian_edges=_set_by_the_prior(problem, gaussian, probability),
+        gaussian_edges=undecided_edges(table, problem.rules, probability, gaussian),
     )
 
 
@@ -133,21 +132,6 @@ def _redrawn(problem: Problem, share: _Share) -> Problem:
     weights[source, target] = graphs.weights[-1, -1] * table.scale[source] / table.scale[target]
     table = filled_under(problem.table, weights, np.random.default_rng(problem.entropy("cells")))
     return dataclasses.replace(problem, table=table, imputation=problem.imputation + 1)
-
-
-def _set_by_the_prior(
-    problem: Problem, gaussian: np.ndarray, probability: Float[np.ndarray, "source target"]
-) -> tuple[tuple[str, str], ...]:
-    """Name the confident edges that nothing orients: no noise, collider, rule or intervention."""
-    if np.count_nonzero(gaussian) < 2:
-        return ()
-    used, names = problem.table.used, problem.names
-    probability = probability[np.ix_(used, used)]
-    known = ~(gaussian & gaussian[:, None]) | oriented(problem.table, problem.rules)
-    blind = (probability > 0.9) & ~known
-    if blind.any():
-        blind &= ~compelled(summary_graph(probability), known)
-    return tuple((names[source], names[target]) for source, target in np.argwhere(blind))
 
 
 def _least_settled(passes: list[Diagnostics]) -> Diagnostics:
