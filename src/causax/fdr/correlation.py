@@ -1,37 +1,47 @@
 """Partial correlation, for continuous columns."""
 
 import functools
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri
 
+from causax.fdr import clipping
 from causax.fdr.gaps import Correlations, Gaps
 from causax.fdr.independence import (
     Given,
     IndependenceTest,
     Index,
     PerTest,
+    blocks,
     in_chunks,
     packed,
     precisely,
 )
+from causax.fdr.offload import Offload
 from causax.fdr.ordering import minimum_fill_order
-from causax.kernels.linalg import eliminate
+from causax.kernels.partial_correlation import (
+    determined_below,
+    fisher_z,
+    pairs_below_diagonal,
+    partial_correlations,
+)
 from causax.sampling.compiling import compiled
 
-# A column that the others explain down to this share of its variance is determined by them.
-_DETERMINED = 1e-10
-# The sizes that conditioning sets are padded to, and the tests that go in one call.
+_DETERMINED = determined_below(float)
+# Conditioning sets are padded to these sizes, so that few programs are compiled. Each has the tests
+# that go in one call on a CPU, whose work then stays in the cache.
 _CHUNKS = {1: 4096, 3: 2048, 6: 512, 12: 64, 24: 32, 48: 16}
-_UNROLLED = 8
+# Most sets have at most this many variables, and should not pay for the width of a few.
 _SMALL = 3
-_BLOCK_CELLS = 2**17
+# Among missing cells, tests share matrices within this many calls.
+_SHARING_CHUNKS = 8
+# One product gives every correlation about as quickly as this share of them row by row, and on a
+# table this narrow it takes no time to speak of.
+_WHOLE_SHARE, _NARROW = 1 / 4, 256
 # Ordering this many columns takes seconds.
 _MOST_ORDERED = 500
 
@@ -68,6 +78,7 @@ class FisherZ(IndependenceTest):
         self._known, self._count = np.empty((0, self._width + 1)), 0
         self._place = np.full(self.columns + 1, -1)
         self._slot = np.append(np.arange(self.columns) % self._width, self._width)
+        self._offload: Offload | None = None
 
     @property
     def standardised(self) -> Float[np.ndarray, "row column"]:
@@ -86,36 +97,35 @@ class FisherZ(IndependenceTest):
         if self.rows <= 3:
             return super().associated(targets, least)
         places, parts = self._places(targets), []
-        step, limit = 1 + _BLOCK_CELLS // self._width, np.tanh(least / (self.rows - 3) ** 0.5)
-        for first in range(0, len(targets), step):
-            block = self._known[places[first : first + step]]
+        limit = np.tanh(least / (self.rows - 3) ** 0.5)
+        for part in blocks(len(targets), self._width):
+            block = self._known[places[part]]
             row, y = np.divmod(np.flatnonzero(np.abs(block) >= limit), self._width + 1)
-            x = targets[first + row]
+            x = targets[part][row]
             parts.append((x, y + x - self._slot[x], block[row, y]))
         x, y, correlation = map(np.concatenate, zip(*parts, strict=True))
-        return x[x != y], y[x != y], _z(correlation[x != y], self.rows)
+        return x[x != y], y[x != y], fisher_z(correlation[x != y], self.rows)
 
     def _associated_among_gaps(
         self, gaps: Gaps, targets: Index, least: float
     ) -> tuple[Index, Index, PerTest]:
         parts = []
-        for own, block, rows in Correlations(self._unit[:-1], gaps).with_every_column(targets):
-            z = _z(block, rows)
-            row, y = np.nonzero(~(z < least) & (own[:, None] != np.arange(self.columns)))
-            parts.append((own[row], y, z[row, y]))
+        for x, block, rows in Correlations(self._unit[:-1], gaps).with_every_column(targets):
+            z = fisher_z(block, rows)
+            row, y = np.nonzero(~(z < least) & (x[:, None] != np.arange(self.columns)))
+            parts.append((x[row], y, z[row, y]))
         x, y, evidence = map(np.concatenate, zip(*parts, strict=True))
         return x, y, evidence
 
     def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
         rows = self._gaps.count(x, y, given) if self._gaps else self.rows
         size = sum(column >= 0 for column in given.T)
-        return _z(self.partial_correlation(x, y, given), rows - size)
+        return fisher_z(self.partial_correlation(x, y, given), rows - size)
 
     def partial_correlation(self, x: Index, y: Index, given: Given) -> PerTest:
         """Return NaN where `given` determines either variable."""
         if given.shape[1] <= _SMALL:
             return self._correlate(x, y, given)
-        # Most sets are small, and should not pay for the width of a few.
         found, last = np.empty(len(x)), np.zeros(len(x), int)
         for place in range(_SMALL, given.shape[1]):
             last[given[:, place] >= 0] = place
@@ -126,21 +136,21 @@ class FisherZ(IndependenceTest):
 
     def _correlate(self, x: Index, y: Index, given: Given) -> PerTest:
         size = next((size for size in _CHUNKS if size >= given.shape[1]), given.shape[1])
-        if self._gaps:
-            unused = np.full((len(x), size - given.shape[1]), -1)
-            return self._correlate_among_gaps(self._gaps, np.column_stack([y, x, given, unused]))
-        if not given.size:
+        if not (given.size or self._gaps):
             place = self._places(x)
             return self._known[place, self._slot[y]]
-        variables = np.full((size + 2, len(x)), self.columns)
-        variables[0], variables[1] = y, x
-        np.copyto(variables[2 : 2 + given.shape[1]], given.T, where=given.T >= 0)
+        variables = np.full((size + 2, len(x)), -1)
+        variables[0], variables[1], variables[2 : 2 + given.shape[1]] = y, x, given.T
+        if self._gaps:
+            return self._correlate_among_gaps(self._gaps, variables.T)
         starts = self._places(variables[1:]) * (self._width + 1)
-        slots = variables if self._width == self.columns else self._slot[variables]
-        (later, earlier), chunk = _pairs(size + 2), _CHUNKS.get(size, 16)
+        if self._offload and self._offload.pays(*variables.shape):
+            return self._offload.partial_correlations(variables)
+        slots = self._slot[variables]
+        (later, earlier), chunk = pairs_below_diagonal(size + 2), _chunk(size)
         found = np.empty(len(x))
         with precisely():
-            correlate = compiled(_partial_correlation, size + 2)
+            correlate = compiled(partial_correlations, size + 2)
             for part in (np.s_[first : first + chunk] for first in range(0, len(x), chunk)):
                 places = starts[later - 1, part]
                 places += slots[earlier, part]
@@ -149,10 +159,11 @@ class FisherZ(IndependenceTest):
 
     def _correlate_among_gaps(self, gaps: Gaps, variables: Given) -> PerTest:
         (count, size), found = variables.shape, np.empty(len(variables))
-        (later, earlier), chunk = _pairs(size), _CHUNKS.get(size - 2, 16)
+        (later, earlier), chunk = pairs_below_diagonal(size), _chunk(size - 2)
+        step = _SHARING_CHUNKS * chunk
         with precisely():
-            correlate = compiled(_partial_correlation, size)
-            for part in (np.s_[first : first + 8 * chunk] for first in range(0, count, 8 * chunk)):
+            correlate = compiled(partial_correlations, size)
+            for part in (np.s_[first : first + step] for first in range(0, count, step)):
                 entries = Correlations(self._unit, gaps).among(variables[part])[:, later, earlier].T
                 # A constant end leaves no test, but a constant among the given changes nothing.
                 entries[1:] = np.nan_to_num(entries[1:])
@@ -162,12 +173,13 @@ class FisherZ(IndependenceTest):
     def _places(self, variables: np.ndarray) -> np.ndarray:
         """Return where each variable's correlations are kept, computing any that are new."""
         if self._count <= self.columns and (new := variables[self._place[variables] < 0]).size:
-            new = np.unique(new)
-            many = 4 * (self._count + len(new)) > self.columns or self._width < self.columns
-            if many or self.columns < 256:
+            new = np.unique(new % (self.columns + 1))
+            many = self._count + len(new) > _WHOLE_SHARE * self.columns
+            if many or self._width < self.columns or self.columns < _NARROW:
                 self._known, self._count = self._every_correlation(), self.columns + 1
                 self._place = np.arange(self._count)
-                return variables
+                self._offload = Offload(self._known[:-1, :-1])
+                return self._place[variables]
             end = self._count + len(new)
             if end > len(self._known):
                 self._known = np.resize(self._known, (2 * end, self.columns + 1))
@@ -178,8 +190,8 @@ class FisherZ(IndependenceTest):
     def _every_correlation(self) -> Float[np.ndarray, "column slot"]:
         known = np.zeros((self.columns + 1, self._width + 1))
         for first in range(0, self.columns, self._width):
-            own = np.s_[first : first + self._width]
-            np.matmul(self._unit[own], self._unit[own].T, out=known[own, :-1])
+            table = np.s_[first : first + self._width]
+            np.matmul(self._unit[table], self._unit[table].T, out=known[table, :-1])
         return known
 
     def confirm(self, x: Index, y: Index, given: Given, evidence: PerTest) -> PerTest:
@@ -188,14 +200,13 @@ class FisherZ(IndependenceTest):
         Two such columns whose extremes share a row by chance reach a large z far too often.
         """
         if self._gaps:
-            tests = zip(np.column_stack([x, y, given]), evidence, strict=True)
-            return np.array([self._confirm_among_gaps(self._gaps, *own) for own in tests])
-        ends = np.stack([x, y])
-        doubtful = np.flatnonzero(evidence < 7 + 2 * self._peak[ends].prod(axis=0) * self.rows**0.5)
-        evidence, step = evidence.copy(), 1 + _BLOCK_CELLS // self.rows
-        for first in range(0, len(doubtful), step):
-            part = doubtful[first : first + step]
-            clipped = self._clipped_evidence(ends[:, part].T, packed(given[part]))
+            confirm = functools.partial(self._confirm_among_gaps, self._gaps)
+            return np.array(list(map(confirm, np.column_stack([x, y, given]), evidence)))
+        ends, evidence = np.stack([x, y]), evidence.copy()
+        doubtful = np.flatnonzero(clipping.doubtful(evidence, self._peak[ends], self.rows))
+        for part in (doubtful[block] for block in blocks(len(doubtful), self.rows)):
+            residuals = self._residuals(ends[:, part].T, packed(given[part]))
+            clipped = clipping.clipped_z(residuals, self.rows - (given[part] >= 0).sum(axis=1))
             evidence[part] = np.fmin(evidence[part], clipped)
         return evidence
 
@@ -204,10 +215,8 @@ class FisherZ(IndependenceTest):
         if np.isnan(evidence):
             return evidence
         complete = self._unit[variables].compress(gaps.present[variables].all(axis=0), axis=1)
-        own = np.arange(len(variables))
-        return FisherZ(complete.T).confirm(own[:1], own[1:2], own[None, 2:], np.array([evidence]))[
-            0
-        ]
+        x, y, given = np.split(np.arange(len(variables)), [1, 2])
+        return FisherZ(complete.T).confirm(x, y, given[None], np.array([evidence]))[0]
 
     def ordered(self, x: Index, y: Index) -> tuple[PerTest, Given]:
         if self._gaps or self._width > min(_MOST_ORDERED, self.rows // 2):
@@ -220,7 +229,7 @@ class FisherZ(IndependenceTest):
         earlier, later = np.sort(np.argsort(order)[self._slot[np.stack([x, y])]], axis=0)
         # The factor's first rows make up the precision matrix of the first variables.
         precision = (factor**2).cumsum(axis=0)[later, earlier]
-        z = _z(factor[later, earlier] / np.sqrt(precision), self.rows - later + 1)
+        z = fisher_z(factor[later, earlier] / np.sqrt(precision), self.rows - later + 1)
         testable = np.maximum(precision, factor[later, later] ** 2) * _DETERMINED < 1
         place = np.arange(later.max())
         given = (place < later[:, None]) & (place != earlier[:, None])
@@ -242,22 +251,6 @@ class FisherZ(IndependenceTest):
         unmixing = csr_array((weights[used], columns[used], starts), (ends.size, self.columns + 1))
         return (unmixing @ self._unit).reshape(*ends.shape, -1)
 
-    def _clipped_evidence(self, ends: Given, given: Given) -> PerTest:
-        left = _unit_length(self._residuals(ends, given).astype(np.float32))
-        skew, kurtosis = _cumulants(left)
-        risky, found = (np.abs(skew) > 0.02) | (kurtosis > 0.02), np.full(len(ends), np.inf)
-        reach = 1.5 * np.abs(left[risky]).mean(axis=2, keepdims=True)
-        left = np.clip(left[risky], -reach, reach)
-        left = _unit_length(left - left.mean(axis=2, keepdims=True))
-        correlation = np.vecdot(left[:, 0], left[:, 1]).astype(float)
-        z = _z(correlation, self.rows - (given[risky] >= 0).sum(axis=1))
-        # Clipping cannot tame a column that is mostly one value. So take the tail of a gamma
-        # distribution as skewed as z, by Wilson and Hilferty's cube root.
-        skew, kurtosis = _cumulants(left)
-        skew = np.maximum(skew * np.sign(correlation), np.sqrt(np.maximum(kurtosis / 1.5, 1e-8)))
-        found[risky] = np.minimum(z, 6 / skew * (np.cbrt(1 + skew * z / 2) - 1) + skew / 6)
-        return found
-
 
 class RankFisherZ(FisherZ):
     """Fisher's z on the normal scores of the ranks. No monotone change of a column affects it.
@@ -277,45 +270,5 @@ def normal_scores(table: ArrayLike) -> Float[np.ndarray, "row column"]:
     return ndtri(ranks / (np.isfinite(ranks).sum(axis=0) + 1))
 
 
-def _z(correlation: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
-    """Return |z|, from the rows less one for each given variable."""
-    strength = np.arctanh(np.minimum(np.abs(correlation), 1 - 1e-15))
-    return strength * np.sqrt(np.where(rows > 3, rows - 3, np.nan))
-
-
-def _cumulants(left: Float[np.ndarray, "test 2 row"]) -> tuple[PerTest, PerTest]:
-    """Return the skew and excess kurtosis of z, if the two unit residuals are independent."""
-    squares, rows = left**2, left.shape[2]
-    third, fourth = (
-        np.vecdot(squares, power).prod(axis=1, dtype=float) for power in (left, squares)
-    )
-    return third * rows**0.5, fourth * rows - 9 / rows
-
-
-def _unit_length(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-30)[..., None]
-
-
-@functools.cache
-def _pairs(size: int) -> tuple[np.ndarray, ...]:
-    return np.tril_indices(size, -1)
-
-
-def _partial_correlation(size: int, entries: Float[Array, "pair test"]) -> Float[Array, " test"]:
-    """Take the correlations below the diagonal, and condition the first two on the rest."""
-    place, (later, earlier) = np.full((size, size), len(entries)), _pairs(size)
-    place[later, earlier] = place[earlier, later] = np.arange(len(entries))
-    if size <= _UNROLLED:
-        rows = [*entries, 1.0]
-        left: Any = {(i, j): rows[place[i, j]] for i in range(size) for j in range(i + 1)}
-        for k in range(size - 1, 1, -1):
-            inverse = 1 / jnp.maximum(left[k, k], _DETERMINED)
-            left = {
-                (i, j): left[i, j] - left[k, i] * left[k, j] * inverse for i, j in left if i < k
-            }
-    else:
-        matrix = jnp.concatenate([entries, jnp.ones_like(entries[:1])])[place]
-        floor, given = jnp.full(matrix.shape[1:], _DETERMINED), jnp.arange(size)[:, None] >= 2
-        left, _ = eliminate(matrix, floor, given, floor)
-    testable = jnp.minimum(left[0, 0], left[1, 1]) > _DETERMINED
-    return jnp.where(testable, left[1, 0] / jnp.sqrt(left[0, 0] * left[1, 1]), jnp.nan)
+def _chunk(size: int) -> int:
+    return _CHUNKS.get(size, min(_CHUNKS.values()))

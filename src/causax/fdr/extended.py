@@ -14,11 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from causax.fdr.independence import Given, IndependenceTest, Index, PerTest
+from causax.fdr.independence import BLOCK_TESTS, Given, IndependenceTest, Index, PerTest
 
 # The `depth` of a pair that was tested given every subset.
 EVERY = np.iinfo(np.int16).max
-_BLOCK_TESTS = 2**16
 
 
 class Pairs(NamedTuple):
@@ -150,7 +149,7 @@ class Search:
         runs = np.flatnonzero(table.length[others])
         tested, first, others = tested[runs], first[runs], others[runs]
         skip = np.where(admitted[tested], own_place[tested], len(members))
-        block = table.length[others].cumsum() // _BLOCK_TESTS
+        block = table.length[others].cumsum() // BLOCK_TESTS
         found = []
         for part in np.split(np.arange(len(tested)), np.flatnonzero(np.diff(block)) + 1):
             if not len(part):

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
 
-from causax.fdr.independence import Given, Index, PerTest
+from causax.fdr.independence import Given, Index, PerTest, blocks
 
-_BLOCK_CELLS = 2**17
 # A column whose variance in a test's rows is under this share of its mean square is constant there.
 _CONSTANT = 1e-10
 
@@ -99,12 +98,6 @@ class Correlations:
         centring = sums * sums.mT / np.maximum(self._gaps.count(sets), 1)[:, None, None]
         length = _length(products.diagonal(0, 1, 2), centring.diagonal(0, 1, 2))
         return (products - centring) / (length[:, :, None] * length[:, None])
-
-
-def blocks(count: int, cells_each: int) -> list[slice]:
-    """Cut a range into pieces that fit in the cache."""
-    step = 1 + _BLOCK_CELLS // cells_each
-    return [slice(first, first + step) for first in range(0, count, step)]
 
 
 def _length(squares: np.ndarray, centring: np.ndarray) -> np.ndarray:

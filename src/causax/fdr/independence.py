@@ -15,7 +15,10 @@ from causax.sampling.compiling import cpu_device
 
 # Most false links are separated by this many variables, so such sets are tested on any rows.
 SMALL_SET = 2
-_BLOCK_TESTS = 2**16
+# NumPy is quickest on about this many numbers at a time, which stay in a core's cache.
+CACHED_CELLS = 2**17
+# Tests are listed this many at a time, which bounds their memory and hides each call's overhead.
+BLOCK_TESTS = 2**16
 
 Index = Int[np.ndarray, " test"]
 Given = Int[np.ndarray, "test size"]
@@ -54,7 +57,7 @@ class IndependenceTest(abc.ABC):
         """List, by target, the pairs whose evidence given nothing is at least `least`, or NaN."""
         place = np.full(self.columns, len(targets))
         place[targets] = np.arange(len(targets))
-        parts, step = [], 1 + _BLOCK_TESTS // self.columns
+        parts, step = [], 1 + BLOCK_TESTS // self.columns
         for first in range(0, len(targets), step):
             # A pair of targets is tested once.
             row, y = np.nonzero(place > place[targets[first : first + step], None])
@@ -134,6 +137,12 @@ def padded(table: Shaped[np.ndarray, "column row"]) -> Shaped[np.ndarray, "colum
     larger = np.zeros(shape, table.dtype)
     larger[: len(table), : table.shape[1]] = table
     return larger
+
+
+def blocks(count: int, cells_each: int) -> list[slice]:
+    """Cut a range into pieces that fit in the cache."""
+    step = 1 + CACHED_CELLS // cells_each
+    return [slice(first, first + step) for first in range(0, count, step)]
 
 
 def in_chunks(kernel: Callable[..., Any], size: int, *arrays: np.ndarray) -> np.ndarray:

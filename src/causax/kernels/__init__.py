@@ -15,6 +15,7 @@ from causax.kernels.order.relocation import OrderState, PackedSets, Relocation
 from causax.kernels.order.score import Orderings, ParentSets
 from causax.kernels.order.search import ParentSearch
 from causax.kernels.order.shapes import Shapes
+from causax.kernels.partial_correlation import PartialCorrelations, partial_correlation_test
 from causax.kernels.permutation import MaskedLikelihood, OrderingSearch, PermutationMH, Ranks
 from causax.kernels.spike_slab import SparseMatrix, SpikeSlab
 
@@ -41,6 +42,7 @@ __all__ = [
     "PackedSets",
     "ParentSearch",
     "ParentSets",
+    "PartialCorrelations",
     "PermutationMH",
     "Ranks",
     "Relocation",
@@ -52,4 +54,5 @@ __all__ = [
     "SubsetSums",
     "every_parent_set",
     "metropolis",
+    "partial_correlation_test",
 ]

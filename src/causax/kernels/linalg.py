@@ -66,7 +66,7 @@ def eliminate(
         pivot = jnp.where(active[j], 1 / jnp.maximum(row[j], floor[j]), 0)
         return (put(system, j, row), put(inverse, j, pivot)), None
 
-    spare = jnp.zeros((size, width - size - 1, batch), linear.dtype)
+    spare = jnp.zeros_like(linear)[:, None].repeat(width - size - 1, axis=1)
     start = jnp.concatenate([precision, linear[:, None], spare], axis=1), jnp.zeros_like(linear)
     (system, _), _ = jax.lax.scan(finish_row, start, turns(size), reverse=True)
     return system[:, :size], system[:, size]
