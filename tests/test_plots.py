@@ -16,8 +16,6 @@ import causax as cx
 from causax import plots
 from causax.plots import labels, layers, layout
 from causax.results import BestOrderings, EdgeDraws
-from causax.results.notebook import as_html
-from causax.results.plotting import draw, plot
 
 NAMES = ("=1+1", "<script>", 'a"b', "$x$", "größe", "two\nlines", "long" * 50, r"$\frac{")
 KINDS = {
@@ -82,8 +80,7 @@ def texts(figure):
 
 
 def drawn(result, kind=None):
-    draw(result, kind, figure := Figure())
-    return figure
+    return result.plot(kind, Figure())
 
 
 @pytest.mark.filterwarnings("ignore::causax.DataWarning")
@@ -91,7 +88,7 @@ def drawn(result, kind=None):
 def test_every_figure_is_drawn_inside_its_frame_and_changes_no_setting(results, of, kind):
     matplotlib.get_backend()
     before = dict(matplotlib.rcParams)
-    figure = plot(results[of], kind)
+    figure = results[of].plot(kind)
     figure.savefig(io.BytesIO())
     assert pyplot.get_fignums() == [figure.number]
     assert dict(matplotlib.rcParams) == before
@@ -101,8 +98,8 @@ def test_every_figure_is_drawn_inside_its_frame_and_changes_no_setting(results, 
 
 def test_a_figure_fits_into_the_callers_axes(results):
     figure, (left, right) = pyplot.subplots(1, 2, figsize=(5, 2))
-    assert plot(results["dag"], ax=left) is figure
-    assert plot(results["comparison"], ax=right) is figure
+    assert results["dag"].plot(ax=left) is figure
+    assert results["comparison"].plot(ax=right) is figure
     assert tuple(figure.get_size_inches()) == (5, 2)
     assert pyplot.get_fignums() == [figure.number]
     assert left.texts[0].get_size() < labels.SIZE
@@ -110,7 +107,7 @@ def test_a_figure_fits_into_the_callers_axes(results):
 
 def test_an_unknown_kind_lists_the_known_ones_and_opens_nothing(results):
     with pytest.raises(ValueError, match="'loadings' or 'traces' for a FactorResult, not 'graph'"):
-        plot(results["factors"], "graph")
+        results["factors"].plot("graph")
     assert not pyplot.get_fignums()
 
 
@@ -194,21 +191,20 @@ def test_a_notebook_shows_a_figure_once_and_results_load_no_matplotlib(tmp_path)
     script = """
 import sys
 import numpy as np, causax as cx
-from causax.results import notebook, plotting
 fit = cx.fit_skeleton(np.random.default_rng(0).normal(size=(200, 3)))
-notebook.as_html(fit)
-print("matplotlib" in sys.modules)
+fit._repr_html_()
+print(any(name in sys.modules for name in ("matplotlib", "h5netcdf", "networkx")))
 
 from IPython.core.interactiveshell import InteractiveShell
 class Shell(InteractiveShell):
     def enable_gui(self, gui=None): pass
-shell, shown = Shell.instance(user_ns={"fit": fit, "plot": plotting.plot}), []
+shell, shown = Shell.instance(user_ns={"fit": fit}), []
 shell.display_formatter.active_types = shell.display_formatter.format_types
 shell.display_pub.publish = lambda data, **rest: shown.append(data)
 shell.displayhook.write_format_data = lambda data, *rest: shown.append(data)
 shell.displayhook.write_output_prompt = lambda: None
 shell.run_line_magic("matplotlib", "inline")
-for cell in "plot(fit)", "figure = plot(fit)", "plot(fit); plot(fit, 'discoveries')":
+for cell in "fit.plot()", "figure = fit.plot()", "fit.plot(); fit.plot('discoveries')":
     shown.clear()
     shell.run_cell(cell).raise_error()
     print(sum("image/png" in data for data in shown))
@@ -222,12 +218,12 @@ for cell in "plot(fit)", "figure = plot(fit)", "plot(fit); plot(fit, 'discoverie
 
 @pytest.mark.parametrize("of", KINDS)
 def test_notebook_html_escapes_names(results, of):
-    html = as_html(results[of])
+    html = results[of]._repr_html_()
     assert "&lt;script&gt;" in html and "<script" not in html
 
 
 def test_notebook_html_of_many_fits_is_short_and_names_failures(results):
     failed = cx.FailedFit("<b>", "It has <no> rows.", "DataError")
-    html = as_html(cx.Fits([*enumerate([results["dag"]] * 100), ("<b>", failed)]))
+    html = cx.Fits([*enumerate([results["dag"]] * 100), ("<b>", failed)])._repr_html_()
     assert "101 fits, of which 1 failed" in html and "and 81 more" in html
     assert "&lt;b&gt;: It has &lt;no&gt; rows." in html

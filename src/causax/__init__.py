@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from causax.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from causax import datasets, fdr, kernels, metrics, sampling, simulate
     from causax.batch.many import fit_many, iter_fits
@@ -55,8 +57,6 @@ __all__ = [
     "sweep",
     "write_report",
 ]
-
-__version__ = "0.2.0"
 
 # Names load on first use, so that `causax --help` and the simulators need not wait for JAX.
 _HOMES = {

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import causax as cx
 from causax.results import BestOrderings, DagResult, Diagnostics, EdgeDraws
 
 
@@ -41,6 +42,13 @@ def test_the_exported_draws_carry_their_indicators(dag):
     draws = dag.to_xarray()
     assert list(draws["edge"].values) == ["a -> b", "b -> c"]
     assert draws["included"].mean(("chain", "draw")).values.tolist() == [1, 0.25]
+
+
+def test_a_saved_file_keeps_the_indicators(dag, tmp_path):
+    dag.save(tmp_path / "fit.nc")
+    loaded = cx.load(tmp_path / "fit.nc").edge_draws
+    np.testing.assert_array_equal(loaded.included, dag.edge_draws.included, strict=True)
+    np.testing.assert_array_equal(loaded.weights, dag.edge_draws.weights, strict=True)
 
 
 def test_joined_runs_keep_their_indicators(edges):

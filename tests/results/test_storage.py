@@ -1,8 +1,10 @@
 import dataclasses
+import inspect
 import json
 import shutil
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 import h5netcdf
 import networkx as nx
@@ -13,8 +15,13 @@ import xarray
 
 import causax as cx
 from causax import files
+from causax.results import storage
+from causax.results.schema import RECORDS, Array
 
 SAVED = Path(__file__).parent / "saved"
+# By causax 0.1.0, and then by 0.2.0 with the fields that it added.
+FORMAT_1 = [f"{kind}-1" for kind in ("dag", "factors", "comparison", "skeleton", "neighbors")]
+FORMAT_1 += ["dag-1b", "skeleton-1b"]
 NAMES = ["=1+1", "<script>", 'a"b', "$x$", "größe", "压力", "back\\", "a&amp;b\\N"]
 
 
@@ -24,10 +31,20 @@ def assert_same(one, other):
         for field in dataclasses.fields(one):
             assert_same(getattr(one, field.name), getattr(other, field.name))
     elif isinstance(one, tuple):
-        for own in zip(one, other, strict=True):
-            assert_same(*own)
+        for pair in zip(one, other, strict=True):
+            assert_same(*pair)
     else:
         np.testing.assert_array_equal(one, other, strict=isinstance(one, np.ndarray))
+
+
+def assert_holds(record, group):
+    """Everything that a group of the file holds is in the record."""
+    for name, value in json.loads(group.attrs["content"])["fields"].items():
+        assert json.dumps(getattr(record, name)) == json.dumps(value)
+    for name, variable in group.variables.items():
+        np.testing.assert_array_equal(getattr(record, name), variable[...])
+    for name, inner in group.groups.items():
+        assert_holds(getattr(record, name), inner)
 
 
 @pytest.fixture(scope="module")
@@ -50,41 +67,86 @@ def test_a_result_comes_back_whole(fit, tmp_path):
     pd.testing.assert_frame_equal(fit.edges(), loaded.edges())
     assert loaded.settings["seed"] == 7
     with xarray.open_datatree(tmp_path / "fit.nc") as tree:
-        assert tree.attrs["causax_format"] == 1
+        assert tree.attrs["causax_format"] == 2
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize("kind", ["dag", "factors", "comparison", "skeleton", "neighbors"])
-def test_a_file_of_format_1_opens(kind, tmp_path):
+@pytest.mark.parametrize("name", FORMAT_1)
+def test_a_file_of_format_1_opens_whole(name, tmp_path):
     """Never write these files again: they stand for what users have saved."""
-    result = cx.load(SAVED / f"{kind}-1.nc")
-    if kind == "comparison":
+    result = cx.load(SAVED / f"{name}.nc")
+    with h5netcdf.File(SAVED / f"{name}.nc") as file:
+        assert_holds(result, file)
+    if isinstance(result, cx.Comparison):
         assert result.scored_dag is result.dag and result.preferred in repr(result).lower()
-    shown = result.dag if kind == "comparison" else result
-    found = shown.table() if kind == "factors" else shown.edges()
-    expected = pd.read_csv(SAVED / f"{kind}-1.csv")
+    shown = getattr(result, "dag", result)
+    found = shown.table() if isinstance(shown, cx.FactorResult) else shown.edges()
+    expected = pd.read_csv(SAVED / f"{name}.csv")
     pd.testing.assert_frame_equal(found[list(expected)], expected, check_dtype=False)
+    if isinstance(shown, cx.DagResult):
+        np.testing.assert_array_equal(shown.edge_draws.included, shown.edge_draws.weights != 0)
     result.save(tmp_path / "again.nc")
     assert_same(result, cx.load(tmp_path / "again.nc"))
     cx.write_report(result, tmp_path / "report.html")
 
 
-def test_a_file_that_is_not_whole_or_is_newer_is_refused(tmp_path):
-    content, path = (SAVED / "dag-1.nc").read_bytes(), tmp_path / "fit.nc"
+@pytest.mark.smoke
+@pytest.mark.parametrize("name", ["dag-1b", "factors-1", "comparison-1", "skeleton-1b"])
+def test_a_file_of_format_2_opens_whole(name):
+    """Each was saved from the result in the file of format 1. Never write these again either."""
+    path = SAVED / f"{name.split('-')[0]}-2.nc"
+    assert_same(cx.load(SAVED / f"{name}.nc"), cx.load(path))
+    with xarray.open_datatree(path) as tree:
+        assert tree.attrs["causax_format"] == 2
+
+
+@pytest.mark.parametrize("kind", RECORDS)
+def test_the_schema_has_every_field_of_each_class(kind):
+    listed = {entry.attribute or name for name, entry in RECORDS[kind].items()}
+    assert listed == set(inspect.signature(storage.CLASSES[kind]).parameters)
+
+
+def test_renaming_a_class_and_a_field_changes_no_file(monkeypatch):
+    class Ranking(NamedTuple):
+        columns: np.ndarray
+        share: np.ndarray
+        score: np.ndarray
+
+    before = cx.load(SAVED / "dag-2.nc")
+    content = before.to_bytes()
+    monkeypatch.setitem(storage.CLASSES, "orderings", Ranking)
+    monkeypatch.setitem(RECORDS["orderings"], "usage", Array("ordering", attribute="share"))
+    for name in ("dag-1b.nc", "dag-2.nc"):
+        after = cx.load(SAVED / name)
+        np.testing.assert_array_equal(after.best_orderings.share, before.best_orderings.usage)
+    assert after.to_bytes() == content
+
+
+def test_a_field_from_a_later_release_is_not_dropped_in_silence(tmp_path):
+    path = shutil.copy(SAVED / "dag-2.nc", tmp_path)
+    with h5netcdf.File(path, "a") as file:
+        file.create_variable("lags", ["cause"], int).attrs["numpy_type"] = "int64"
+    with pytest.raises(ValueError, match=r"saved it with dag\.lags.*Upgrade"):
+        cx.load(path)
+
+
+@pytest.mark.parametrize("name", ["dag-1.nc", "comparison-2.nc"])
+def test_a_file_that_is_not_whole_or_is_newer_is_refused(name, tmp_path):
+    content, path = (SAVED / name).read_bytes(), tmp_path / "fit.nc"
     for broken in (
         b"",
         b"a,b\n1,2",
         content[:100],
         content[:-1],
-        content.replace(b'"rain"', b'"gain"'),
+        content.replace(b'"notes"', b'"votes"'),
     ):
         path.write_bytes(broken)
         with pytest.raises(ValueError, match="cut short or damaged"):
             cx.load(path)
     path.write_bytes(content)
     with h5netcdf.File(path, "a") as file:
-        file.attrs["causax_format"] = 2
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+        file.attrs["causax_format"] = 3
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         cx.load(path)
 
 

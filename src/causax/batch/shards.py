@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-import causax
 from causax.checks import check_whole
 from causax.digests import digest
 from causax.files import clear_drafts, draft_of
 from causax.sampling.layout import Layout
 from causax.sampling.progress import progress_bar
+from causax.version import __version__
 
 Tables = dict[str, pd.DataFrame]
 
@@ -62,7 +62,7 @@ class Shards:
         self._paths: list[Path] = []
         if folder is not None:
             home = Path(folder).expanduser() / SHARDS
-            names = (digest((causax.__version__, shard.identity)) for shard in shards)
+            names = (digest((__version__, shard.identity)) for shard in shards)
             self._paths = [home / f"{name}.json" for name in names]
             home.mkdir(parents=True, exist_ok=True)
 

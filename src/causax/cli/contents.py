@@ -7,7 +7,6 @@ import pandas as pd
 
 from causax.report import render
 from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
-from causax.results.storage import as_bytes
 
 _DAG = ("edges.csv", "orderings.csv", "effects.csv")
 _FACTORS = ("loadings.csv", "noise.csv", "scores.csv")
@@ -67,11 +66,11 @@ def document_names(command: str) -> tuple[str, ...]:
 
 def documents(result: Any, skeleton: Any, title: str) -> dict[str, str | bytes]:
     """Return the files that are not tables."""
-    found: dict[str, str | bytes] = {"fit.nc": as_bytes(result)}
+    found: dict[str, str | bytes] = {"fit.nc": result.to_bytes()}
     beside = None if skeleton is result else skeleton
     found["report.html"] = render(result, skeleton=beside, title=title)
     if skeleton:
-        found["links.nc"] = as_bytes(skeleton)
+        found["links.nc"] = skeleton.to_bytes()
     if graph := parts(result).get("dag") or parts(result).get("skeleton"):
         found |= {"graph.dot": graph.to_dot(), "graph.graphml": graph.to_graphml()}
     return found

@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-import causax
 from causax.batch.chunks import Job, Outcome, fit_stream
 from causax.batch.many import seed_for
 from causax.batch.shards import Shard, Shards, Tables, default_size
@@ -70,7 +69,7 @@ def batch(fit: str, tables: list[Path], out: Path, seed: int, encoding: str, **o
         options.pop("shard_size", None),
         (fit, encoding, options.pop("drop", ()), options.pop("sheet", None)),
     )
-    function = getattr(causax, FITS[fit])
+    function = FITS[fit]
     method = Method.of(function, options)
     method.check(seed)
     names = ("datasets.csv", *(name for name in contents.FILES[fit] if name != "scores.csv"))

@@ -7,7 +7,6 @@ from typing import Any
 
 from causax.report.page import Drawing
 from causax.results.base import Result
-from causax.results.plotting import draw
 
 # Text stays text, so the browser finds a font for any script. The salt fixes the ids.
 _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "causax", "image.composite_image": False}
@@ -25,7 +24,7 @@ def drawing(result: Result, kind: str, description: str) -> Drawing:
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_SVG)
-        draw(result, kind, figure := Figure())
+        figure = result.plot(kind, Figure())
         figure.savefig(text, format="svg", dpi=144, metadata=_NO_METADATA)
     svg = text.getvalue()
     # Every figure numbers its groups from one, and ids must not repeat on a page.

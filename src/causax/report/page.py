@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
-import causax
+from causax.version import __version__
 
 
 class Name(str):
@@ -84,9 +84,7 @@ def chance(probability: float) -> str:
 def page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     """Return the whole document."""
     filled = [section for section in sections if section.blocks]
-    html = _template().render(
-        title=title, subtitle=subtitle, sections=filled, version=causax.__version__
-    )
+    html = _template().render(title=title, subtitle=subtitle, sections=filled, version=__version__)
     # A file name that is not UTF-8 reaches Python with surrogates, which cannot be written.
     return html.encode(errors="replace").decode()
 

@@ -19,7 +19,12 @@ class Check(NamedTuple):
         return f"{'ok' if self.passed else 'CHECK'}: {self.message}"
 
 
-def noise_check(linked: Sequence[str], blind_edges: Sequence[tuple[str, str]]) -> Check:
+def failures(checks: Sequence[Check]) -> list[str]:
+    """Return the message of each check that did not pass."""
+    return [check.message for check in checks if not check.passed]
+
+
+def noise_check(linked: Sequence[str], undecided: Sequence[tuple[str, str]]) -> Check:
     """An edge's direction shows unless both of its ends have Gaussian noise, or only ties."""
     text = "Every likely link has an end that was set, or whose noise is far from Gaussian."
     if linked:
@@ -28,7 +33,7 @@ def noise_check(linked: Sequence[str], blind_edges: Sequence[tuple[str, str]]) -
             " cannot tell cause from effect. Between two of them, a direction rests on the graph's"
             " shape, on knowledge or on interventions."
         )
-    if edges := listing(f"{source} -> {target}" for source, target in blind_edges):
+    if edges := listing(f"{source} -> {target}" for source, target in undecided):
         text = (
             f"The direction of {edges} is uncertain, whatever its probability: the noise there is"
             " lost in tied values or fits no better than a Gaussian, which cannot tell cause from"
@@ -55,6 +60,10 @@ def chain_check(diagnostics: Diagnostics, names: Sequence[str]) -> Check:
     fine = "The draws are independent." if diagnostics.independent else "The chains agree."
     unsettled = diagnostics.unsettled
     forms = "[{}]", "[{} -> ", " -> {}]", "[{}, ", ", {}]"
-    named = [n for n in names if any(form.format(n) in own for own in unsettled for form in forms)]
+    named = [
+        name
+        for name in names
+        if any(form.format(name) in quantity for quantity in unsettled for form in forms)
+    ]
     text = " ".join(diagnostics.problems) + f" This concerns {listing(named)}." * bool(named)
     return Check("agreeing chains", diagnostics.converged, tuple(named), text or fine)

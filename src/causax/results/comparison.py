@@ -1,6 +1,7 @@
 """The verdict between a DAG and a factor model."""
 
 import dataclasses
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,9 @@ class Comparison(Result):
     scored_dag: DagResult
     factors: FactorResult
 
+    _RECORD = "comparison"
+    _FIGURES = ("comparison",)
+
     @property
     def decisive(self) -> bool:
         """Whether either model wins by more than two standard errors, and the chains converged."""
@@ -63,13 +67,25 @@ class Comparison(Result):
     @property
     def converged(self) -> bool:
         """Whether the chains of every fit converged."""
-        return all(own.converged for own in self.diagnostics.values())
+        return all(fit.converged for fit in self.diagnostics.values())
 
     @property
     def verdict(self) -> dict[str, Any]:
         """`preferred`, `decisive`, `log_ratio` and `standard_error`, by name."""
         fields = "preferred", "decisive", "log_ratio", "standard_error"
         return {field: getattr(self, field) for field in fields}
+
+    def _no_such_figure(self, kind: object) -> str:
+        return f"{super()._no_such_figure(kind)} Its dag and factors have plots of their own."
+
+    def _draw(self, kind: str, on: Any) -> None:
+        from causax import plots  # Matplotlib is slow to import.
+
+        differences = self.dag_log_density - self.factor_log_density
+        plots.comparison(on, differences, self.log_ratio, self.standard_error)
+
+    def _html(self) -> str:
+        return f"<p>{escape(repr(self))}</p>{self.dag._html()}{self.factors._html()}"
 
     def __repr__(self) -> str:
         meaning = {

@@ -1,5 +1,6 @@
 """The posterior over a linear DAG."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -9,10 +10,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
-from causax.optional import optional
 from causax.results import export, status
 from causax.results.base import Result, format_table
-from causax.results.checks import Check, chain_check, noise_check, residual_check
+from causax.results.checks import Check, chain_check, failures, noise_check, residual_check
 from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws, check_levels
 from causax.results.effects import Effect, effect_draws, summarised
@@ -23,6 +23,9 @@ from causax.tables.messages import DataError, count, listing, no_column
 if TYPE_CHECKING:
     import networkx
     import xarray
+
+# Less likely edges have no trace, unless they are the likeliest: theirs would be mostly zeros.
+_TRACED = 0.25
 
 
 class BestOrderings(NamedTuple):
@@ -79,6 +82,9 @@ class DagResult(Result):
     residuals: Float[np.ndarray, "row variable"] = dataclasses.field(
         default_factory=lambda: np.empty((0, 0))
     )
+
+    _RECORD = "dag"
+    _FIGURES = "graph", "matrix", "traces", "residuals"
 
     @property
     def checks(self) -> list[Check]:
@@ -233,15 +239,38 @@ class DagResult(Result):
 
     def to_xarray(self) -> "xarray.Dataset":
         """Return the draws of the weights, in the layout that ArviZ reads."""
-        xarray = optional("xarray", "to_xarray")
-        source, target, weights = edges = self.edge_draws.drawn()
-        names = np.array(self.names, object)
-        axes = {"chain": range(weights.shape[0]), "draw": range(weights.shape[1])}
-        ends = {"source": ("edge", names[source]), "target": ("edge", names[target])}
-        labels = {"edge": names[source] + " -> " + names[target]}
-        included = {"included": ((*axes, "edge"), edges.included)}
-        draws = {"weights": ((*axes, "edge"), weights)}
-        return xarray.Dataset(draws, axes | labels | ends | included)
+        return self.edge_draws.drawn().to_xarray(self.names)
+
+    def _draw(self, kind: str, on: Any) -> None:
+        from causax import plots  # Matplotlib is slow to import.
+
+        place = {name: at for at, name in enumerate(self.names)}
+        if kind == "graph":
+            marked = collections.defaultdict(set)
+            for source, target, *_, judged in self.summary().to_numpy():
+                marked[judged].add((place[source], place[target]))
+            arrays = self.adjacency, self.edge_probability, self.weights
+            plots.graph(
+                on,
+                self.names,
+                *arrays,
+                undecided=marked[status.UNDECIDED],
+                assumed=marked[status.ASSUMED],
+                set_aside=self.set_aside,
+            )
+        elif kind == "matrix":
+            plots.matrix(on, self.names, self.edge_probability)
+        elif kind == "traces":
+            edges = self.edge_draws.drawn()
+            chance = self.edge_probability[edges.source, edges.target]
+            edges = edges.select(np.flatnonzero(chance >= min(_TRACED, chance.max(initial=0))))
+            plots.traces(on, edges.labels(self.names, " → "), edges.weights)
+        else:
+            pairs = [(place[one], place[other]) for one, other in self.dependent_pairs]
+            plots.residuals(on, self.names, self.residuals, pairs)
+
+    def _html(self) -> str:
+        return self._block(self.summary(), [*self.cautions, *failures(self.checks)])
 
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")

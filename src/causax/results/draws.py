@@ -1,12 +1,14 @@
 """Draws of a sparse matrix, kept for the entries that were ever drawn."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
+
+from causax.optional import optional
 
 
 def check_levels(min_probability: float, level: float) -> None:
@@ -88,6 +90,25 @@ class EdgeDraws:
         share[self.source, self.target] = count / (self.weights.shape[0] * self.weights.shape[1])
         mean[self.source, self.target] = total / np.maximum(count, 1)
         return share, mean
+
+    def labels(self, names: Sequence[str], arrow: str) -> list[str]:
+        """Return a name for each edge."""
+        ends = zip(self.source, self.target, strict=True)
+        return [f"{names[source]}{arrow}{names[target]}" for source, target in ends]
+
+    def to_xarray(self, names: Sequence[str]) -> Any:
+        """Return the weights. The indicators are a coordinate, so ArviZ does not summarise them."""
+        xarray, axes = optional("xarray", "to_xarray"), ("chain", "draw", "edge")
+        columns, (chains, draws, _) = np.array(names, object), self.weights.shape
+        coordinates = {
+            "chain": range(chains),
+            "draw": range(draws),
+            "edge": np.array(self.labels(names, " -> "), object),
+            "source": ("edge", columns[self.source]),
+            "target": ("edge", columns[self.target]),
+            "included": (axes, self.included),
+        }
+        return xarray.Dataset({"weights": (axes, self.weights)}, coordinates)
 
     def table(
         self,

@@ -23,8 +23,9 @@ def dot(names: Sequence[str], edges: pd.DataFrame, directed: bool) -> str:
     lines = [f"{_node(name)} [label={_quoted(name.replace('&', '&amp;'))}]" for name in names]
     for edge in edges.to_dict("records"):
         ends = f"{_node(edge.pop('source'))} {line} {_node(edge.pop('target'))}"
-        lines.append(f"{ends} [{', '.join(f'{key}={_quoted(own)}' for key, own in edge.items())}]")
-    return f"{kind} {{\n" + "".join(f"  {own};\n" for own in lines) + "}\n"
+        attributes = ", ".join(f"{key}={_quoted(value)}" for key, value in edge.items())
+        lines.append(f"{ends} [{attributes}]")
+    return f"{kind} {{\n" + "".join(f"  {statement};\n" for statement in lines) + "}\n"
 
 
 def graphml(graph: Any) -> str:

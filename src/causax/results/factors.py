@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from causax.optional import optional
 from causax.results.base import Result
-from causax.results.checks import Check, chain_check
+from causax.results.checks import Check, chain_check, failures
 from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws
 from causax.tables.messages import listing
@@ -47,6 +47,9 @@ class FactorResult(Result):
     noise_variance_draws: Float[np.ndarray, "chain draw variable"]
     diagnostics: Diagnostics
 
+    _RECORD = "factors"
+    _FIGURES = "loadings", "traces"
+
     @property
     def checks(self) -> list[Check]:
         """Whether the chains agree."""
@@ -83,6 +86,26 @@ class FactorResult(Result):
         loadings = ("chain", "draw", "factor", "column"), self.loading_draws
         arrays = {"loadings": loadings, "noise_variance": (tuple(axes), self.noise_variance_draws)}
         return xarray.Dataset(arrays, axes | {"factor": list(self.factor_names)})
+
+    def _draw(self, kind: str, on: Any) -> None:
+        from causax import plots  # Matplotlib is slow to import.
+
+        names, factors = np.array(self.names, object), np.array(self.factor_names, object)
+        modelled = np.flatnonzero([name not in self.set_aside for name in names])
+        if kind == "loadings":
+            kept = np.ix_(np.flatnonzero(self.active), modelled)
+            scaled = self.loadings[kept] / np.sqrt(np.diag(self.covariance))[modelled]
+            labels = list(names[modelled]), list(factors[self.active])
+            plots.loadings(on, *labels, scaled, self.inclusion_probability[kept])
+        else:
+            factor, variable = np.nonzero(self.inclusion_probability > 0.5)
+            loadings = self.loading_draws[..., factor, variable]
+            draws = np.concatenate([loadings, self.noise_variance_draws[..., modelled]], axis=2)
+            arrows = factors[factor] + " → " + names[variable]
+            plots.traces(on, [*arrows, *"noise variance of " + names[modelled]], draws)
+
+    def _html(self) -> str:
+        return self._block(self.table(0.5), failures(self.checks))
 
     def __repr__(self) -> str:
         title = f"Factor model on {len(self.names) - len(self.set_aside)} variables:"

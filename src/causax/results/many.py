@@ -1,11 +1,14 @@
 """What `fit_many` returns."""
 
 import dataclasses
+import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from causax.results import notebook
 from causax.tables.messages import count
 
 
@@ -65,9 +68,16 @@ class Fits(list):
         return iter(self._named.items())
 
     def _repr_html_(self) -> str:
-        from causax.results.notebook import as_html
-
-        return as_html(self)
+        rows = [
+            (
+                name,
+                f"Failed: {fit.reason}" if isinstance(fit, FailedFit) else notebook.headline(fit),
+            )
+            for name, fit in itertools.islice(self.items(), notebook.MOST_ROWS)
+        ]
+        table = pd.DataFrame(rows, columns=["dataset", "result"])
+        remarks = [f"{fit.name}: {fit.reason}" for fit in self.failed]
+        return notebook.cell(notebook.block(notebook.headline(self), table, len(self), remarks))
 
     def __repr__(self) -> str:
         failed = self.failed

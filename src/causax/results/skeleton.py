@@ -74,6 +74,9 @@ class SkeletonResult(Result):
     certificates: Certificates
     derived: tuple[tuple[str, str], ...] = ()
 
+    _RECORD = "skeleton"
+    _FIGURES = "graph", "discoveries"
+
     @property
     def test(self) -> str:
         """The name of the test of independence."""
@@ -223,6 +226,18 @@ class SkeletonResult(Result):
             inside
         ]
         return square
+
+    def _draw(self, kind: str, on: Any) -> None:
+        from causax import plots  # Matplotlib is slow to import.
+
+        if kind == "graph":
+            plots.skeleton(on, self.names, self.adjacency, self.q_values, set_aside=self.set_aside)
+        else:
+            level = self.settings.get("fdr")
+            plots.discoveries(on, self.links.q_value, self.fdr_bound if level is None else level)
+
+    def _html(self) -> str:
+        return self._block(self.edges(), self.cautions)
 
     def __repr__(self) -> str:
         what = f"Skeleton of {count(len(self.names) - len(self.set_aside), 'variable')}"

@@ -18,11 +18,13 @@ def assumed_edges(settings: dict[str, Any]) -> set[Edge]:
 
 
 def statuses(
-    edges: Iterable[tuple[str, str, float, float]], blind: Iterable[Edge], settings: dict[str, Any]
+    edges: Iterable[tuple[str, str, float, float]],
+    gaussian: Iterable[Edge],
+    settings: dict[str, Any],
 ) -> list[str]:
-    """Judge each (source, target, probability, reverse). `blind` lists the Gaussian edges."""
+    """Judge each (source, target, probability, reverse). `gaussian` has the `gaussian_edges`."""
     knowledge = settings.get("knowledge") or {}
-    required, doubted = assumed_edges(settings), set(blind)
+    required, doubted = assumed_edges(settings), set(gaussian)
     forbidden = set(map(tuple, knowledge.get("forbidden", ())))
     tier = {name: at for at, names in enumerate(knowledge.get("tiers", ())) for name in names}
 

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-import causax
 from causax.digests import digest
 from causax.files import clear_drafts, draft_of
+from causax.version import __version__
 
 Folder = str | os.PathLike[str] | None
 
@@ -27,7 +27,7 @@ class Checkpoint:
     def __init__(self, folder: Folder, *inputs: Any) -> None:
         self.path, self.saved_at = None, time.monotonic()
         if folder is not None:
-            name = digest((causax.__version__, jax.enable_x64.value, jax.device_get(inputs)))
+            name = digest((__version__, jax.enable_x64.value, jax.device_get(inputs)))
             self.path = Path(folder).expanduser() / f"{name}.npz"
             self.path.parent.mkdir(parents=True, exist_ok=True)
             clear_drafts(self.path.parent, [self.path.name])

@@ -10,17 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import causax
 from causax import simulate
 from causax.checks import check_whole
 from causax.digests import digest
+from causax.methods.compare import compare_models
+from causax.methods.dag.fit import fit_dag
+from causax.methods.factor.fit import fit_factors
 from causax.methods.fitting import Method
+from causax.methods.skeleton.fit import fit_skeleton
 
-FITS = {
-    "dag": "fit_dag",
-    "factors": "fit_factors",
-    "compare": "compare_models",
-    "skeleton": "fit_skeleton",
+FITS: dict[str, Callable[..., Any]] = {
+    "dag": fit_dag,
+    "factors": fit_factors,
+    "compare": compare_models,
+    "skeleton": fit_skeleton,
 }
 _MODELS = {
     "sparse": simulate.sparse_dag,
@@ -128,11 +131,7 @@ def _methods(given: Any) -> Iterator[Choice]:
     for name, block in given.items():
         block = {"fit": name, **block} if isinstance(block, Mapping) else {"fit": block}
         fit, _ = block.pop("fit"), block.pop("name", None)
-        function = (
-            fit
-            if callable(fit)
-            else getattr(causax, _named(f"The fit of method {name!r}", fit, FITS))
-        )
+        function = fit if callable(fit) else _named(f"The fit of method {name!r}", fit, FITS)
         seed = {"seed": 0} if Method.of(function, {}).seeded else {}
         for settings in _product(block):
             yield _checked(str(name), function, settings, None, **seed)
