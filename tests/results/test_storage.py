@@ -184,3 +184,12 @@ def test_arviz_takes_the_draws(kind, variable):
 
     draws = cx.load(SAVED / f"{kind}-1.nc").to_xarray()
     assert (summary(draws, var_names=[variable], kind="stats")["mean"] != 0).any()
+
+
+@pytest.mark.parametrize("method", [cx.fit_dag, cx.fit_skeleton])
+def test_a_result_with_no_edges_comes_back_whole(method, tmp_path):
+    forbidden = cx.Knowledge(forbidden=[("x0", "x1"), ("x1", "x0")])
+    fit = method(np.random.default_rng(0).laplace(size=(100, 2)), knowledge=forbidden)
+    fit.save(tmp_path / "fit.nc")
+    assert_same(fit, loaded := cx.load(tmp_path / "fit.nc"))
+    assert loaded.edges().empty
