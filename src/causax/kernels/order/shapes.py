@@ -22,9 +22,10 @@ KNOTS = np.concatenate([-_HALF[::-1], [0], _HALF])
 # The outer pieces run on for ever. Their slopes are fitted out to here.
 _REACH = 40
 _LEAST_DECAY = 0.25
-_POINTS = np.concatenate([[-_REACH], KNOTS, [_REACH]])
+POINTS = np.concatenate([[-_REACH], KNOTS, [_REACH]])
 # The places at which each piece's slope is taken as the gradient.
 _MIDDLES = np.concatenate([[-7], (KNOTS[1:] + KNOTS[:-1]) / 2, [7]])
+GAUSSIAN_SLOPES = -_MIDDLES
 # Each shape gives this share to a wide tail, so that no single row can rule it out.
 _STRAY = 0.002
 _PROJECTIONS = 40
@@ -84,20 +85,20 @@ def _named(noise: str) -> Shapes:
     stray = width / (1 + grid**2 / 2) ** 1.5
     masses = (1 - _STRAY) * masses / masses.sum(1, keepdims=True) + _STRAY * stray / stray.sum()
     heights = _project(masses, grid, width)
-    slopes = np.diff(heights) / np.diff(_POINTS)
+    slopes = np.diff(heights) / np.diff(POINTS)
     bends = np.diff(slopes) / 2
     # The term in u drops out, because residuals are centred.
-    offset = heights[:, len(_POINTS) // 2] - bends @ np.abs(KNOTS) + (np.log(2 * np.pi) + 1) / 2
+    offset = heights[:, len(POINTS) // 2] - bends @ np.abs(KNOTS) + (np.log(2 * np.pi) + 1) / 2
     prior = np.full(len(offset), 1 / len(offset))
     if noise == "adaptive":  # The first shape becomes exactly Gaussian, with half of the prior.
-        offset[0], bends[0], slopes[0] = 0, 0, -_MIDDLES
+        offset[0], bends[0], slopes[0] = 0, 0, GAUSSIAN_SLOPES
         prior = (prior + (np.arange(len(prior)) == 0)) / 2
     return Shapes(offset, bends, slopes, np.log(prior))  # type: ignore[arg-type]
 
 
 def _project(masses: np.ndarray, grid: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """Return the nearest piecewise linear log densities, at `_POINTS`, by iterative scaling."""
-    hats = np.array([np.interp(grid, _POINTS, unit) for unit in np.eye(len(_POINTS))])
+    """Return the nearest piecewise linear log densities, at `POINTS`, by iterative scaling."""
+    hats = np.array([np.interp(grid, POINTS, unit) for unit in np.eye(len(POINTS))])
     wanted = masses @ hats.T
     heights = np.log(wanted / (hats @ width))
     for _ in range(_PROJECTIONS):

@@ -1,0 +1,1 @@
+"""Unobserved values, drawn in turn with the DAG. Missing cells are the first kind."""
