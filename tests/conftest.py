@@ -6,10 +6,12 @@ import pytest
 
 from causax.sampling.cache import cache_compiled_code
 
-# Test processes, and the commands that they start, share what they compile.
+# Test processes, and the commands that they start, share what they compile, apart from the user's.
+# JAX's cache takes what ours does not: the tests' own functions, and everything after a patch.
 os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/jax")
 )
+os.environ.setdefault("CAUSAX_CACHE", os.environ["JAX_COMPILATION_CACHE_DIR"])
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 cache_compiled_code()
@@ -24,8 +26,9 @@ def sachs():
 
 
 @pytest.fixture
-def compilations():
-    """The programs that have been compiled, or fetched from a cache, since the test began."""
+def compilations(monkeypatch):
+    """The programs that have been compiled, or fetched from JAX's cache, since the test began."""
+    monkeypatch.setenv("CAUSAX_CACHE", "off")
     seen = []
 
     def listen(event, duration, **more):

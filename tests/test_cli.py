@@ -14,9 +14,8 @@ from causax.cli import main
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """Work in an empty folder that holds the example, and leave JAX's settings alone."""
+    """Work in an empty folder that holds the example."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("causax.sampling.cache.cache_compiled_code", lambda: None)
     assert main(["simulate", "-d", "4", "--degree", "2", "--out", "example"]) == 0
     return tmp_path
 
@@ -32,7 +31,8 @@ def likely_edges(path):
 @pytest.mark.smoke
 def test_analyze_finds_the_example_and_a_similar_table_compiles_nothing(folder):
     def causax(line):
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": "cache"}
+        environment = os.environ | {"CAUSAX_CACHE": "cache"}
+        del environment["JAX_COMPILATION_CACHE_DIR"]
         words = [sys.executable, "-m", "causax", *line.split()]
         return subprocess.run(words, env=environment, capture_output=True, text=True, check=True)
 
@@ -45,11 +45,11 @@ def test_analyze_finds_the_example_and_a_similar_table_compiles_nothing(folder):
     assert pd.read_csv("out/edges.csv").query("in_summary")["q_value"].max() < 0.05
     assert {*summary["files"], "summary.json"} == {path.name for path in (folder / "out").iterdir()}
 
-    compiled = set((folder / "cache").iterdir())
+    compiled = set((folder / "cache/programs").iterdir())
     causax("simulate -d 4 -n 530 --seed 1 --out example")
     causax("analyze example/data.csv --out out")
     assert len(compiled) > 3
-    assert set((folder / "cache").iterdir()) == compiled
+    assert set((folder / "cache/programs").iterdir()) == compiled
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,6 @@ forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def tables(tmp_path, monkeypatch):
     """Work beside two tables of one name."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("causax.sampling.cache.cache_compiled_code", lambda: None)
-    monkeypatch.setattr("causax.cli.many.cache_compiled_code", lambda: None)
     assert run("simulate -d 4 --out a") == run("simulate -d 4 --seed 1 --out b") == 0
 
 

@@ -12,7 +12,6 @@ import pandas as pd
 from common import main
 
 import causax as cx
-from causax.sampling.cache import cache_compiled_code
 
 
 def table(rng, widths, lengths):
@@ -85,5 +84,4 @@ def holdings():
 
 
 if __name__ == "__main__":
-    cache_compiled_code()
     main(__doc__, varied_fits)

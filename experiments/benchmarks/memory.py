@@ -39,7 +39,7 @@ def measure(rows, d, flaw):
 
 def peaks(quick):
     """Two million rows, and tables of three shapes at the limit of 50 million cells."""
-    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     cases = [(2_000_000, 10, "none"), *itertools.product([5_000_000], [10], FLAWS)]
     cases += [(25_000_000, 2, "none"), (500_000, 100, "none")]
     for rows, d, flaw in [(10_000, 5, "ties")] if quick else cases:

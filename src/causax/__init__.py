@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from causax.patches import watch
 from causax.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -86,3 +87,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+watch(__name__)

@@ -9,7 +9,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,9 +55,7 @@ def wait_for_shards(out, count, process):
 
 
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr("causax.cli.many.cache_compiled_code", lambda: None)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
+def no_gpu_settings(monkeypatch):
     for name in GPU_SETTINGS:  # Set first, so that what a command sets is undone too.
         monkeypatch.setenv(name, "")
         monkeypatch.delenv(name)
@@ -261,17 +258,16 @@ def test_a_dask_cluster_that_loses_a_worker_makes_the_same_table(grid, tmp_path,
     def probe():
         start = time.monotonic()
         time.sleep(0.1)
-        settings = jax.config.jax_compilation_cache_dir, *map(os.getenv, GPU_SETTINGS)
+        settings = tuple(map(os.getenv, GPU_SETTINGS))
         return os.getpid(), start, time.monotonic(), settings
 
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 3}
     with LocalCluster(n_workers=2, **local) as cluster, Client(cluster) as client:
         with executor_for(None, cluster.scheduler_address) as pool:
             tasks = sorted(own.result() for own in [pool.submit(probe) for _ in range(6)])
         assert all(one[0] != two[0] or one[2] <= two[1] for one, two in itertools.pairwise(tasks))
         (settings,) = {task[3] for task in tasks}
-        assert "causax" in settings[0] and settings[1:] == ("false", "0.4", None)
+        assert settings == ("false", "0.4", None)
 
         victim = min(client.run(os.getpid).values())
         command = [sys.executable, "-m", "causax", "sweep", grid, "--scheduler"]

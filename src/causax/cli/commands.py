@@ -6,18 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 import causax
 from causax.cli.analyze import analyze
 from causax.cli.folder import Folder, Input
+from causax.cli.reading import read_without
 from causax.cli.spreadsheets import as_csv
 from causax.cli.summary import checksum, encode
 from causax.files import file_digest
 from causax.results.base import format_table
-from causax.tables import DataError, DataWarning
-from causax.tables.limits import Limits
-from causax.tables.read import read_with_notes
+from causax.tables import DataWarning
 
 
 def run(arguments: argparse.Namespace) -> str:
@@ -44,35 +41,16 @@ def run(arguments: argparse.Namespace) -> str:
     return _simulate(**options) if command == "simulate" else _fit(command, **options)
 
 
-def read_without(
-    table: Path, command: str, encoding: str, drop: Sequence[str], sheet: str | None
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return a table less the columns to drop, and notes, unless it is too large to fit."""
-    from causax.methods import options
-    from causax.methods.skeleton.fit import MAX_SKELETON_COLUMNS
-
-    limits = Limits(options.MAX_INPUT_CELLS, options.MAX_VARIABLES)
-    if command in ("skeleton", "analyze"):  # Of a table of categories, `analyze` fits only links.
-        limits = Limits(columns=MAX_SKELETON_COLUMNS)
-    # The limits are for what is left, which only the fit can count.
-    frame, notes = read_with_notes(table, encoding, sheet, Limits() if drop else limits)
-    if unknown := [name for name in drop if name not in frame]:
-        raise DataError(f"--drop {unknown[0]!r}: the table has no such column")
-    return frame.drop(columns=list(drop)) if drop else frame, notes
-
-
 def _fit(
     command: str, table: Path, out: Path, encoding: str, drop: Sequence[str] = (), **options: Any
 ) -> str:
     from causax.cli import contents  # It needs libraries that `gpu-check` does without.
-    from causax.sampling.cache import cache_compiled_code  # `simulate` does without JAX.
 
     frame, notes = read_without(table, command, encoding, drop, sheet := options.pop("sheet", None))
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=1)
     names = contents.FILES[command] + contents.document_names(command)
     folder = Folder(out, names, Input(table, file_digest(table), sheet), spare=[table])
-    cache_compiled_code()
     if command == "analyze":
         result, skeleton = analyze(frame, **options)
     else:

@@ -12,6 +12,8 @@ from typing import Any
 
 from causax.cli.arguments import parser
 
+_FAILURES = ValueError, OSError, FloatingPointError, MemoryError, RuntimeError, ImportError
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
@@ -30,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = _show_warning
             print(commands.run(arguments))
-    except (ValueError, OSError, FloatingPointError, MemoryError, RuntimeError) as error:
+    except _FAILURES as error:
         print(f"causax: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
     finally:

@@ -14,8 +14,8 @@ from causax.batch.shards import Shard, Shards, Tables, default_size
 from causax.checks import check_whole
 from causax.cli import contents
 from causax.cli.arrays import agreed_accelerators, all_parts_ended, forget_parts
-from causax.cli.commands import read_without
 from causax.cli.folder import Folder, Input
+from causax.cli.reading import read_without
 from causax.cli.workers import executor_for
 from causax.digests import digest
 from causax.files import check_unchanged, file_digest
@@ -23,7 +23,6 @@ from causax.methods.fitting import Method
 from causax.report import render_batch
 from causax.results import FailedFit
 from causax.results.base import format_table
-from causax.sampling.cache import cache_compiled_code
 from causax.sweeps.grid import FITS, Grid
 from causax.sweeps.run import sweep_shards, tidy
 from causax.tables import DataError
@@ -189,7 +188,6 @@ def _run(
     scheduler: str | None = None,
     shard: tuple[int, int] | None = None,
 ) -> str:
-    cache_compiled_code()
     shards = Shards(planned, out)
     own, every = shards.part(shard), shards.part(None)
     if len(planned) < (wanted := (workers or 1) * (shard[1] if shard else 1)):

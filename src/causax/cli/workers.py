@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import multiprocessing
 import os
 import signal
@@ -14,7 +13,7 @@ from typing import Any
 
 from causax.batch.shards import in_turn
 from causax.checks import check_whole
-from causax.sampling.cache import cache_compiled_code
+from causax.optional import optional
 
 
 def share_gpus(processes: int) -> None:
@@ -30,10 +29,7 @@ def share_gpus(processes: int) -> None:
 def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executor | None]:
     """Yield the executor that `--workers` or `--scheduler` asks for, if either does."""
     if scheduler:
-        try:
-            import distributed
-        except ImportError as error:
-            raise ValueError("--scheduler needs Dask: pip install '.[dask]'") from error
+        distributed = optional("distributed", "--scheduler")
         with distributed.Client(scheduler) as client:
             try:
                 yield _Cluster(client)
@@ -68,14 +64,8 @@ def _gpus() -> tuple[str, frozenset[str]]:
 
 
 def _on_dask_worker(sharing: int, work: Callable[..., Any], arguments: tuple) -> Any:
-    _prepare_dask_worker(sharing)
-    return work(*arguments)
-
-
-@functools.cache
-def _prepare_dask_worker(sharing: int) -> None:
     share_gpus(sharing)
-    cache_compiled_code()
+    return work(*arguments)
 
 
 def _start_worker() -> None:
@@ -85,4 +75,3 @@ def _start_worker() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=leave_with_parent, daemon=True).start()
-    cache_compiled_code()

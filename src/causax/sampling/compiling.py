@@ -1,17 +1,21 @@
 """Compiling with the options that suit the samplers, and releasing programs that lie unused."""
 
 import contextlib
-import dataclasses
 import functools
 import inspect
 import itertools
 import math
+import operator
 import threading
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable, Hashable, MutableMapping
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend.core import subjaxprs
+
+from causax.sampling.cache import Executable, cached
 
 CPU_OPTIONS = {
     # XLA stops at 256-bit vectors unless told; the wider ones make random draws twice as quick.
@@ -31,6 +35,14 @@ _MOST_EQUATIONS = 100_000
 # A program with no equations takes as much memory as this many.
 _OVERHEAD = 150
 _LIBRARIES = ("jax.", "causax.")
+
+_DEBUGGING = operator.attrgetter("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
+# The settings that a running process may change, and that call for another executable.
+_SETTINGS = operator.attrgetter(
+    *("jax_disable_jit", "jax_debug_nans", "jax_debug_infs", "jax_enable_x64"),
+    *("jax_default_device", "jax_default_matmul_precision", "jax_numpy_rank_promotion"),
+    *("jax_default_prng_impl", "jax_threefry_partitionable"),
+)
 
 
 def on_cpu() -> bool:
@@ -66,25 +78,48 @@ class _Source(NamedTuple):
     static: tuple[Hashable, ...]
     without: tuple[str, ...] | None
 
+    @property
+    def options(self) -> dict[str, Any] | None:
+        if self.without is None:
+            return None
+        skipped = ",".join([str(CPU_OPTIONS["xla_disable_hlo_passes"]), *self.without])
+        return CPU_OPTIONS | {"xla_disable_hlo_passes": skipped}
+
     def jit(self) -> Any:
         """Jit a new function object. JAX frees its traces and executables along with it."""
         bound = functools.partial(self.function, *self.static)
         functools.update_wrapper(bound, self.function, updated=())
-        if self.without is None:
-            return jax.jit(bound)
-        skipped = ",".join([str(CPU_OPTIONS["xla_disable_hlo_passes"]), *self.without])
-        return jax.jit(bound, compiler_options=CPU_OPTIONS | {"xla_disable_hlo_passes": skipped})
+        return jax.jit(bound, compiler_options=self.options)
 
 
-@dataclasses.dataclass
 class _Program:
-    """A jitted function that only ever sees one shape, so that it can be released alone."""
+    """A function for arguments of one shape, type and place, so that it can be released alone."""
 
-    key: Hashable
-    jitted: Any
-    equations: int | None = None
-    last_use: float = math.inf
-    bytes_needed: int | None = None
+    def __init__(self, key: tuple, jitted: Any) -> None:
+        self.key, self.jitted = key, jitted
+        self.run: Any = None
+        self.equations = 0
+        self.last_use = math.inf
+        self.bytes_needed: int | None = None
+        self._lock = threading.RLock()
+
+    def prepare(self, arguments: tuple, named: dict[str, Any]) -> None:
+        """Take the executable from the compile cache if it can be kept there, else from `jit`."""
+
+        def traced() -> Any:  # Lowering and calling both reuse this trace.
+            return self.jitted.trace(*arguments, **named)
+
+        def build() -> Executable:
+            return Executable(traced().lower().compile(), _equations(traced().jaxpr))
+
+        source, leaves = self.key[0], jax.tree.leaves((arguments, named))
+        # Only `jit` itself can be transformed, or step through a program to debug it.
+        transformed = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        plain = not (transformed or any(_DEBUGGING(jax.config)))
+        with self._lock:
+            if self.run is None:
+                found = cached((self.key, source.options), build) if plain else None
+                self.run, self.equations = found or (self.jitted, _equations(traced().jaxpr))
 
 
 class Compiled:
@@ -96,7 +131,7 @@ class Compiled:
         self._latest: _Program | None = None
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self._program(arguments, named).jitted(*arguments, **named)
+        return self._prepared(arguments, named).run(*arguments, **named)
 
     def eval_shape(self, *arguments: Any) -> Any:
         """Return the shapes and types of the results, without compiling."""
@@ -104,30 +139,51 @@ class Compiled:
 
     def bytes_needed(self, *arguments: Any) -> int:
         """Compile for arguments like these, and return the memory of one call on one device."""
-        program = self._program(arguments, {})
+        program = self._prepared(arguments, {})
         if program.bytes_needed is None:
-            sizes = program.jitted.lower(*arguments).compile().memory_analysis()
+            run = program.run
+            run = run.lower(*arguments).compile() if run is program.jitted else run
+            sizes = run.memory_analysis()
             program.bytes_needed = (
                 sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
             )
         return program.bytes_needed
 
-    def _program(self, arguments: tuple, named: dict[str, Any]) -> _Program:
-        key = self._source, jax.enable_x64.value, shapes_of((arguments, named))
-        if (program := _PROGRAMS.get(key)) is None:
-            if (program := self._latest) is None or program.key != key:
-                program = _Program(key, self._source.jit())
-            with _LOCK:  # Two threads could otherwise each compile their own.
-                program = _PROGRAMS.setdefault(key, program)
-        self._latest, program.last_use = program, next(_USES)
-        if program.equations is None:
-            try:  # The call reuses this trace.
-                program.equations = _equations(program.jitted.trace(*arguments, **named).jaxpr)
+    def _prepared(self, arguments: tuple, named: dict[str, Any]) -> _Program:
+        if (program := self._program(arguments, named)).run is None:
+            try:
+                program.prepare(arguments, named)
             finally:
                 _make_room()
         return program
 
+    def _program(self, arguments: tuple, named: dict[str, Any]) -> _Program:
+        leaves, structure = jax.tree_util.tree_flatten((arguments, named))
+        key = self._source, _SETTINGS(jax.config), structure, tuple(map(_type_of, leaves))
+        if (program := _PROGRAMS.get(key)) is None:
+            with _LOCK:  # Two threads could otherwise each compile their own.
+                if (program := self._latest) is None or program.key != key:
+                    alike = *key[:2], shapes_of((arguments, named))
+                    program = _Program(key, _JITTED.setdefault(alike, self._source.jit()))
+                program = _PROGRAMS.setdefault(key, program)
+        self._latest, program.last_use = program, next(_USES)
+        return program
 
+
+def _type_of(leaf: Any) -> tuple:
+    """Return what an executable is specialised to."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.shape, leaf.dtype
+    if isinstance(leaf, jax.core.Tracer):
+        return leaf.shape
+    if isinstance(leaf, jax.Array | jax.ShapeDtypeStruct):
+        weak, committed = getattr(leaf, "weak_type", False), getattr(leaf, "committed", True)
+        return leaf.shape, leaf.dtype, weak, leaf.sharding, committed
+    return type(leaf), getattr(leaf, "shape", ())
+
+
+# Programs that differ only in where their arguments lie share one trace.
+_JITTED: MutableMapping[Hashable, Any] = weakref.WeakValueDictionary()
 _PROGRAMS: dict[Hashable, _Program] = {}
 _USES = itertools.count()
 _LOCK = threading.Lock()
@@ -141,7 +197,7 @@ def _make_room() -> None:
     """Release the programs that have lain unused longest, until the rest are within the limit."""
     with _LOCK:
         programs = sorted(_PROGRAMS.values(), key=lambda program: program.last_use, reverse=True)
-        totals = itertools.accumulate(_OVERHEAD + (program.equations or 0) for program in programs)
+        totals = itertools.accumulate(_OVERHEAD + program.equations for program in programs)
         kept = max(1, sum(total <= _MOST_EQUATIONS for total in totals))
         for program in programs[kept:]:
             del _PROGRAMS[program.key]

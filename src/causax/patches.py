@@ -1,0 +1,76 @@
+"""Whether the causax that is running is still the one in its source files.
+
+The compile cache knows our programs by those files, so it must stand aside when one has been edited
+since the import, or when a function, method or constant has been replaced in memory.
+"""
+
+import functools
+import hashlib
+import importlib
+import sys
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_IMPORTED_AT = time.time()
+_SOURCE = Path(__file__).parent
+# Each module and class, with its members as the import left them.
+_ORIGINALS: list[tuple[Any, dict[str, Any]]] = []
+
+
+class _Package(ModuleType):
+    """A package that notes each submodule, which Python assigns to it straight after the import."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}":
+            watch(value.__name__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.__name__,)  # As Dask pickles a plain module.
+
+
+def watch(root: str) -> None:
+    """Remember the members of a module and of its submodules, now or when they are imported."""
+    for name, module in sys.modules.copy().items():
+        if name == root or name.startswith(f"{root}."):
+            if "__path__" in vars(module):
+                module.__class__ = _Package
+            classes = [c for c in vars(module).values() if isinstance(c, type)]
+            for owner in module, *[c for c in classes if c.__module__ == name]:
+                _ORIGINALS.append((owner, _members(owner)))
+
+
+def is_patched() -> bool:
+    """Whether any of our modules or classes has a member that its import did not give it."""
+    for owner, originals in _ORIGINALS:
+        members = _members(owner)
+        # A module gains submodules, but a class that gains a member may override an inherited one.
+        names = members | originals if isinstance(owner, type) else originals
+        if any(members.get(name) is not originals.get(name) for name in names):
+            return True
+    return False
+
+
+def source_digest() -> str | None:
+    """Return a digest of our source, or None if there is none or it changed after the import."""
+    files = sorted(_SOURCE.rglob("*.py"))
+    # Some installers keep a file's old time of modification.
+    changes = [at for status in map(Path.stat, files) for at in (status.st_mtime, status.st_ctime)]
+    if not files or any(_IMPORTED_AT <= at <= time.time() for at in changes):
+        return None
+    return _digest_of(*files)
+
+
+@functools.cache
+def _digest_of(*files: Path) -> str:
+    return hashlib.sha256(b"\0".join(map(Path.read_bytes, files))).hexdigest()
+
+
+def _members(owner: Any) -> dict[str, Any]:
+    """Leave out what Python itself keeps under names like `__annotations__`."""
+    members = vars(owner).copy()
+    return {
+        name: member for name, member in members.items() if name[:2] != "__" or callable(member)
+    }
