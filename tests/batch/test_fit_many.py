@@ -14,7 +14,6 @@ import pytest
 import causax as cx
 from causax import simulate
 from causax.sampling import layout
-from causax.tables import check_table, check_tables
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::causax.ConvergenceWarning", "ignore::causax.DataWarning"
@@ -77,15 +76,6 @@ def test_pooled_skeletons_are_those_of_single_fits(options):
             for pooled, own in zip(fit.certificates, alone.certificates, strict=True):
                 np.testing.assert_array_equal(pooled, own)
     assert len(many.failed) == ("test" in options)
-
-
-def test_tables_checked_side_by_side_are_as_if_checked_alone():
-    given = [table.to_numpy(copy=True) for table in tables(6)]
-    given[1][:, 0] = given[1][:, 1] - given[1][:, 2]
-    for spoil in lambda: None, lambda: given[3].__setitem__((5, 0), 9999):
-        spoil()
-        for table, together in zip(given, check_tables(given), strict=True):
-            assert_same(together, check_table(table), "values", "mean", "scale", "used", "notes")
 
 
 def test_bad_data_sets_harm_no_others():

@@ -75,6 +75,12 @@ class Ties(NamedTuple):
         return self.lumped > 0
 
 
+def may_be_tied(repeats: Int[Any, " variable"], cells: Int[Any, " variable"]) -> Any:
+    """Whether so many cells that repeat an earlier one would make a tie, were they all alike."""
+    agreeing = repeats * (repeats + 1)
+    return (repeats >= _PILE_HEIGHT) | (agreeing > _TIED_ABOVE * cells * (cells - 1))
+
+
 def sampled_rows(rows: int) -> slice | Int[np.ndarray, " sampled"]:
     """Choose the rows to look at. Evenly spaced ones could fall in step with a design."""
     if rows <= _SAMPLED_ROWS:

@@ -1,11 +1,10 @@
 """Reading, checking and standardising tables. Nothing here imports JAX."""
 
-from causax.tables.check import check_mixed_table, check_table
+from causax.tables.check import check_mixed_table, check_table, check_tables
 from causax.tables.knowledge import Knowledge
 from causax.tables.messages import DataError, DataWarning, TooManyFactors
 from causax.tables.read import read_table
 from causax.tables.table import Table
-from causax.tables.together import check_tables
 
 __all__ = [
     "DataError",

@@ -1,14 +1,16 @@
 """Turn whatever holds a table into named columns of numbers."""
 
 import contextlib
+import functools
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from causax.tables.messages import DataError, cells, listing, too_many_cells
 from causax.tables.spelling import MISSING_WORDS, looks_numeric, sample
@@ -16,33 +18,35 @@ from causax.tables.totals import refuse_labelled_totals
 
 _REAL_KINDS = "biuf"
 CATEGORIES = "text categories"
+_DATES = "dates or times"
 DATE = r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}|\w{3,9} \d\d?, \d{4}|\d\d?:\d\d"
 
 
 def numeric_columns(
     data: Any,
-) -> tuple[tuple[str, ...], Float[np.ndarray, "column row"], dict[int, str]]:
-    """Copy a frame, a mapping of columns or an array into one float64 matrix.
+) -> tuple[tuple[str, ...], Shaped[np.ndarray, "column row"], dict[int, str]]:
+    """Turn a frame, a mapping of columns or an array into one matrix of real numbers.
 
     Returns
     -------
     names : tuple of str
         Every column's name.
     matrix : ndarray
-        One contiguous row per column, with NaN for a missing cell.
+        One row per column, with NaN for a missing cell. Unless it owns its cells, it is a view of
+        `data`, which must not be changed.
     not_numeric : dict
         What each column that is not numeric holds, by position. Its cells are all NaN.
     """
     if is_real_array(data):  # A frame would cost more than a small table's whole check.
-        return tuple(default_names(data.shape[1])), np.array(data.T, np.float64, order="C"), {}
+        return default_names(data.shape[1]), data.T, {}
     frame = as_frame(data)
     names = unique_names(frame.columns.tolist())
-    dtypes = frame.dtypes.tolist()
-    real = all(isinstance(own, np.dtype) and own.kind in _REAL_KINDS for own in dtypes)
+    dtypes = set(frame.dtypes.tolist())
+    real = all(isinstance(dtype, np.dtype) and dtype.kind in _REAL_KINDS for dtype in dtypes)
     if not (real and isinstance(frame.index, pd.RangeIndex)):
         refuse_labelled_totals(frame)
     if real:
-        return names, np.array(frame.to_numpy().T, dtype=np.float64, order="C"), {}
+        return names, frame.to_numpy(None if len(dtypes) == 1 else np.float64).T, {}
 
     matrix = np.full(frame.shape[::-1], np.nan)
     not_numeric = {}
@@ -74,9 +78,10 @@ def is_real_array(data: Any) -> bool:
     return type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in _REAL_KINDS
 
 
-def default_names(n_columns: int) -> list[str]:
+@functools.lru_cache(maxsize=16)
+def default_names(n_columns: int) -> tuple[str, ...]:
     """Name columns that came without names."""
-    return [f"x{index}" for index in range(n_columns)]
+    return tuple(f"x{index}" for index in range(n_columns))
 
 
 def unique_names(labels: Iterable[object]) -> tuple[str, ...]:
@@ -111,24 +116,30 @@ def as_frame(data: Any) -> pd.DataFrame:
             f"Expected a table of rows and columns but got {type(data).__name__} of shape "
             f"{array.shape}; pass a data frame or an (N, d) array."
         )
-    return pd.DataFrame(array, columns=default_names(array.shape[1]), copy=False)
+    return pd.DataFrame(array, columns=list(default_names(array.shape[1])), copy=False)
 
 
 def _other_contents(column: pd.Series) -> str | None:
     """Say what a column holds, or return None if it is mostly numbers."""
     if column.dtype.kind in _REAL_KINDS + "c":
         return None
-    values = sample(column).astype(object)
-    words = values.map(str).astype(str).str.strip()
-    written = ~words.isin(MISSING_WORDS).to_numpy()
-    values, words = values[written], words[written]
-    if column.dtype.kind in "mM" or words.str.match(DATE).mean() > 0.5:
-        return "dates or times"
-    if values.empty or pd.to_numeric(values, errors="coerce").notna().mean() > 0.5:
+    if column.dtype.kind in "mM":
+        return _DATES
+    values = sample(column).to_numpy(object)
+    words = [str(value).strip() for value in values]
+    values = values[np.array([word not in MISSING_WORDS for word in words], bool)]
+    times = Counter(word for word in words if word not in MISSING_WORDS)
+
+    def mostly(test: Callable[[str], Any]) -> bool:
+        return 2 * sum(number for word, number in times.items() if test(word)) > len(values)
+
+    if mostly(re.compile(DATE).match):
+        return _DATES
+    if not times or mostly(looks_numeric):  # measurements, which must not go unmodelled
         return None
-    if words.map(looks_numeric).mean() > 0.5:  # measurements, which must not go unmodelled
+    if pd.notna(pd.to_numeric(values, errors="coerce")).mean() > 0.5:
         return None
-    return "text labels, such as IDs" if words.nunique() > len(words) / 2 else CATEGORIES
+    return "text labels, such as IDs" if 2 * len(times) > len(values) else CATEGORIES
 
 
 def _as_numbers(name: str, column: pd.Series) -> Float[np.ndarray, " row"]:

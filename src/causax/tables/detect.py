@@ -4,8 +4,10 @@ Each takes one contiguous row per column. A cheap pass over the whole matrix pic
 columns that deserve a closer look, so a clean table costs little.
 """
 
+import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,8 @@ _ID_NAME = re.compile(r"((^|[\W_])(id|Id|ID)|[a-z](Id|ID)|^index)$")
 _MISSING_CODES = [10.0**digits - 1 for digits in range(2, 10)]
 _MIN_JUMP = 10.0
 _MAX_TYPOS = 3
+# Up to this length, copying the doubtful columns is cheaper than looking at them one by one.
+_SHORT_COLUMN = 4096
 _TAIL_SIZE = 20
 _TAIL_MULTIPLE = 12.0
 # Above the rounding of float32 or six printed digits, and far below any measured noise.
@@ -29,10 +33,31 @@ SUSPECT_VARIANCE = 1e-3
 Rounding = Callable[[int], float]
 
 
+class Extremes(NamedTuple):
+    """Each column's least and greatest cell, and whether it has missing ones."""
+
+    low: Float[np.ndarray, " column"]
+    high: Float[np.ndarray, " column"]
+    gaps: Bool[np.ndarray, " column"]
+
+    @classmethod
+    def of(cls, matrix: Float[np.ndarray, "column row"]) -> "Extremes":
+        gaps = np.isnan(low := matrix.min(axis=1))
+        low = np.fmin.reduce(matrix, axis=1) if gaps.any() else low
+        return cls(low, np.fmax.reduce(matrix, axis=1), gaps)
+
+    @property
+    def constant(self) -> Bool[np.ndarray, " column"]:
+        return self.high - self.low <= 2 * np.spacing(np.abs(self.high))
+
+    @property
+    def infinite(self) -> Bool[np.ndarray, " column"]:
+        return np.isinf(self.low) | np.isinf(self.high)
+
+
 def constants(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
     """Mark the columns whose values differ by no more than rounding."""
-    low, high = np.fmin.reduce(matrix, axis=1), np.fmax.reduce(matrix, axis=1)
-    return high - low <= 2 * np.spacing(np.abs(high))
+    return Extremes.of(matrix).constant
 
 
 def counters(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"]:
@@ -45,12 +70,18 @@ def counters(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " colu
     return found
 
 
-def identifiers(
-    matrix: Float[np.ndarray, "column row"], names: Iterable[str]
+@functools.lru_cache(maxsize=16)  # The tables of a batch mostly have the same names.
+def named_as_ids(names: tuple[str, ...]) -> Bool[np.ndarray, " column"]:
+    """Mark the names that end in the word ID, or are "index"."""
+    return np.array([bool(_ID_NAME.search(name)) for name in names], bool)
+
+
+def whole_numbers(
+    matrix: Float[np.ndarray, "column row"], among: Bool[np.ndarray, " column"]
 ) -> Bool[np.ndarray, " column"]:
-    """Mark the columns of whole numbers whose names end in the word ID, or are "index"."""
-    found = np.array([bool(_ID_NAME.search(name)) for name in names], bool)
-    found[found] = ~(matrix[found] % 1 > 0).any(axis=1)
+    """Mark those of some columns that hold only whole numbers."""
+    found = among.copy()
+    found[among] = ~(matrix[among] % 1 > 0).any(axis=1)
     return found
 
 
@@ -84,27 +115,40 @@ def few_valued(matrix: Float[np.ndarray, "column row"]) -> Iterator[tuple[int, i
             yield int(index), int(levels)
 
 
-def typos(
-    matrix: Float[np.ndarray, "column row"],
-) -> Iterator[tuple[int, Int[np.ndarray, " cell"]]]:
-    """Yield each column that has cells too far out for its own tail, and their rows."""
-    n_columns, n_rows = matrix.shape
-    # The median of about a hundred rows is centre enough. Missing cells sort last.
-    sample = np.sort(matrix[:, :: 1 + n_rows // 128])
-    centre = sample[np.arange(n_columns), np.isfinite(sample).sum(axis=1) // 2]
-    # In most columns, the first rows already show too many cells near the farthest.
-    reach = np.maximum(np.fmax.reduce(matrix, axis=1) - centre, centre - np.fmin.reduce(matrix, 1))
-    near = np.abs(matrix[:, : 10 + n_rows // 4] - centre[:, None]) > reach[:, None] / _MIN_JUMP
-    for index in np.flatnonzero(near.sum(axis=1) <= max(_MAX_TYPOS, n_rows // 10)).tolist():
-        column = matrix[index]
-        distance = np.abs(column - centre[index])
-        found: list[int] = []
-        # A huge typo hides a smaller one, so look again after each find.
-        while len(rows := _detached(column, distance)):
-            distance[rows] = 0
-            found.extend(rows)
-        if found:
-            yield index, np.sort(found)
+def far_cells(
+    matrix: Float[np.ndarray, "column row"], extremes: Extremes
+) -> Bool[np.ndarray, " column"]:
+    """Mark the columns in which few cells are near the farthest, so that those may be `typos`."""
+    centre, n_rows = _centres(matrix), matrix.shape[1]
+    near = np.maximum(extremes.high - centre, centre - extremes.low)[:, None] / _MIN_JUMP
+
+    def few_are_near(columns: Any, rows: slice) -> Bool[np.ndarray, " marked"]:
+        distance = matrix[columns, rows] - centre[columns, None]
+        found = (np.abs(distance, out=distance) > near[columns]).sum(axis=1, dtype=np.int32)
+        return found <= max(_MAX_TYPOS, n_rows // 10)
+
+    # In most columns, the first rows already show too many.
+    found = few_are_near(np.s_[:], np.s_[: 10 + n_rows // 4])
+    if n_rows <= _SHORT_COLUMN:
+        found[found] = few_are_near(found, np.s_[:])
+    return found
+
+
+def typos(column: Float[np.ndarray, " row"]) -> Int[np.ndarray, " cell"]:
+    """Return the rows of the cells that are too far out for the column's tail."""
+    distance = np.abs(column - _centres(column[None]))
+    found: list[int] = []
+    # A huge typo hides a smaller one, so look again after each find.
+    while len(rows := _detached(column, distance)):
+        distance[rows] = 0
+        found.extend(rows)
+    return np.sort(np.array(found, np.intp))
+
+
+def _centres(matrix: Float[np.ndarray, "column row"]) -> Float[np.ndarray, " column"]:
+    """The median of about a hundred rows is centre enough. Missing cells sort last."""
+    sample = np.sort(matrix[:, :: 1 + matrix.shape[1] // 128])
+    return sample[np.arange(len(sample)), np.isfinite(sample).sum(axis=1, dtype=np.int32) // 2]
 
 
 def _detached(

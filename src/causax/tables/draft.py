@@ -2,82 +2,116 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from causax.kernels.ties import Ties
+from causax.tables.interventions import Marks
 from causax.tables.messages import DataError, count, listing
+from causax.tables.square import refuse_square
 from causax.tables.table import Table
-from causax.tables.ties import find_ties, ties_among
+from causax.tables.ties import ties_among
 
 MIN_ROWS = 5
 MIN_COLUMNS = 2
 MARKER = "it marks the interventions or the groups"
 
+# The columns of tables that have one shape, one table after another.
+Stack = Float[np.ndarray, "table_column row"]
 
-@dataclass
+
+@dataclass(eq=False, slots=True)
 class Draft:
-    """What is left of a table while it is checked. Indices count the columns still in use."""
+    """What is left of a table while it is checked.
+
+    A column is numbered as in the input, and a variable among the columns that are still in use.
+    `matrix` may be a view of the user's table until it is stacked.
+    `levels` counts the values of each column that has few.
+    """
 
     names: tuple[str, ...]
-    matrix: Float[np.ndarray, "variable row"]
-    used: Int[np.ndarray, " variable"]
-    rows: Int[np.ndarray, " row"]
-    n_input_rows: int
-    categorical: Bool[np.ndarray, " column"]
-    mean: Float[np.ndarray, " column"]
-    scale: Float[np.ndarray, " column"]
+    matrix: Shaped[np.ndarray, "variable row"]
+    unusable: dict[int, str]
+    categorical: Bool[np.ndarray, " column"] | None
+    marks: Marks | None
+    n_input_rows: int = field(init=False)
+    used: Int[np.ndarray, " variable"] = field(init=False)
+    rows: Int[np.ndarray, " row"] = field(init=False)
+    continuous: Bool[np.ndarray, " variable"] = field(init=False)
+    mean: Float[np.ndarray, " variable"] = field(init=False)
+    scale: Float[np.ndarray, " variable"] = field(init=False)
     reasons: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    marked: dict[int, Bool[np.ndarray, " input_row"]] = field(default_factory=dict)
-    arms: Int[np.ndarray, " input_row"] | None = None
-    groups: Int[np.ndarray, " input_row"] | None = None
+    levels: dict[int, int] = field(default_factory=dict)
     ties: Ties | None = None
     gaps: bool = False
+
+    def __post_init__(self) -> None:
+        """Refuse a table whose shape shows that it holds no observations."""
+        n_columns, n_rows = self.matrix.shape
+        labels = () if self.categorical is None else np.flatnonzero(self.categorical).tolist()
+        refuse_square(self.matrix, {*self.unusable, *labels})
+        if n_rows < MIN_ROWS or n_columns < MIN_COLUMNS:
+            raise DataError(
+                f"The table has {count(n_rows, 'row')} and {count(n_columns, 'column')}; give at "
+                f"least {MIN_ROWS} rows (observations) and {MIN_COLUMNS} columns (variables)."
+            )
+        self.n_input_rows = n_rows
 
     def name(self, index: int | np.integer) -> str:
         return self.names[self.used[index]]
 
     @property
-    def continuous(self) -> Bool[np.ndarray, " variable"]:
-        return ~self.categorical[self.used]
+    def mixed(self) -> bool:
+        """Whether the table is for a method that takes categories."""
+        return self.categorical is not None
 
-    def numbers(self) -> tuple[Int[np.ndarray, " number"], Float[np.ndarray, "number row"]]:
-        """Return the continuous columns' indices and values, which are a copy unless all are."""
-        indices = np.flatnonzero(self.continuous)
-        return indices, self.matrix if len(indices) == len(self.used) else self.matrix[indices]
+    @property
+    def marked(self) -> dict[int, Bool[np.ndarray, " input_row"]]:
+        """The input rows in which each column was set from outside."""
+        return self.marks.rows if self.marks else {}
 
-    def find_ties(self) -> None:
-        """Record the ties of the standardised columns, before anything moves their cells apart."""
+    @property
+    def forced(self) -> dict[int, Bool[np.ndarray, " row"]]:
+        """The kept rows in which each variable was set from outside."""
         places = enumerate(self.used.tolist() if self.marked else [])
-        forced = {at: self.marked[own][self.rows] for at, own in places if own in self.marked}
-        self.ties = ties_among(find_ties(self.matrix, self.scale[self.used], forced), np.s_[:])
+        return {
+            at: self.marked[column][self.rows] for at, column in places if column in self.marked
+        }
 
-    def table(self) -> Table:
-        missing: Any = np.isnan(self.matrix) if self.gaps else np.False_
-        forced = np.zeros(self.matrix.shape if self.marked else (), bool)
-        for index, column in enumerate(self.used.tolist() if self.marked else []):
-            forced[index] = self.marked[column][self.rows] if column in self.marked else False
-        if missing.any():
-            self.matrix[missing] = 0
-        return Table(
+    def table(self, least_variance: float | None = None) -> Table:
+        """Finish the draft. A `least_variance` that is known saves the table from finding it."""
+        missing = forced = arms = groups = None
+        if self.gaps and (blank := np.isnan(self.matrix)).any():
+            self.matrix[blank], missing = 0, blank.T
+        if self.marks:
+            arms = self.marks.arms[self.rows]
+            groups = None if self.marks.groups is None else self.marks.groups[self.rows]
+            if any(rows.any() for rows in self.forced.values()):
+                forced = np.zeros(self.matrix.shape, bool).T
+                for index, rows in self.forced.items():
+                    forced[:, index] = rows
+        left_out = filter(self.reasons.__contains__, self.names if self.reasons else ())
+        table = Table(
             names=self.names,
             used=self.used,
             values=self.matrix.T,
-            mean=self.mean[self.used],
-            scale=self.scale[self.used],
+            mean=self.mean,
+            scale=self.scale,
             rows=self.rows,
             n_input_rows=self.n_input_rows,
-            set_aside={name: self.reasons[name] for name in self.names if name in self.reasons},
+            set_aside={name: self.reasons[name] for name in left_out},
             notes=tuple(self.notes),
-            missing=missing.T if missing.any() else None,
-            forced=forced.T if forced.any() else None,
-            arms=None if self.arms is None else self.arms[self.rows],
-            groups=None if self.groups is None else self.groups[self.rows],
+            missing=missing,
+            forced=forced,
+            arms=arms,
+            groups=groups,
             ties=self.ties,
         )
+        if least_variance is not None:
+            vars(table)["least_variance"] = least_variance  # Where its cached property looks.
+        return table
 
     def set_aside(self, reasons: Mapping[int, str]) -> None:
         if not reasons:
@@ -86,9 +120,14 @@ class Draft:
             self.reasons[self.name(index)] = reason
             if reason != MARKER:
                 self.notes.append(f"Column {self.name(index)!r} was set aside: {reason}.")
-        self.matrix = np.delete(self.matrix, list(reasons), axis=0)
-        self.ties = ties_among(self.ties, np.delete(np.arange(len(self.used)), list(reasons)))
-        self.used = np.delete(self.used, list(reasons))
+        kept = np.delete(np.arange(len(self.used)), list(reasons))
+        self.matrix, self.used = self.matrix[kept], self.used[kept]
+        self.continuous, self.mean, self.scale = (
+            self.continuous[kept],
+            self.mean[kept],
+            self.scale[kept],
+        )
+        self.ties = ties_among(self.ties, kept)
         if len(self.used) < MIN_COLUMNS:
             gone = listing(f"{name!r} ({reason})" for name, reason in self.reasons.items())
             raise DataError(
@@ -99,3 +138,18 @@ class Draft:
 
     def set_aside_where(self, marked: Bool[np.ndarray, " variable"], reason: str) -> None:
         self.set_aside(dict.fromkeys(np.flatnonzero(marked).tolist(), reason))
+
+
+def stacked(drafts: list[Draft]) -> Stack:
+    """Copy tables of one shape into one array, and start each draft afresh on its part of it."""
+    (n_columns, n_rows), categorical = drafts[0].matrix.shape, drafts[0].categorical
+    if len(drafts) == 1:
+        stack = np.require(drafts[0].matrix, np.float64, ["C_CONTIGUOUS", "OWNDATA"])
+    else:
+        stack = np.array([draft.matrix for draft in drafts], np.float64)
+    used, rows, unknown = np.arange(n_columns), np.arange(n_rows), np.zeros(n_columns)
+    continuous = np.ones(n_columns, bool) if categorical is None else ~categorical
+    for draft, part in zip(drafts, stack.reshape(-1, n_columns, n_rows), strict=True):
+        draft.matrix, draft.used, draft.rows, draft.continuous = part, used, rows, continuous
+        draft.mean = draft.scale = unknown
+    return stack.reshape(-1, n_rows)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int, Shaped
 
 from causax.tables.columns import DATE, as_frame, is_real_array, numeric_columns, unique_names
 from causax.tables.messages import DataError
@@ -28,7 +28,7 @@ Categorical = bool | str | Iterable[Any]
 def typed_columns(
     data: Any, declared: Categorical
 ) -> tuple[
-    tuple[str, ...], Float[np.ndarray, "column row"], dict[int, str], Bool[np.ndarray, " column"]
+    tuple[str, ...], Shaped[np.ndarray, "column row"], dict[int, str], Bool[np.ndarray, " column"]
 ]:
     """Do what `numeric_columns` does, but number the categories, and mark those columns."""
     if declared is False and is_real_array(data) and data.dtype != bool:

@@ -1,7 +1,9 @@
 """Tell a matrix of correlations or covariances from a table of observations."""
 
+from collections.abc import Collection
+
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from causax.tables.messages import DataError
 
@@ -12,16 +14,17 @@ _LEAST_BLOCK = 5
 _CORNER = 50
 
 
-def refuse_square(matrix: Float[np.ndarray, "column row"], columns: list[int]) -> None:
-    """Raise if these columns have a row for each variable, and not for each observation."""
-    n_columns, n_rows = len(columns), matrix.shape[1]
+def refuse_square(matrix: Shaped[np.ndarray, "column row"], labels: Collection[int]) -> None:
+    """Raise if the columns that are not `labels` have a row for each variable."""
+    n_columns, n_rows = len(matrix) - len(labels), matrix.shape[1]
     size, margin = min(n_columns, n_rows), abs(n_columns - n_rows)
     if margin > _MARGIN or size < (_LEAST_BLOCK if margin else 3):
         return
+    columns = np.delete(np.arange(len(matrix)), list(labels))
     for shift in range(margin + 1):
         left, top = (shift, 0) if n_columns > n_rows else (0, shift)
         corner = min(size, _CORNER)
-        if form := _form(matrix[columns[left : left + corner], top : top + corner]):
+        if form := _form(matrix[columns[left : left + corner], top : top + corner].astype(float)):
             raise DataError(
                 f"The table looks like a correlation or covariance matrix, or one of distances:"
                 f" its {size:,} rows and columns {form}. Give the observations that it came from,"

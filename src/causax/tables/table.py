@@ -67,7 +67,7 @@ class Table:
         rows, size = self.values.shape
         if rows < 2 * size:
             return 1.0
-        return max(float(np.linalg.eigvalsh(self.values.T @ self.values / rows)[0]), 1e-14)
+        return float(least_variances(self.values.T))
 
     @property
     def observational(self) -> Bool[np.ndarray, " row"]:
@@ -102,19 +102,25 @@ class Table:
         values = self.values.T.take(rows, axis=1).T
         units = self._standardise(values, values if like is None else self.values[like])
         marks: dict[str, Any] = {"missing": self.missing, "forced": self.forced}
-        marks = {name: _if_any(own if own is None else own[rows]) for name, own in marks.items()}
-        labels = {"rows": self.rows, "arms": self.arms, "groups": self.groups}
-        marks |= {name: own if own is None else own[rows] for name, own in labels.items()}
+        marks |= {"rows": self.rows, "arms": self.arms, "groups": self.groups}
+        marks = {name: None if field is None else field[rows] for name, field in marks.items()}
+        marks |= {name: _if_any(marks[name]) for name in ("missing", "forced")}
         return replace(self, values=values, **units, **marks)
 
     def _standardise(self, values: np.ndarray, basis: np.ndarray) -> dict[str, Any]:
         """Change both arrays in place, and return the new units."""
         mean = basis.mean(axis=0)
-        for own in (values,) if basis is values else (values, basis):
-            own -= mean
+        for cells in (values,) if basis is values else (values, basis):
+            cells -= mean
         scale = np.sqrt(np.einsum("rv,rv->v", basis, basis) / len(basis))
         values /= (scale := np.where(scale > 1e-8, scale, 1))
         return {"mean": self.mean + self.scale * mean, "scale": self.scale * scale}
+
+
+def least_variances(standard: Float[np.ndarray, "*table variable row"]) -> Float[Any, " *table"]:
+    """Return the least eigenvalue of each table's correlations, and no less than its rounding."""
+    correlation = standard @ standard.mT / standard.shape[-1]
+    return np.maximum(np.linalg.eigvalsh(correlation)[..., 0], 1e-14)
 
 
 def _if_any(cells: Cells | None) -> Cells | None:

@@ -42,6 +42,14 @@ def refuse_labelled_totals(frame: pd.DataFrame) -> None:
         )
 
 
+def near_totals(
+    stack: Matrix, numeric: Bool[np.ndarray, " column"], tables: int
+) -> Bool[np.ndarray, " table"]:
+    """Mark the stacked tables that have an end row in which most cells could be sums or means."""
+    votes = _votes(stack) * numeric
+    return (votes.reshape(len(votes), tables, -1).sum(axis=2) > 0).any(axis=0)
+
+
 def refuse_totals(matrix: Matrix, numeric: Bool[np.ndarray, " column"]) -> None:
     """Raise if a row at either end holds the sums or the means of the rows before it."""
     for row in _summing_rows(matrix if numeric.all() else matrix[numeric])[:1]:
@@ -71,7 +79,7 @@ def footer(frame: pd.DataFrame) -> tuple[int, list[str]]:
 
 def _summing_rows(matrix: Matrix) -> list[int]:
     """Return the end rows that sum or average the rows above them, or for the first, below it."""
-    ends, [most] = _ends(matrix.shape[1]), near_totals(matrix)
+    ends, most = _ends(matrix.shape[1]), _votes(matrix).sum(axis=1) > 0
     return [
         row
         for row in np.compress(most, ends).tolist()
@@ -80,14 +88,13 @@ def _summing_rows(matrix: Matrix) -> list[int]:
 
 
 @np.errstate(all="ignore")
-def near_totals(matrix: Matrix, tables: int = 1) -> Bool[np.ndarray, "table end"]:
-    """Mark the end rows in which most cells could be sums or means, for tables side by side."""
+def _votes(matrix: Matrix) -> Int[np.ndarray, "end column"]:
+    """Give an end row's cell 1 if it could be a sum or a mean, 0 if it is missing, or else -1."""
     cells, (total, size) = matrix.T[ends := _ends(matrix.shape[1])], _sums(matrix)
     present = np.isfinite(cells)
     left_out = _LEFT_OUT[: len(ends), : len(ends)]
     total, size = total - left_out @ np.where(present, cells, 0), size - left_out @ present
-    votes = 2 * (_misses(cells, total, size) <= 1).any(axis=0) - present
-    return votes.reshape(len(ends), tables, len(matrix) // tables).sum(axis=2).T > 0
+    return 2 * (_misses(cells, total, size) <= 1).any(axis=0) - present
 
 
 @np.errstate(all="ignore")
@@ -148,12 +155,15 @@ def _labelled(frame: pd.DataFrame, words: re.Pattern[str]) -> dict[int, str]:
 
     A label that comes back is a category, unless it is a subtotal's.
     """
-    ends, levels = _ends(len(frame)), map(frame.index.get_level_values, range(frame.index.nlevels))
-    texts = [frame.iloc[:, at].array for at, own in enumerate(frame.dtypes) if own.kind == "O"]
+    ends, index = _ends(len(frame)), frame.index
+    # A MultiIndex counts as text.
+    levels = map(index.get_level_values, range(index.nlevels)) if index.dtype.kind == "O" else ()
+    texts = [at for at, dtype in enumerate(frame.dtypes.tolist()) if dtype.kind == "O"]
+    columns = [*levels, *(frame.iloc[:, at] for at in texts)]
     return {
         row: label
-        for labels in [*(own.array for own in levels if own.dtype.kind == "O"), *texts]
-        for row, label in zip(ends, labels.take(np.array(ends, int)), strict=True)
+        for labels in (column.array for column in columns if column.dtype.kind == "O")
+        for row, label in zip(ends, labels.take(np.array(ends, int)).tolist(), strict=True)
         if isinstance(label, str) and words.fullmatch(label)
         if "sub" in label.lower() or labels.isin([label]).sum() == 1
     }
