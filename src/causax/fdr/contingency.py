@@ -1,6 +1,7 @@
 """Counting contingency tables in two ways, and G squared of each stratum's table."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,25 @@ from causax.kernels.xla import barrier, fold, look_up
 # `_excess` is tabulated up to this margin, over these logs of a cell's expected count.
 _MARGIN, _LOGS, _STEPS = 32, (-14, 3.5), 64
 _MEANS = np.exp(np.arange(_LOGS[0] * _STEPS, _LOGS[1] * _STEPS + 1) / _STEPS)[:, None]
+# Strata are counted in blocks of about this many 64-bit words, which stay in the cache.
 _CACHED_WORDS = 2**15
+# A count in a cell that expects under exp(-1.7 - 1) is rare, and moves the statistic a long way.
+_RARE_LOG = 1.7
 
 Terms = Float[Array, "4 stratum"]
+
+
+class RowTests(NamedTuple):
+    """Tests to count row by row. Only the first `real` count, and they have `size` variables each.
+
+    A row's cell is the test's start, plus each variable's category times its stride.
+    """
+
+    variables: Int[Array | np.ndarray, "test place"]
+    strides: Int[Array | np.ndarray, "test place"]
+    starts: Int[Array | np.ndarray, " test"]
+    real: int
+    size: int
 
 
 def by_bit_sets(
@@ -55,33 +72,31 @@ def by_rows(
     codes: UInt8[Array, "column row"],
     present: Bool[Array, "column row"] | None,
     rows: int,
-    tests: int,
-    size: int,
-    variables: Int[Array, "test place"],
-    strides: Int[Array, "test place"],
-    starts: Int[Array, " test"],
+    tests: RowTests,
 ) -> Terms:
     """Count row by row, at a cost for each test, into `strata` tables that the tests share.
 
-    A row's cell is the test's start, plus each of its `size` variables' category times its stride.
-    It counts only if it is among the first `rows`, and all of them are `present`.
+    A row counts only if it is among the first `rows`, and all of the test's cells are `present`.
     """
+    variables, strides, starts, _, size = tests
     real = barrier((jnp.arange(codes.shape[1]) < rows).astype(jnp.int32))
 
     def add_test(test: Int[Array, ""], counts: Int[Array, " cell"]) -> Array:
-        own, steps = barrier((variables[test], strides[test]))
+        columns, steps = barrier((variables[test], strides[test]))
 
         def add_variable(place: Int[Array, ""], cells: Array) -> Array:
-            column, stride = barrier((codes[own[place]], steps[place]))
+            column, stride = barrier((codes[columns[place]], steps[place]))
             return cells + column.astype(cells.dtype) * stride
 
         cells = jax.lax.fori_loop(0, size, add_variable, jnp.full(codes.shape[1], starts[test]))
         kept = real
         if present is not None:
-            kept = jax.lax.fori_loop(0, size, lambda k, kept: kept * barrier(present[own[k]]), real)
+            kept = jax.lax.fori_loop(
+                0, size, lambda k, kept: kept * barrier(present[columns[k]]), real
+            )
         return counts.at[cells].add(kept, mode="promise_in_bounds")
 
-    counts = jax.lax.fori_loop(0, tests, add_test, jnp.zeros(width**2 * strata, jnp.int32))
+    counts = jax.lax.fori_loop(0, tests.real, add_test, jnp.zeros(width**2 * strata, jnp.int32))
     return _terms(counts.astype(float).reshape(width, width, strata))
 
 
@@ -102,8 +117,7 @@ def _terms(counts: Float[Array, "x y stratum"]) -> Terms:
     excess = look_up(jnp.asarray(_excess()), barrier(least * _excess().shape[1] + step))
     mean = barrier(barrier(excess) * others[0, :, None] * others[1, None])
 
-    # A count in a cell that expects almost none is rare, and moves the statistic a long way.
-    variance = 2 * mean * jnp.maximum(1, -expected - 1.7)
+    variance = 2 * mean * jnp.maximum(1, -expected - _RARE_LOG)
 
     statistic, mean, variance = (
         barrier(fold(jnp.add, barrier(fold(jnp.add, cells))))

@@ -138,7 +138,7 @@ class Search:
     ) -> Pairs:
         """Test each pair given the subsets that hold `pairs.y[newest]`."""
         members, member_of = np.append(pairs.y[admitted], -1), pairs.x[admitted]
-        own_place = admitted.cumsum() - 1
+        member_place = admitted.cumsum() - 1
         tested = np.flatnonzero(going & (newest != np.arange(len(newest))))
         first = np.searchsorted(member_of, pairs.x[tested])
         others = np.searchsorted(member_of, pairs.x[tested], "right") - first - admitted[tested]
@@ -148,7 +148,7 @@ class Search:
         depth[tested] = np.minimum(depth[tested], table.depth[others])
         runs = np.flatnonzero(table.length[others])
         tested, first, others = tested[runs], first[runs], others[runs]
-        skip = np.where(admitted[tested], own_place[tested], len(members))
+        skip = np.where(admitted[tested], member_place[tested], len(members))
         block = table.length[others].cumsum() // BLOCK_TESTS
         found = []
         for part in np.split(np.arange(len(tested)), np.flatnonzero(np.diff(block)) + 1):

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from causax.fdr.contingency import by_bit_sets, by_rows
+from causax.fdr.contingency import RowTests, by_bit_sets, by_rows
 from causax.fdr.gaps import Gaps
 from causax.fdr.independence import (
     SMALL_SET,
@@ -30,8 +30,13 @@ from causax.sampling.compiling import TINY_LOOPS, TREE_SUMS, compiled
 
 # Up to this many cells, bit sets count a table more quickly than a pass over the rows does.
 _FEW_CELLS = 400
-_CHUNK_CELLS = 2**13
-_CHUNK_TESTS = 256
+# A call counts about this many cells, which stay in the cache, for at most this many tests.
+_CHUNK_CELLS, _CHUNK_TESTS = 2**13, 256
+# Tables are padded to one of these widths, each compiled when it is first needed.
+_WIDTHS = 6, 16, 48, 256
+# Calls have room for this many given variables by bit sets, and this many in all by rows, so that
+# the size of a set seldom needs a program of its own.
+_BIT_SET_PLACES, _ROW_PLACES = 8, 24
 # The published method runs no test on fewer rows for each cell of its table.
 _ROWS_PER_CELL = 3
 # The strata are also pooled on fewer rows a cell than the first, and only pooled under the second.
@@ -106,21 +111,20 @@ class PlainGSquared(IndependenceTest):
     def statistics(self, x: Index, y: Index, given: Given) -> Terms:
         """Return G squared, its degrees of freedom, and its null mean and variance, or zeros."""
         levels, found = self.levels, np.zeros((4, len(x)))
-        # Tables are padded to one of a few widths, each compiled when it is first needed.
-        widths = np.minimum([6, 16, 48, 256], rounded_up(levels.max(), 1, 3))
+        widths = np.minimum(_WIDTHS, rounded_up(levels.max(), 1, 3))
         width = widths[np.searchsorted(widths, np.maximum(levels[x], levels[y]))]
         few = levels[given].prod(axis=1, dtype=float) * width**2 <= _FEW_CELLS
         with precisely():
-            for own in np.unique(width).tolist():
+            for padded_to in np.unique(width).tolist():
                 for count, suited in (self._by_bit_sets, few), (self._by_rows, ~few):
-                    if len(part := np.flatnonzero(suited & (width == own))):
-                        found[:, part] = count(own, x[part], y[part], packed(given[part]))
+                    if len(part := np.flatnonzero(suited & (width == padded_to))):
+                        found[:, part] = count(padded_to, x[part], y[part], packed(given[part]))
         return found
 
     def _by_bit_sets(self, width: int, x: Index, y: Index, given: Given) -> Terms:
         levels, first = self.levels, self._first.astype(np.uint32)
         (test, starts, level), size = strata_of(levels[given]), given.shape[1]
-        sets = np.zeros((4 + max(8, size), len(test)), np.uint32)
+        sets = np.zeros((4 + max(_BIT_SET_PLACES, size), len(test)), np.uint32)
         sets[:4] = np.array([first[x], levels[x], first[y], levels[y]], np.uint32)[:, test]
         sets[4 : 4 + size] = first[given.T][:, test] + level
         count = compiled(by_bit_sets, width, without=(TINY_LOOPS, TREE_SUMS))
@@ -131,21 +135,19 @@ class PlainGSquared(IndependenceTest):
         levels, size = self.levels[given], 2 + given.shape[1]
         counts = levels.prod(axis=1)
         room = max(_strata_in(width), 1 << (int(counts.max() - 1).bit_length() + 1) // 2 * 2)
-        variables, strides = np.zeros((2, len(x) + _CHUNK_TESTS, max(24, size)), np.uint32)
+        variables, strides = np.zeros((2, len(x) + _CHUNK_TESTS, max(_ROW_PLACES, size)), np.uint32)
         variables[: len(x), :size] = np.column_stack([x, y, given % (self.columns + 1)])
-        strides[:, :2], strides[: len(x), 2:size] = (
-            (width * room, room),
-            levels.cumprod(1) // levels,
-        )
+        strides[:, :2] = width * room, room
+        strides[: len(x), 2:size] = levels.cumprod(1) // levels
         ends, first, found = counts.cumsum(), 0, []
         begins = np.pad(ends - counts, (0, _CHUNK_TESTS))
         while first < len(x):
             part = slice(first, first + _CHUNK_TESTS)
             starts = (begins[part] - begins[first]).astype(np.uint32)
             tests = int(np.searchsorted(ends[part], begins[first] + room, "right"))
-            table = self._codes, self._present, self.rows
-            parts = tests, size, variables[part], strides[part], starts
-            terms = np.asarray(compiled(by_rows, width, room)(*table, *parts))
+            chunk = RowTests(variables[part], strides[part], starts, real=tests, size=size)
+            count = compiled(by_rows, width, room)
+            terms = np.asarray(count(self._codes, self._present, self.rows, chunk))
             found.append(np.add.reduceat(terms, starts[:tests], axis=1))
             first += tests
         return np.hstack(found)
@@ -180,11 +182,11 @@ class GSquared(PlainGSquared):
         return self._categories.explains(x, y, given)
 
     def unexplained(self, x: Index, y: Index) -> PerTest:
-        # G squared is twice the information that two columns share; a column's own is its entropy.
+        # G squared is twice the information that two columns share; with itself, its entropy.
         both = np.append(x, x), np.append(x, y), np.empty((2 * len(x), 0), np.intp)
-        own, shared = np.split(self.statistics(*both)[0] / 2, 2)
+        entropy, shared = np.split(self.statistics(*both)[0] / 2, 2)
         share = self._gaps.count(x, y) / self._gaps.count(x) if self._gaps else 1
-        return own * share - shared
+        return entropy * share - shared
 
     def crowded(self) -> Index:
         rows = self._gaps.count(np.arange(self.columns)) if self._gaps else self.rows

@@ -62,13 +62,13 @@ class Correlations:
         values, present = self._values, self._gaps.present[:-1].astype(float)
         squares = values**2
         for part in blocks(len(targets), len(values)):
-            own = targets[part]
-            x, x_squares, x_present = values[own], squares[own], present[own]
+            block = targets[part]
+            x, x_squares, x_present = values[block], squares[block], present[block]
             rows, x_sum, y_sum = x_present @ present.T, x @ present.T, x_present @ values.T
             share = 1 / np.maximum(rows, 1)
             x_length = _length(x_squares @ present.T, share * x_sum**2)
             y_length = _length(x_present @ squares.T, share * y_sum**2)
-            yield own, (x @ values.T - share * x_sum * y_sum) / (x_length * y_length), rows
+            yield block, (x @ values.T - share * x_sum * y_sum) / (x_length * y_length), rows
 
     def among(self, variables: Given) -> Float[np.ndarray, "test place place"]:
         """Return each test's matrix, with NaN at the unused places."""
@@ -92,9 +92,9 @@ class Correlations:
             values, present = self._values[:, span], self._gaps.present[:, span]
             for part in blocks(count, size * values.shape[1]):
                 kept = present[sets[part]].all(axis=1).astype(float)
-                own = values[sets[part]]
-                products[part] += own * kept[:, None] @ own.mT
-                sums[part] += own @ kept[..., None]
+                cells = values[sets[part]]
+                products[part] += cells * kept[:, None] @ cells.mT
+                sums[part] += cells @ kept[..., None]
         centring = sums * sums.mT / np.maximum(self._gaps.count(sets), 1)[:, None, None]
         length = _length(products.diagonal(0, 1, 2), centring.diagonal(0, 1, 2))
         return (products - centring) / (length[:, :, None] * length[:, None])

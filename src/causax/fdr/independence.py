@@ -133,9 +133,10 @@ def rounded_up(size: ArrayLike, least: int, digits: int) -> np.ndarray:
 
 def padded(table: Shaped[np.ndarray, "column row"]) -> Shaped[np.ndarray, "columns rows"]:
     """Add columns and rows of zeros, up to a shape that nearby tables share."""
-    shape = rounded_up(len(table), 16, 2), rounded_up(table.shape[1], 128, 3)
+    columns, rows = table.shape
+    shape = rounded_up(columns, least=16, digits=2), rounded_up(rows, least=128, digits=3)
     larger = np.zeros(shape, table.dtype)
-    larger[: len(table), : table.shape[1]] = table
+    larger[:columns, :rows] = table
     return larger
 
 
@@ -145,17 +146,16 @@ def blocks(count: int, cells_each: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, count, step)]
 
 
-def in_chunks(kernel: Callable[..., Any], size: int, *arrays: np.ndarray) -> np.ndarray:
-    """Apply a compiled kernel along the arrays' last axis, in chunks of one `size`."""
+def in_chunks(kernel: Callable[[Any], Any], size: int, batch: Any) -> np.ndarray:
+    """Apply a compiled kernel along the last axis of a pytree's arrays, in chunks of one `size`."""
+    arrays, structure = jax.tree.flatten(batch)
     count, parts = arrays[0].shape[-1], []
     for first in range(0, count, size):
         chunk = [array[..., first : first + size] for array in arrays]
-        if first + size > count:
-            padding = [
-                np.zeros((*own.shape[:-1], first + size - count), own.dtype) for own in chunk
-            ]
+        if (spare := first + size - count) > 0:
+            padding = [np.zeros((*array.shape[:-1], spare), array.dtype) for array in chunk]
             chunk = [np.concatenate(both, axis=-1) for both in zip(chunk, padding, strict=True)]
-        parts.append(np.asarray(kernel(*chunk)))
+        parts.append(np.asarray(kernel(jax.tree.unflatten(structure, chunk))))
     return np.concatenate(parts, axis=-1)[..., :count]
 
 

@@ -19,6 +19,8 @@ _POOL, _POOL_ROWS = 48, 2000
 _KEPT_ROWS, _KEPT_SHARES = 1000, (0.1, 0.5)
 # A graph is dense if the large set removes over this share of the links that looked sure.
 _DENSE = 0.03
+# A link's pool is chosen from fewer variables than this: four lists of partners, and one of others.
+_LISTED = 256
 
 
 class Found(NamedTuple):
@@ -45,6 +47,7 @@ class Learner:
     def __init__(
         self,
         search: Search,
+        *,
         thorough: bool,
         rows: int,
         continuous: Bool[np.ndarray, " variable"],
@@ -71,12 +74,9 @@ class Learner:
         if not (self.thorough and len(links.x)):
             return links
         test, (x, y, evidence, given, _) = self.search.test, links
-        links, every = (
-            links._replace(evidence=test.confirm(x, y, given, evidence)),
-            np.arange(len(x)),
-        )
+        links = links._replace(evidence=test.confirm(x, y, given, evidence))
         # A chance link's weakest set is not the one that separates it, which is the empty set.
-        none = given[:, :0]
+        none, every = given[:, :0], np.arange(len(x))
         links = links.weakened(every, test.confirm(x, y, none, test.evidence(x, y, none)), none)
         if self._continuous.any():
             links = self._given_large_sets(
@@ -104,18 +104,16 @@ class Learner:
             links = links.weakened(every, evidence, thinned)
             if filled := self._filled:
                 # Drawn cells blur an exact copy, so only real ones show a determined end.
-                test, scale = (
-                    filled,
-                    np.where(np.isnan(evidence), np.nan, (rows / filled.rows) ** 0.5),
-                )
+                scale = np.where(np.isnan(evidence), np.nan, (rows / filled.rows) ** 0.5)
+                test = filled
                 links = links.weakened(every, test.evidence(x, y, pool) * scale, pool)
         if self.search.max_size < width - 2:
             return links
         # The pool may hold a common effect, which keeps a false link. Predecessors hold none.
         table, kept = x // width, links.evidence >= self.search.least
         dense = np.bincount(table, sure & ~kept) > _DENSE * np.bincount(table, sure)
-        for own in np.intersect1d(np.flatnonzero(dense), table[kept]):
-            part = np.flatnonzero(kept & (table == own))
+        for number in np.intersect1d(np.flatnonzero(dense), table[kept]):
+            part = np.flatnonzero(kept & (table == number))
             evidence, given = test.ordered(x[part], y[part])
             links = links.weakened(part, evidence * scale[part], given)
         return links
@@ -157,10 +155,10 @@ class Learner:
         rest = np.flatnonzero(self._continuous)[: most + 2] + ends[:, :1] // width * width
         listed = np.hstack([ends, *(part.reshape(len(ends), -1) for part in parts), rest])
         # Sorting by variable and then by place brings repeats together.
-        variable, place = np.divmod(np.sort(listed * 256 + np.arange(listed.shape[1])), 256)
+        variable, place = np.divmod(np.sort(listed * _LISTED + np.arange(listed.shape[1])), _LISTED)
         first = (variable >= 0) & (np.diff(variable, prepend=-1) > 0) & (place >= 2)
-        kept = np.sort(np.where(first, place * columns + variable, 256 * columns))[:, :most]
-        return packed(np.where(kept < 256 * columns, kept % columns, -1))
+        kept = np.sort(np.where(first, place * columns + variable, _LISTED * columns))[:, :most]
+        return packed(np.where(kept < _LISTED * columns, kept % columns, -1))
 
 
 def _by_table(pairs: Pairs, tables: int, width: int) -> list[Pairs]:

@@ -1,7 +1,7 @@
 """A test for tables that have both continuous and categorical columns."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from causax.fdr.correlation import FisherZ, normal_scores
 from causax.fdr.g_squared import GSquared
 from causax.fdr.gaps import Gaps
 from causax.fdr.independence import (
+    CACHED_CELLS,
     SMALL_SET,
     Given,
     IndependenceTest,
@@ -33,12 +34,29 @@ from causax.fdr.independence import (
 from causax.fdr.pooled import combinations
 from causax.sampling.compiling import compiled
 
+# With fewer rows for each term of its regressions, the statistic is no longer chi-square.
 _ROWS_PER_TERM = 5
+# Each given number brings this many terms: see `_curves`.
 _TERMS = 3
-_SIZES = np.array([1, 3, 6, 12, 48])
+# The given numbers are padded to one of these counts, and an end's indicators to `_NARROW` or to
+# the table's most, so that few programs are compiled.
+_SIZES, _NARROW = np.array([1, 3, 6, 12, 48]), 4
+# A number is cut into bins of this many rows, enough for a test in each, up to this many bins.
 _ROWS_PER_BIN, _MOST_BINS = 250, 16
-_CHUNK_CELLS = 2**17
+# Each test has many strata, so only this many are listed at a time.
 _BLOCK_TESTS = 4096
+# This keeps the Gram matrix of a stratum's curves invertible where some are unused or constant.
+_RIDGE = 1e-9
+
+
+class _Stratum(NamedTuple):
+    """One combination of a test's given categories: the rows in which `groups` are at `levels`."""
+
+    ends: Int[Array, " 2"]
+    categorical: Bool[Array, " 2"]
+    curves: Int[Array, " size"]
+    groups: Int[Array, " most"]
+    levels: Int[Array, " most"]
 
 
 class MixedTest(IndependenceTest):
@@ -63,7 +81,7 @@ class MixedTest(IndependenceTest):
             )
         self._fisher, self._g = FisherZ(columns[~kinds].T), GSquared(columns[kinds].T)
         # Each column's number in the test of its own kind, and its categories; last, "unused".
-        self._own = np.append(np.where(kinds, kinds.cumsum(), (~kinds).cumsum()) - 1, -1)
+        self._within_kind = np.append(np.where(kinds, kinds.cumsum(), (~kinds).cumsum()) - 1, -1)
         self._categorical, self._continuous = np.append(kinds, False), np.append(~kinds, False)
         self._levels = np.append(np.where(kinds, np.nanmax(columns, 1) + 1, 1), 1).astype(np.intp)
         centred = columns[~kinds] - np.nanmean(columns[~kinds], axis=1, keepdims=True)
@@ -88,12 +106,12 @@ class MixedTest(IndependenceTest):
 
     def explains(self, x: Index, y: Index, given: Given) -> Mask:
         found, part = super().explains(x, y, given), self._pure(x, y, given)[1]
-        found[part] = self._g.explains(*(self._own[own[part]] for own in (x, y, given)))
+        found[part] = self._g.explains(*self._renumbered(x, y, given, part))
         return found
 
     def unexplained(self, x: Index, y: Index) -> PerTest:
         found, part = super().unexplained(x, y), self._categorical[x] & self._categorical[y]
-        found[part] = self._g.unexplained(self._own[x[part]], self._own[y[part]])
+        found[part] = self._g.unexplained(self._within_kind[x[part]], self._within_kind[y[part]])
         return found
 
     def crowded(self) -> Index:
@@ -102,17 +120,19 @@ class MixedTest(IndependenceTest):
     def ordered(self, x: Index, y: Index) -> tuple[PerTest, Given]:
         if not (part := self._continuous[x] & self._continuous[y]).any():
             return super().ordered(x, y)
-        z, sets = self._fisher.ordered(self._own[x[part]], self._own[y[part]])
+        z, sets = self._fisher.ordered(self._within_kind[x[part]], self._within_kind[y[part]])
         found, given = np.full(len(x), np.nan), np.full((len(x), sets.shape[1]), -1)
         found[part], given[part] = _from_z(z), np.append(np.flatnonzero(self._continuous), -1)[sets]
         return found, given
 
     def _evidence(self, x: Index, y: Index, given: Given, forced: bool) -> PerTest:
         continuous, categorical = self._pure(x, y, given)
-        found, own = np.empty(len(x)), (self._own[x], self._own[y], self._own[given])
-        found[continuous] = _from_z(self._fisher.evidence(*(part[continuous] for part in own)))
+        found = np.empty(len(x))
+        found[continuous] = _from_z(
+            self._fisher.evidence(*self._renumbered(x, y, given, continuous))
+        )
         counting = self._g.forced if forced else self._g.evidence
-        found[categorical] = counting(*(part[categorical] for part in own))
+        found[categorical] = counting(*self._renumbered(x, y, given, categorical))
         rest = np.flatnonzero(~continuous & ~categorical)
         if not forced:
             for part in np.split(rest, range(_BLOCK_TESTS, len(rest), _BLOCK_TESTS)):
@@ -142,13 +162,12 @@ class MixedTest(IndependenceTest):
     def confirm(self, x: Index, y: Index, given: Given, evidence: PerTest) -> PerTest:
         continuous, evidence = self._pure(x, y, given)[0], evidence.copy()
         z = -ndtri_exp(-evidence[continuous] - np.log(2))
-        own = (self._own[part[continuous]] for part in (x, y, given))
-        lower = self._fisher.confirm(*own, z)  # type: ignore[call-arg, arg-type]
+        lower = self._fisher.confirm(*self._renumbered(x, y, given, continuous), z)
         evidence[continuous] = np.where(lower < z, _from_z(lower), evidence[continuous])
         # Two categories may both turn more steeply with a number than a few curves can follow.
         both = self._categorical[x] & self._categorical[y]
         link, place = np.nonzero(self._continuous[given] & both[:, None])
-        finer = np.column_stack([given[link], self.columns + self._own[given[link, place]]])
+        finer = np.column_stack([given[link], self.columns + self._within_kind[given[link, place]]])
         np.fmin.at(evidence, link, -log_tail(*self.statistics(x[link], y[link], finer)))
         return evidence
 
@@ -157,10 +176,9 @@ class MixedTest(IndependenceTest):
         levels, found = self._levels, np.zeros((2, len(x)))
         curves = self._continuous[given].sum(axis=1)
         terms = levels[given].prod(axis=1, dtype=float) * (levels[x] * levels[y] + _TERMS * curves)
-        # Sizes are rounded up, so that few programs are compiled.
         size = _SIZES[np.searchsorted(_SIZES[:-1], curves)]
-        widest = rounded_up(levels.max() - 1, 4, 3)
-        width = np.where(np.maximum(levels[x], levels[y]) <= 5, 4, widest)
+        widest = rounded_up(levels.max() - 1, least=_NARROW, digits=3)
+        width = np.where(np.maximum(levels[x], levels[y]) <= _NARROW + 1, _NARROW, widest)
         rows = self._gaps.count(x, y, given) if self._gaps else self.rows
         possible = (terms * _ROWS_PER_TERM <= rows) & (curves <= size)
         for shape in set(zip(size[possible].tolist(), width[possible].tolist(), strict=True)):
@@ -172,20 +190,32 @@ class MixedTest(IndependenceTest):
         groups = packed(np.where(self._categorical[given], given, -1))
         curves = packed(np.where(self._continuous[given], given, -1))
         test, starts, level = strata_of(self._levels[groups])
-        ends = np.stack([x, y])[:, test]
+        ends: Any = np.stack([x, y])[:, test]
         most = self._values.shape[1].bit_length()
-        parts = np.full((size, len(test)), -1), np.full((most, len(test)), -1)
-        parts[0][: curves.shape[1]], parts[1][: groups.shape[1]] = (
-            curves.T[:, test],
-            groups.T[:, test],
+
+        def filled(places: np.ndarray, count: int, unused: int) -> Any:
+            return np.pad(places, ((0, count - len(places)), (0, 0)), constant_values=unused)
+
+        strata = _Stratum(
+            ends=ends,
+            categorical=self._categorical[ends],
+            curves=filled(curves.T[:, test].astype(np.intp), size, -1),
+            groups=filled(groups.T[:, test].astype(np.intp), most, -1),
+            levels=filled(level, most, 0),
         )
-        level = np.pad(level, ((0, most - len(level)), (0, 0)))
         with precisely():
-            strata = compiled(_strata, width, self._gaps is not None)
-            kernel = functools.partial(strata, self._values, self.rows, groups.shape[1])
-            chunk = max(1, _CHUNK_CELLS // (width * self._values.shape[1]))
-            terms = in_chunks(kernel, chunk, ends, self._categorical[ends], *parts, level)
+            program = compiled(_strata, width, self._gaps is not None)
+            kernel = functools.partial(program, self._values, self.rows, groups.shape[1])
+            chunk = max(1, CACHED_CELLS // (width * self._values.shape[1]))
+            terms = in_chunks(kernel, chunk, strata)
         return np.add.reduceat(terms, starts, axis=1)
+
+    def _renumbered(
+        self, x: Index, y: Index, given: Given, which: Mask
+    ) -> tuple[Index, Index, Given]:
+        """Return some tests of one kind, in the numbers that the test of that kind knows."""
+        numbers = self._within_kind
+        return numbers[x[which]], numbers[y[which]], numbers[given[which]]
 
     def _pure(self, x: Index, y: Index, given: Given) -> tuple[np.ndarray, np.ndarray]:
         """Mark the tests with only continuous variables, and those with only categorical ones."""
@@ -203,40 +233,42 @@ def _curves(z: Any) -> list[Any]:
 
 
 def _strata(
-    width: int, gaps: bool, values: Float[Array, "column row"], rows: int, count: int, *parts: Array
-) -> Array:
-    real = jnp.arange(values.shape[1]) < rows
-    return jax.vmap(functools.partial(_stratum, width, gaps, values, real, count), -1, -1)(*parts)
-
-
-def _stratum(
     width: int,
     gaps: bool,
     values: Float[Array, "column row"],
-    real: Bool[Array, " row"],
+    rows: int,
     count: int,
-    ends: Int[Array, " 2"],
-    categorical: Bool[Array, " 2"],
-    curves: Int[Array, " size"],
-    groups: Int[Array, " most"],
-    level: Int[Array, " most"],
+    strata: _Stratum,
+) -> Float[Array, "2 stratum"]:
+    """Test strata that lie along the last axis, each of `count` given categories."""
+
+    def test(stratum: _Stratum) -> Float[Array, " 2"]:
+        def narrow(k: Int[Array, ""], inside: Bool[Array, " row"]) -> Bool[Array, " row"]:
+            return inside & (values[stratum.groups[k]] == stratum.levels[k])
+
+        inside = jax.lax.fori_loop(0, count, narrow, jnp.arange(values.shape[1]) < rows)
+        z, ends = values[stratum.curves], values[stratum.ends]
+        if gaps:  # A missing category equals no level, so its row is out already.
+            inside &= ~jnp.isnan(z.sum(axis=0) + ends.sum(axis=0))
+            z, ends = jnp.where(inside[None], z, 0), jnp.where(inside[None], ends, 0)
+        ends, number = ends[:, None], jnp.arange(1, width + 1)[None, :, None]
+        terms = jnp.where(stratum.categorical[:, None, None], ends == number, ends * (number == 1))
+        return _score_statistic(terms, z, inside)
+
+    return jax.vmap(test, -1, -1)(strata)
+
+
+def _score_statistic(
+    ends: Float[Array, "2 term row"], z: Float[Array, "size row"], inside: Bool[Array, " row"]
 ) -> Float[Array, " 2"]:
-    """Return one stratum's statistic and degrees of freedom."""
-    inside = jax.lax.fori_loop(
-        0, count, lambda k, rows: rows & (values[groups[k]] == level[k]), real
-    )
-    z, own = values[curves], values[ends]
-    if gaps:  # A missing category equals no level, so its row is out already.
-        inside &= ~jnp.isnan(z.sum(axis=0) + own.sum(axis=0))
-        z, own = jnp.where(inside[None], z, 0), jnp.where(inside[None], own, 0)
+    """Return the statistic and the degrees of freedom of the rows `inside`, given curves of z."""
+    width = ends.shape[1]
     rows = inside.sum()
     basis = jnp.concatenate([jnp.ones_like(z[:1]), *_curves(z)])
     basis *= inside[None]
-    own, number = own[:, None], jnp.arange(1, width + 1)[None, :, None]
-    left = jnp.where(categorical[:, None, None], own == number, own * (number == 1))
-    left = (left * inside[None, None]).reshape(2 * width, -1)
+    left = (ends * inside[None, None]).reshape(2 * width, -1)
     gram = basis @ basis.T
-    inverse = jnp.linalg.inv(gram + 1e-9 * jnp.eye(len(gram)))
+    inverse = jnp.linalg.inv(gram + _RIDGE * jnp.eye(len(gram)))
     left = (left - left @ basis.T @ inverse @ basis).reshape(2, width, -1)
     variances, axes = jnp.linalg.eigh(left @ left.mT)
     kept = variances > NOTHING_LEFT

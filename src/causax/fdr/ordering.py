@@ -24,8 +24,8 @@ def minimum_fill_order(correlations: Square, rows: int) -> Int[np.ndarray, " var
         partial = precision / np.outer(scale, scale)
         last = _fill(partial.astype(np.float32), _HALF_PRESENT**2 / rows).argmin()
         others = np.arange(len(left)) != last
-        own = partial[last, others]
-        precision = partial[others][:, others] - np.outer(own, own)
+        with_last = partial[last, others]
+        precision = partial[others][:, others] - np.outer(with_last, with_last)
         taken.append(left[last])
         left = left[others]
     return np.append(left, taken[::-1]).astype(np.intp)
@@ -35,10 +35,12 @@ def _fill(partial: Square, faint: float) -> Float[np.ndarray, " variable"]:
     """Count, softly, the partial correlations that leaving out each variable would add."""
     np.fill_diagonal(partial, 0)
     partners = np.argsort(-np.abs(partial), axis=1)[:, :_PARTNERS]
-    own = np.take_along_axis(partial, partners, axis=1)
+    shared = np.take_along_axis(partial, partners, axis=1)
     before = partial.take(partners[:, :, None] * len(partial) + partners[:, None])
-    left = np.maximum(1 - own**2, 1e-6)
-    after = (before - own[:, :, None] * own[:, None]) ** 2 / (left[:, :, None] * left[:, None])
+    left = np.maximum(1 - shared**2, 1e-6)
+    after = (before - shared[:, :, None] * shared[:, None]) ** 2 / (
+        left[:, :, None] * left[:, None]
+    )
     before **= 2
     change = after / (after + faint) - before / (before + faint)
     itself = partners == np.arange(len(partial))[:, None]

@@ -9,6 +9,7 @@ from scipy.special import xlogy
 from causax.fdr.contingency import poisson_moments
 from causax.fdr.independence import Given, Index, Mask
 
+# A block of tests has about this many cells, so that its several arrays stay in the cache.
 _BLOCK_CELLS = 2**16
 # A separating set may fall this far short of the inequality in a sample.
 _CHANCE_NATS = 1

@@ -7,8 +7,9 @@ import numpy as np
 from causax.checks import check_whole
 from causax.fdr.links import Found, Learner
 from causax.methods.fitting import batchable, warn_of_notes
+from causax.methods.skeleton.copies import Positions
 from causax.methods.skeleton.options import Options
-from causax.methods.skeleton.table import Positions, SkeletonFit
+from causax.methods.skeleton.table import SkeletonFit
 from causax.results.skeleton import Links, SkeletonResult
 from causax.sampling.lockstep import pooled
 from causax.tables import DataError
@@ -59,7 +60,7 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
         except that a column may be set in every row.
     """
     fit = await pooled(_prepare, None, (data, Options.of(fdr, options)))
-    if (columns := len(fit.values)) > MAX_SKELETON_COLUMNS:
+    if (columns := len(fit.variables.values)) > MAX_SKELETON_COLUMNS:
         raise DataError(
             f"The table has {columns:,} columns, and a skeleton's limit is"
             f" {MAX_SKELETON_COLUMNS:,}: keep fewer, or use fit_neighbors."
@@ -69,7 +70,7 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
         if not fit.revise(learner, found.links):
             break
     await warn_of_notes(fit.table.notes)
-    everything = np.arange(len(fit.values))
+    everything = np.arange(len(fit.variables.values))
     return fit.result(
         learner, everything, found, fit.links(learner, everything, found), fit.table.names
     )
@@ -94,12 +95,16 @@ async def fit_neighbors(
         )
     position = table.names.index(target)
     while True:
-        learner = fit.learner(fit.values)
-        centres, found, links, region = _grow(fit, learner, fit.number[[position]], radius)
+        learner = fit.learner(fit.variables.values)
+        centres, found, links, region = _grow(
+            fit, learner, fit.variables.number[[position]], radius
+        )
         if not fit.revise(learner, learner.members(centres), position):
             break
     await warn_of_notes(fit.table.notes)
-    names = tuple(table.names[at] for at in np.union1d(fit.positions[region], fit.given(centres)))
+    names = tuple(
+        table.names[at] for at in np.union1d(fit.variables.positions[region], fit.given(centres))
+    )
     return fit.result(learner, centres, found, links, names, target=target, radius=int(radius))
 
 
@@ -111,7 +116,7 @@ def _grow(
         centres, found = region, learner.find(region)
         links = fit.links(learner, centres, found)
         ends = np.hstack([np.stack(links[:2])[:, : fit.selected(links)], fit.given(centres)])
-        region = np.union1d(centres, fit.number[ends])
+        region = np.union1d(centres, fit.variables.number[ends])
         if len(region) == len(centres):
             break
     return centres, found, links, region
@@ -125,7 +130,8 @@ def _search_together(
     layout: Any, kind: Any, fits: list[SkeletonFit]
 ) -> list[tuple[Learner, Found]]:
     """Search tables of one kind as one wide table, in which no pair reaches across two."""
-    values = np.concatenate([fit.values for fit in fits]) if fits[1:] else fits[0].values
+    tables = [fit.variables.values for fit in fits]
+    values = np.concatenate(tables) if tables[1:] else tables[0]
     learner = fits[0].learner(values)
     found = learner.find(np.arange(len(values)))
-    return [(learner, own) for own in found.split(len(fits), len(fits[0].values))]
+    return [(learner, part) for part in found.split(len(tables), len(tables[0]))]

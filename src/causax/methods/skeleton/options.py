@@ -15,6 +15,11 @@ from causax.tables.knowledge import Knowledge, check_knowledge
 ALGORITHMS = ("mmpc", "hiton")
 TESTS = ("fisher_z", "rank", "g_squared", "mixed")
 
+# The usual level, of the FDR and of a single test.
+_LEVEL = 0.05
+# The default threshold keeps any pair that could be selected in a graph of this mean degree.
+_MEAN_DEGREE = 10
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -64,7 +69,7 @@ class Options:
 
     @property
     def level(self) -> float:
-        return self.fdr or 0.05
+        return self.fdr or _LEVEL
 
     def as_settings(self, names: tuple[str, ...]) -> dict[str, Any]:
         """Return the options, with plain numbers for NumPy's, and lists for the knowledge."""
@@ -78,6 +83,6 @@ class Options:
         }
 
     def threshold_for(self, columns: int) -> float:
-        """Keep any pair that could be selected at a mean degree of 10, and few by chance."""
-        usual = max(0.05, self.level) * min(1, 10 / columns)
+        """Keep any pair that could be selected, and few by chance."""
+        usual = max(_LEVEL, self.level) * min(1, _MEAN_DEGREE / columns)
         return float(self.threshold or max(usual, self.cutoff or 0))

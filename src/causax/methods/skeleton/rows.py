@@ -11,6 +11,7 @@ from causax.tables import DataError, Table, detect
 from causax.tables.interventions import LEAST_ARM, Marks
 from causax.tables.messages import listing
 
+# On fewer rows, hardly any link could pass its tests.
 _MIN_ROWS = 10
 
 

@@ -1,21 +1,21 @@
 """One table on its way through a skeleton: its variables, its test, its links and its result."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from causax import fdr as tests
 from causax.fdr import procedures
 from causax.fdr.extended import EVERY, Pairs, Search
 from causax.fdr.g_squared import PlainGSquared
-from causax.fdr.gaps import Correlations, Gaps
+from causax.fdr.gaps import Gaps
 from causax.fdr.hypotheses import Ends, Hypotheses
 from causax.fdr.independence import CustomTest, packed
 from causax.fdr.links import Found, Learner
 from causax.methods.imputation import gaussian_fill
 from causax.methods.skeleton import copies
+from causax.methods.skeleton.copies import Positions, Variables
 from causax.methods.skeleton.options import Options
 from causax.methods.skeleton.rows import one_regime
 from causax.results.skeleton import Certificates, Links, SkeletonResult
@@ -23,21 +23,19 @@ from causax.tables import DataError, Table, check_mixed_table
 from causax.tables.interventions import read_marks
 from causax.tables.messages import listing
 
-_NEAR_COPY = 0.99
-# In fewer rows, a relation with a few percent of exceptions often shows none.
-_FUNCTION_ROWS = 100
 # Drawing the missing cells takes the cube of the columns, and more rounds the more are missing.
 _MOST_FILLED, _FILL_ROUNDS = 300, 100
-
-Positions = Int[np.ndarray, " variable"]
+# The most sets for one pair at one end: enough for 13 neighbours, or 9 with the slower mixed test.
+_SUBSETS, _MIXED_SUBSETS = 4096, 256
+# A rerun shuffles one centre in this many, so that most of the graph stays as it was.
+_SHUFFLED_ONE_IN = 10
 
 
 class SkeletonFit:
     """A table under one set of options.
 
     Variables are numbered in an order that comes from their values, so that ties, and even
-    rounding, fall the same way however the columns were arranged. `positions` leads back, and
-    `number` from an input column to its variable, which copies share.
+    rounding, fall the same way however the columns were arranged.
     """
 
     def __init__(self, data: Any, options: Options) -> None:
@@ -50,21 +48,23 @@ class SkeletonFit:
                 " nothing was set, and pass those rows."
             )
         order = _canonical_order(table)
-        self.options, self.positions = options, table.used[order]
-        self.values = table.values.T[order]
-        self.categorical = categorical[np.searchsorted(whole.used, self.positions)]
+        positions, values = table.used[order], table.values.T[order]
         if table.missing is not None:
-            self.values[table.missing.T[order]] = np.nan
-        self.number = np.full(len(table.names), -1)
-        self.number[self.positions] = np.arange(len(order))
+            values[table.missing.T[order]] = np.nan
+        number = np.full(len(table.names), -1)
+        number[positions] = np.arange(len(order))
+        categorical = categorical[np.searchsorted(whole.used, positions)]
+        self.options = options
+        self.variables = Variables(
+            values, categorical, positions, number, derived=np.empty((2, 0), np.intp)
+        )
         self.required, self.absent = (table.used[ends] for ends in self._known_pairs())
-        self.derived = np.empty((2, 0), np.intp)
         self._count()
 
     def _count(self) -> None:
-        variables, known = len(self.values), np.hstack([self.required, self.absent])
+        variables, known = len(self.variables.values), np.hstack([self.required, self.absent])
         self.threshold = self.options.threshold_for(variables)
-        self.hypotheses = Hypotheses(variables, self.number[known])
+        self.hypotheses = Hypotheses(variables, self.variables.number[known])
 
     def _known_pairs(self) -> tuple[Ends, Ends]:
         """Return the pairs that are links, and those that are none, whatever the data."""
@@ -78,7 +78,7 @@ class SkeletonFit:
 
     def given(self, centres: Positions) -> Ends:
         """Return the input positions of the required pairs with an end among the centres."""
-        return self.required[:, np.isin(self.number[self.required], centres).any(axis=0)]
+        return self.required[:, np.isin(self.variables.number[self.required], centres).any(axis=0)]
 
     def revise(self, learner: Learner, pairs: Pairs, target: int = -1) -> bool:
         """Allow for the copies and functions that a search met, and say if it must be run again.
@@ -87,77 +87,39 @@ class SkeletonFit:
         """
         if callable(self.options.test):
             return False
-        same, derived = self._rescaled(learner, pairs), self._functions(learner)
-        if derived.size:
-            mutual = copies.determines(self.values, derived[::-1])
-            same = np.hstack([same, derived[:, mutual]])
-            self.derived = np.unique(np.hstack([self.derived, derived[:, ~mutual]]), axis=1)
+        same, derived = copies.copies_and_functions(self.variables, self.table, learner, pairs)
+        self.variables = before = self.variables._replace(derived=derived)
         if same.size:
-            self._merge(same, target)
-        return bool(same.size) or self._trusted().size > learner.search.derived.size
+            self.variables = copies.merged(before, same, self.required, target)
+            self.table = copies.with_copies_set_aside(self.table, before, self.variables)
+            self._count()
+        return bool(same.size) or self._functions().size > learner.search.derived.size
 
-    def _trusted(self) -> Ends:
-        """Return the functions that rest on enough rows to change the search."""
-        rows = np.array([np.isfinite(sum(self.values[pair])).sum() for pair in self.derived.T])
-        return self.derived[:, (rows >= _FUNCTION_ROWS) & self.options.thorough]
-
-    def _merge(self, same: Ends, target: int) -> None:
-        """Make one variable of each set of copies, named for the target or a required end."""
-        table, positions = self.table, self.positions.copy()
-        # A number that relabels a category could not separate its effects, so the category is kept.
-        preferred = np.lexsort((positions, np.isnan(self.values).sum(axis=1), ~self.categorical))
-        original = copies.originals(same, preferred)
-        kept, variable = np.unique(original, return_inverse=True)
-        self.number = np.append(variable, -1)[self.number]
-        self.derived = np.unique(variable[self.derived], axis=1)
-        self.values, self.categorical = self.values[kept], self.categorical[kept]
-        self.positions = positions[kept]
-        # Of several names for one variable, the last to be assigned stays.
-        for named in self.required, target:
-            named = np.intersect1d(named, positions)[::-1]
-            self.positions[self.number[named]] = named
-        reasons = {}
-        for at in np.setdiff1d(positions, self.positions):
-            other = table.names[self.positions[self.number[at]]]
-            reasons[table.names[at]] = f"it is a copy of {other!r}, up to labels or units"
-        notes = (f"Column {name!r} was set aside: {reason}." for name, reason in reasons.items())
-        self.table = dataclasses.replace(
-            table, set_aside=table.set_aside | reasons, notes=(*table.notes, *notes)
-        )
-        self._count()
-
-    def _rescaled(self, learner: Learner, pairs: Pairs) -> Ends:
-        """Return the pairs of numbers that differ only in their units."""
-        table, found = self.table, self._near_copies(learner, pairs)
-        columns = table.used.searchsorted(self.positions[found.T])
-        units = self.values[found.T], table.mean[columns], table.scale[columns]
-        return found[:, np.fromiter(map(copies.rescaled, *units), bool)]
-
-    def _functions(self, learner: Learner) -> Ends:
-        """Return the categories that determine an associate, each with that associate."""
-        if not self.categorical.any():
-            return np.empty((2, 0), np.intp)
-        x, y, evidence, *_ = learner.associated(np.ones(len(self.values), bool))
-        # Columns with a rare category, or with few rows in common, can match by chance.
-        sure = evidence >= learner.search.test.evidence_at(self.threshold / len(self.values))
-        ends = np.hstack([[x[sure], y[sure]], [y[sure], x[sure]]])
-        ends = ends[:, self.categorical[ends[0]]]
-        return ends[:, copies.determines(self.values, ends)]
+    def _functions(self) -> Ends:
+        """Return the derived pairs that the search allows for; the published one knows none."""
+        functions = self.variables.trusted_functions()
+        return functions if self.options.thorough else functions[:, :0]
 
     @property
     def kind(self) -> Any:
         """Complete tables of one kind can share a search, by Fisher's z or its rank form."""
         correlated = self.options.test in (None, "fisher_z", "rank", "mixed")
-        plain = self.table.missing is None and not self.categorical.any()
-        return self.values.shape if correlated and plain else self
+        plain = self.table.missing is None and not self.variables.categorical.any()
+        return self.variables.values.shape if correlated and plain else self
 
     def learner(self, values: Float[np.ndarray, "variable row"]) -> Learner:
         """Return a search of the table's values, or of several such tables side by side."""
         options = self.options
-        size = EVERY if options.max_size is None else min(options.max_size, EVERY)
         test = self._test(values.T)
-        subsets = options.max_subsets or (256 if isinstance(test, tests.MixedTest) else 4096)
-        search = Search(test, self.threshold, options.algorithm, size, subsets, self._trusted())
+        subsets = _MIXED_SUBSETS if isinstance(test, tests.MixedTest) else _SUBSETS
+        search = Search(
+            test,
+            self.threshold,
+            algorithm=options.algorithm,
+            max_size=EVERY if options.max_size is None else min(options.max_size, EVERY),
+            max_subsets=options.max_subsets or subsets,
+            derived=self._functions(),
+        )
         gaps, filled = None, None
         if self.table.missing is not None:
             gaps = Gaps.of(missing := np.isnan(values))
@@ -165,20 +127,27 @@ class SkeletonFit:
             if wanted and isinstance(test, tests.FisherZ):
                 rng, rounds = np.random.default_rng(0), 2 + int(_FILL_ROUNDS * missing.mean())
                 filled = tests.FisherZ(gaussian_fill(test.standardised, missing.T, rng, rounds))
-        return Learner(search, options.thorough, values.shape[1], ~self.categorical, gaps, filled)
+        return Learner(
+            search,
+            thorough=options.thorough,
+            rows=values.shape[1],
+            continuous=~self.variables.categorical,
+            gaps=gaps,
+            filled=filled,
+        )
 
     def _test(self, values: Float[np.ndarray, "row variable"]) -> tests.IndependenceTest:
-        name, kinds = self.options.test, self.categorical
+        name, kinds = self.options.test, self.variables.categorical
         tables = values.shape[1] // len(kinds)
         if callable(name):
             if getattr(name, "columns", len(self.table.names)) != len(self.table.names):
                 raise ValueError("The test was built on a table with another number of columns")
-            return CustomTest(name, self.positions)
+            return CustomTest(name, self.variables.positions)
         natural = "g_squared" if kinds.all() else "mixed" if kinds.any() else "fisher_z"
         if name == "rank" and natural == "fisher_z":
             return tests.RankFisherZ(values, tables)
         if name not in (None, "mixed", natural):
-            wrong = np.sort(self.positions[kinds != (name == "g_squared")])
+            wrong = np.sort(self.variables.positions[kinds != (name == "g_squared")])
             kind = (
                 "numeric; see categorical (--categorical)" if name == "g_squared" else "categorical"
             )
@@ -204,7 +173,7 @@ class SkeletonFit:
                 self.options.procedure, p_values, hypotheses, self.threshold
             )
         rates = procedures.rates(p_values, expected)
-        source, target = np.sort(self.positions[np.stack([pairs.x, pairs.y])], axis=0)
+        source, target = np.sort(self.variables.positions[np.stack([pairs.x, pairs.y])], axis=0)
         depth = np.where(pairs.depth == EVERY, -1, pairs.depth)
         return Links(source, target, p_values, procedures.q_values(rates), rates, depth)
 
@@ -215,32 +184,18 @@ class SkeletonFit:
 
     def _reruns(self, centres: Positions) -> list[tuple[np.ndarray, float]]:
         """Shuffle a tenth of the centres at a time, whose links are then all false."""
-        rng, count, reruns = np.random.default_rng(self.options.seed), -(-len(centres) // 10), []
+        rng, reruns = np.random.default_rng(self.options.seed), []
+        count = -(-len(centres) // _SHUFFLED_ONE_IN)
         # A known pair is as unrelated as any once it is shuffled, so it counts on both sides.
         weight = self.hypotheses.count(centres) / self.hypotheses.pairs_touching(count)
         for _ in range(self.options.permutations):
-            shuffled, values = (
-                np.sort(rng.choice(centres, count, replace=False)),
-                self.values.copy(),
-            )
+            shuffled = np.sort(rng.choice(centres, count, replace=False))
+            values = self.variables.values.copy()
             values[shuffled] = rng.permuted(values[shuffled], axis=1)
             learner = self.learner(values)
             false = learner.search.test.p_value(learner.links(shuffled).evidence)
             reruns.append((np.sort(false), weight))
         return reruns
-
-    def _near_copies(self, learner: Learner, pairs: Pairs) -> Ends:
-        """Return the linked columns so alike that each separates the other from the rest."""
-        ends, gaps = np.stack(pairs[:2]), learner.gaps
-        rows = gaps.count(*ends) if gaps else len(self.table.rows)
-        sure = learner.search.test.p_value(pairs.evidence) <= np.exp(-rows / 2)
-        order = np.argsort(-pairs.evidence, kind="stable")
-        ends = ends[:, order[(sure & ~self.categorical[ends].any(axis=0))[order]]]
-        if gaps:
-            alike = Correlations(np.nan_to_num(self.values), gaps).among(ends.T)[:, 0, 1]
-        else:
-            alike = np.vecdot(*self.values[ends]) / rows
-        return ends[:, np.abs(alike) > _NEAR_COPY]
 
     def result(
         self,
@@ -251,11 +206,8 @@ class SkeletonFit:
         names: tuple[str, ...],
         **more: Any,
     ) -> SkeletonResult:
-        options, table, back = (
-            self.options,
-            self.table,
-            np.append(self.positions, -1).astype(np.int32),
-        )
+        options, table, variables = self.options, self.table, self.variables
+        back = np.append(variables.positions, -1).astype(np.int32)
         kept, separated, untested = found
         unseparated = np.hstack([np.stack(kept[:2]), untested])
         known = unseparated[:, self.hypotheses.known(*unseparated)]
@@ -263,13 +215,15 @@ class SkeletonFit:
         settings = options.as_settings(table.names) | {
             "interventions": self.regime.rows_set,
             "test": learner.search.test.name,
-            "categorical": [table.names[at] for at in np.sort(self.positions[self.categorical])],
+            "categorical": [
+                table.names[at] for at in np.sort(variables.positions[variables.categorical])
+            ],
             "threshold": self.threshold,
             "max_subsets": int(learner.search.max_subsets),
         }
         ends = back[np.stack([separated.x, separated.y])]
-        alike = np.sort(back[self._near_copies(learner, kept)], axis=0)
-        derived = sorted(back[self.derived].T.tolist())
+        alike = np.sort(back[copies.near_copies(variables, learner, kept)], axis=0)
+        derived = sorted(back[variables.derived].T.tolist())
         return SkeletonResult(
             names=names,
             settings=more | settings,
@@ -290,8 +244,8 @@ class SkeletonFit:
 
 def _canonical_order(table: Table) -> Positions:
     """Sort the columns by a hash of their values, and copies by name."""
-    words = table.values.T.astype(np.float32).view(np.uint32)
-    salt = np.random.default_rng(0).integers(2**32, size=words.shape[1], dtype=np.uint32) | 1
+    bits = table.values.T.astype(np.float32).view(np.uint32)
+    salt = np.random.default_rng(0).integers(2**32, size=bits.shape[1], dtype=np.uint32) | 1
     # Whole numbers are floats whose low bits are all zero.
-    hashes = np.einsum("vr,r->v", words >> 10, salt)
+    hashes = np.einsum("vr,r->v", bits >> 10, salt)
     return np.lexsort((np.array(table.names)[table.used], hashes))
