@@ -1,8 +1,9 @@
 """Causal structure from tables, on JAX."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import sys
+from typing import TYPE_CHECKING
 
+from causax.lazy import lazy_names
 from causax.patches import watch
 from causax.version import __version__ as __version__
 
@@ -60,33 +61,5 @@ __all__ = [
 ]
 
 # Names load on first use, so that `causax --help` and the simulators need not wait for JAX.
-_HOMES = {
-    "compare_models": "methods.compare",
-    "fit_dag": "methods.dag.fit",
-    "fit_factors": "methods.factor.fit",
-    **dict.fromkeys(["fit_neighbors", "fit_skeleton"], "methods.skeleton.fit"),
-    **dict.fromkeys(["fit_many", "iter_fits"], "batch.many"),
-    "load": "results.storage",
-    "write_report": "report.write",
-    "sweep": "sweeps.run",
-    **dict.fromkeys(["FailedFit", "Fits", "SkeletonResult"], "results"),
-    **dict.fromkeys(["DataError", "DataWarning", "Knowledge", "read_table"], "tables"),
-    **dict.fromkeys(
-        ["Comparison", "ConvergenceWarning", "DagResult", "Diagnostics", "FactorResult"], "results"
-    ),
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"causax.{_HOMES[name]}"), name)
-    if name in __all__:
-        return importlib.import_module(f"causax.{name}")
-    raise AttributeError(f"module 'causax' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
-
-
-watch(__name__)
+__getattr__, __dir__ = lazy_names(__name__)
+watch(sys.modules[__name__])

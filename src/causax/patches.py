@@ -7,6 +7,7 @@ since the import, or when a function, method or constant has been replaced in me
 import functools
 import hashlib
 import importlib
+import operator
 import sys
 import time
 from pathlib import Path
@@ -25,21 +26,22 @@ class _Package(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}":
-            watch(value.__name__)
+            watch(value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return importlib.import_module, (self.__name__,)  # As Dask pickles a plain module.
 
 
-def watch(root: str) -> None:
+def watch(module: ModuleType) -> None:
     """Remember the members of a module and of its submodules, now or when they are imported."""
-    for name, module in sys.modules.copy().items():
-        if name == root or name.startswith(f"{root}."):
-            if "__path__" in vars(module):
-                module.__class__ = _Package
-            classes = [c for c in vars(module).values() if isinstance(c, type)]
-            for owner in module, *[c for c in classes if c.__module__ == name]:
-                _ORIGINALS.append((owner, _members(owner)))
+    classes = [member for member in vars(module).values() if isinstance(member, type)]
+    for owner in module, *[kind for kind in classes if kind.__module__ == module.__name__]:
+        _ORIGINALS.append((owner, _members(owner)))
+    if "__path__" in vars(module):
+        module.__class__ = _Package
+        for name, submodule in sys.modules.copy().items():
+            if name.rpartition(".")[0] == module.__name__:
+                watch(submodule)
 
 
 def is_patched() -> bool:
@@ -48,7 +50,7 @@ def is_patched() -> bool:
         members = _members(owner)
         # A module gains submodules, but a class that gains a member may override an inherited one.
         names = members | originals if isinstance(owner, type) else originals
-        if any(members.get(name) is not originals.get(name) for name in names):
+        if any(map(operator.is_not, map(members.get, names), map(originals.get, names))):
             return True
     return False
 

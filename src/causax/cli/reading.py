@@ -15,10 +15,11 @@ def read_without(
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return a table less the columns to drop, and notes, unless it is too large to fit."""
     from causax.methods import options
-    from causax.methods.skeleton.fit import MAX_SKELETON_COLUMNS
 
     limits = Limits(options.MAX_INPUT_CELLS, options.MAX_VARIABLES)
     if command in ("skeleton", "analyze"):  # Of a table of categories, `analyze` fits only links.
+        from causax.methods.skeleton.fit import MAX_SKELETON_COLUMNS
+
         limits = Limits(columns=MAX_SKELETON_COLUMNS)
     # The limits are for what is left, which only the fit can count.
     frame, notes = read_with_notes(table, encoding, sheet, Limits() if drop else limits)

@@ -1,13 +1,15 @@
 """Total effects: the sum, over every directed path, of the product of its weights."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
-from scipy.sparse import csr_array
 
 from causax.results.draws import EdgeDraws, tail_draws
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # The effects that are held at once: 32 MB.
 _BLOCK_CELLS = 2**22
@@ -35,6 +37,8 @@ def effect_draws(
 
     Only paths that exist cost anything.
     """
+    from scipy.sparse import csr_array  # SciPy takes longer to import than a small fit takes.
+
     weights, included = np.concatenate(edges.weights), np.concatenate(edges.included)
     count, (draw, edge) = len(weights), np.nonzero(included)
     # One graph that holds every draw's, side by side.
@@ -51,11 +55,11 @@ def effect_draws(
 
 
 def _over_paths(
-    graph: csr_array, starts: Int[np.ndarray, "block draw"]
+    graph: "csr_array", starts: Int[np.ndarray, "block draw"]
 ) -> Shaped[np.ndarray, "block node"]:
     """Sum the products along the paths from `starts`; for a Boolean graph, say if there is one."""
     places = np.repeat(np.arange(len(starts)), starts.shape[1]), starts.ravel()
-    reach = csr_array((np.ones(starts.size, graph.dtype), places), (len(starts), graph.shape[0]))
+    reach = type(graph)((np.ones(starts.size, graph.dtype), places), (len(starts), graph.shape[0]))
     total = np.zeros(reach.shape, graph.dtype)
     while (reach := reach @ graph).nnz:
         paths = reach.tocoo()

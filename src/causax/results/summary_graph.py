@@ -2,8 +2,6 @@
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 
 def summary_graph(
@@ -16,8 +14,10 @@ def summary_graph(
     """
     margin = probability - probability.T
     graph = (probability + probability.T > 0.5) & ((margin > 0) | np.triu(margin == 0))
-    _, group = connected_components(csr_array(graph), connection="strong")
-    edges = np.argwhere(graph & (group[:, None] == group))
+    edges = np.argwhere(graph)
+    # An edge of a cycle has another before it and another after it.
+    while not (inner := np.isin(*edges.T) & np.isin(*edges.T[::-1])).all():
+        edges = edges[inner]
     reaches = np.eye(len(graph), dtype=bool)
     for source, target in edges[np.argsort(-margin[tuple(edges.T)], kind="stable")]:
         if reaches[target, source]:

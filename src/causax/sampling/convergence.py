@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.special import ndtri
 
 Draws = Float[np.ndarray, "chain draw quantity"]
 PerQuantity = Float[np.ndarray, " quantity"]
@@ -39,6 +38,8 @@ def _split(draws: Draws) -> Draws:
 
 
 def _normal_scores(draws: Draws) -> Draws:
+    from scipy.special import ndtri  # SciPy takes longer to import than a small fit takes.
+
     count = draws.shape[0] * draws.shape[1]
     ranks = pd.DataFrame(draws.reshape(count, -1)).rank().to_numpy()
     return ndtri((ranks - 3 / 8) / (count + 1 / 4)).reshape(draws.shape)

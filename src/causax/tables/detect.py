@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
-from scipy.linalg import solve_triangular
 
 _MAX_LEVELS = 10
 _MIN_GAPPED_ROWS = 30
@@ -194,6 +193,8 @@ def combinations(
     for j in range(n_columns):
         residual = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
         if residual[0] < SUSPECT_VARIANCE:
+            from scipy.linalg import solve_triangular  # Slow to import, and seldom needed.
+
             kept = np.flatnonzero(factor.diagonal())
             weights = solve_triangular(factor[np.ix_(kept, kept)].T, factor[j, kept])
             # A source counts if it explains far more than chance would.

@@ -79,8 +79,6 @@ def read_text(
 
 def find_separator(stream: TextIO) -> str:
     """Return what stands between the cells."""
-    from clevercsv import Detector
-
     stream.seek(0)
     lines = list(islice(filter(str.strip, stream), HEAD_ROWS))
     if "\0" in "".join(lines):
@@ -88,6 +86,11 @@ def find_separator(stream: TextIO) -> str:
     # The last of these lines are past any title. Padding would pass for the separator.
     sample = "\n".join(line.strip(" \n") for line in lines[-_DIALECT_LINES:])
     sample = re.sub(r" *([,;\t| ]) *", r"\1", sample)
+    commas = {line.count(",") for line in sample.split("\n")}
+    if len(commas) == 1 and 0 not in commas and re.fullmatch(r"[-+.,\w\n]*", sample, re.ASCII):
+        return ","  # The library would agree, but takes longer to import than a small fit takes.
+    from clevercsv import Detector
+
     dialect = Detector().detect(sample, delimiters=_SEPARATORS)
     if dialect is None:
         raise DataError("its separator is unclear; put one comma or one tab between cells.")

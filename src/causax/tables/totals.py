@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
-from scipy.linalg import block_diag
 
 from causax.tables.messages import DataError, count, listing
 
@@ -15,7 +14,8 @@ Matrix = Float[np.ndarray, "column row"]
 # A footer can hold several statistics, and notes.
 _FOOTER_ROWS = 8
 # The end rows that each one's total leaves out: itself and those below, or only itself if first.
-_LEFT_OUT = block_diag(1, np.tri(_FOOTER_ROWS).T)
+_LEFT_OUT = np.tri(1 + _FOOTER_ROWS).T
+_LEFT_OUT[0, 1:] = 0
 _LEAST_ROWS = 4
 _SAMPLE_ROWS = 200
 _TOTALS = r"(grand |column |overall |sub-?)?(totals?|sums?|means?|averages?|avg)"
