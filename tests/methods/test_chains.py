@@ -41,8 +41,6 @@ def diagnostics(starts, rate=None, warmup=0):
         Modes(), problem, problem.data(), length, "toy", monitor, rate and rating, starts
     )
     ((_, run),) = in_lockstep([steps])
-    if isinstance(run, Exception):
-        raise run
     return diagnose(run, run.draws[:, 0, :1], {})
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
-from causax.methods.fitting import Method
+from causax.methods.fitting import DATA_FAULTS, Method
 from causax.methods.problem import padded_length
 from causax.results.many import FailedFit
 from causax.sampling.layout import CALLS_AT_ONCE, Layout
@@ -74,7 +74,7 @@ def fit_stream(
         try:
             for chunk, load in chunks:
                 limit = max(_UNDER_WAY * (8 if executor else 1), room * ahead) - load
-                while len(under_way) >= ahead or sum(own for _, own in under_way) > max(limit, 0):
+                while len(under_way) >= ahead or sum(held for _, held in under_way) > max(limit, 0):
                     yield from results([under_way.popleft()[0]])[0]
                 groups = _grouped(chunk, counts)
                 under_way.append((pool.submit(_fit_chunk, fit, options, groups, vectorize), load))
@@ -91,12 +91,12 @@ def _chunks(
     chunk: list[Job] = []
     load = 0
     for job in jobs:
-        own = method.footprint(shape_of(job.data))
-        if chunk and (len(chunk) == most or load + own > room):
+        footprint = method.footprint(shape_of(job.data))
+        if chunk and (len(chunk) == most or load + footprint > room):
             yield chunk, load
             chunk, load = [], 0
         chunk.append(job)
-        load += own
+        load += footprint
     if chunk:
         yield chunk, load
 
@@ -132,7 +132,7 @@ def _fit_chunk(
         fits = [method.start(jobs[place].data, jobs[place].seed) for place in places]
         layout = Layout.of(size, vectorize)
         with _DEVICE_TURNS if layout.vectorised else contextlib.nullcontext():
-            for number, event in in_lockstep(fits, layout):
+            for number, event in in_lockstep(fits, layout, DATA_FAULTS):
                 if isinstance(event, Caution):
                     cautions[places[number]].append(event)
                 else:

@@ -32,7 +32,8 @@ def fit_many(
 ) -> Fits:
     """Fit many data sets, on every core or GPU, and return their results in input order.
 
-    A data set that cannot be fitted gives a `FailedFit`. The fits' warnings are summed up in one.
+    A data set that cannot be fitted gives a `FailedFit`; an error that is not about the data set
+    is raised. The fits' warnings are summed up in one.
 
     Parameters
     ----------
@@ -112,7 +113,8 @@ def _named_fits(
     first: dict[type[Warning], str] = {}
     with progress_bar("Data sets" if progress else None, total) as advance:
         for name, result, cautions in fit_stream(fit, jobs, options, total=total, **how):
-            warned.update({category for category, _ in cautions})
+            for category in {category for category, _ in cautions}:
+                warned[category] += 1
             for category, text in cautions:
                 first.setdefault(category, f"The first, {name!r}: {text}")
             done += 1

@@ -1,12 +1,15 @@
 """`causax batch` and `causax sweep`: jobs in shards, here or on other processes and machines."""
 
 import os
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from jax.errors import JaxRuntimeError
 
 from causax.batch.chunks import Job, Outcome, fit_stream
 from causax.batch.many import seed_for
@@ -194,7 +197,13 @@ def _run(
         text = f"The job has {count(len(planned), 'shard')} for {wanted} processes"
         warnings.warn(f"{text}; set a smaller shard size.", stacklevel=1)
     with executor_for(workers, scheduler) as executor:
-        ran = shards.run(own, executor, progress=True)
+        try:
+            ran = shards.run(own, executor, progress=True)
+        except (ValueError, RuntimeError) as error:
+            # The options have been checked, and a table's faults become rows, so this is a bug.
+            if not isinstance(error, DataError | BrokenExecutor | JaxRuntimeError):
+                traceback.print_exception(error)
+            raise
     done = f"Ran {count(ran, 'shard')}; {len(own) - ran:,} had been finished before."
     # Asked first: a part that has ended has saved its shards.
     ended = shard and all_parts_ended(out, shard)

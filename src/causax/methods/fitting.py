@@ -7,12 +7,20 @@ import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+import jax
+import numpy as np
+
 from causax.results import ConvergenceWarning, Diagnostics
 from causax.sampling.lockstep import Caution, caution, in_lockstep, pooled
-from causax.tables import DataWarning
+from causax.tables import DataError, DataWarning
 
 Arguments = ParamSpec("Arguments")
 Fitted = TypeVar("Fitted")
+
+# What our own code raises about one data set. Anything else from it is a wrong option or a bug.
+DATA_FAULTS = (DataError, FloatingPointError, np.linalg.LinAlgError)
+# These say nothing about the data set, which may well succeed another time.
+_MACHINE_FAULTS = (ImportError, MemoryError, OSError, jax.errors.JaxRuntimeError)
 
 
 class Method(NamedTuple):
@@ -44,7 +52,7 @@ class Method(NamedTuple):
         takes = inspect.signature(fit).parameters
         # A callable object need not be hashable.
         if not (inspect.isfunction(fit) and fit in _BATCHABLE):
-            seeded = "seed" in takes or any(own.kind is own.VAR_KEYWORD for own in takes.values())
+            seeded = "seed" in takes or any(one.kind is one.VAR_KEYWORD for one in takes.values())
             return cls(functools.partial(_plainly, fit), options, seeded=seeded)
         method = _BATCHABLE[fit]
         by_factors = options.get("method") == "factor" or options.get("preset") is not None
@@ -78,7 +86,17 @@ _BATCHABLE: dict[Callable[..., Any], Method] = {}
 async def _plainly(fit: Callable[..., Any], data: Any, /, **options: Any) -> Any:
     inspect.signature(fit).bind(data, **options)
     await pooled(_no_work, None, None)  # From the first wait on, an error is the data set's.
-    return fit(data, **options)
+    return or_error(Exception, functools.partial(fit, data, **options))
+
+
+def or_error(faults: Any, work: Callable[..., Any], *arguments: Any) -> Any:
+    """Return the result, or an error of one of these types unless it is the machine's fault."""
+    try:
+        return work(*arguments)
+    except _MACHINE_FAULTS:
+        raise
+    except faults as error:
+        return error
 
 
 def _no_work(layout: Any, kind: None, parts: list[None]) -> list[None]:
@@ -95,7 +113,7 @@ def batchable(
     ) -> Callable[Arguments, Fitted]:
         @functools.wraps(steps)
         def fit(*arguments: Arguments.args, **options: Arguments.kwargs) -> Fitted:
-            for _, event in in_lockstep([steps(*arguments, **options)]):
+            for _, event in in_lockstep([steps(*arguments, **options)], None, DATA_FAULTS):
                 if isinstance(event, Caution):
                     warnings.warn(event.text, event.category, stacklevel=2)
             if isinstance(event, Exception):

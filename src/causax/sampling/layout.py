@@ -17,6 +17,8 @@ from causax.sampling.compiling import Compiled, compiled
 CALLS_AT_ONCE = 3
 # A CPU core loops over this many data sets in one call, if there are as many.
 _IN_TURN = 32
+# The widths of a retry are powers of this. Each compiles anew, which costs more than spare places.
+_RETRY_STEP = 8
 _DATA_SETS = PartitionSpec("data_set")
 
 
@@ -48,6 +50,13 @@ class Layout(NamedTuple):
     @property
     def in_turn(self) -> bool:
         return self.width > 1 and not self.vectorised
+
+    def narrowed(self, count: int) -> "Layout":
+        """Suit a step that only `count` data sets take. A loop skips its spare places anyway."""
+        width = 1
+        while width * len(self.devices) < count:
+            width *= _RETRY_STEP
+        return self._replace(width=min(width, self.width)) if self.vectorised else self
 
     def blocks(self, count: int) -> Int[np.ndarray, "call place"]:
         """Number the data sets of each call. The last is repeated, so that one program serves."""
@@ -125,10 +134,10 @@ def each(function: Callable[..., Any], *batch: Any) -> Any:
 
 def _in_turn(function: Callable[..., Any], spare: Bool[Array, " place"], *batch: Any) -> Any:
     """Loop over the leading axis. The barriers keep each result as it would be alone."""
-    alone = jax.jit(lambda *own: barrier(function(*barrier(own))))
+    alone = jax.jit(lambda *one: barrier(function(*barrier(one))))
     blank = jax.tree.map(jnp.zeros_like, alone.eval_shape(*take(batch, 0)))
     return jax.lax.map(
-        lambda own: jax.lax.cond(own[0], lambda *_: blank, alone, *own[1:]), (spare, *batch)
+        lambda one: jax.lax.cond(one[0], lambda *_: blank, alone, *one[1:]), (spare, *batch)
     )
 
 
@@ -139,14 +148,25 @@ def take(tree: Any, index: Any) -> Any:
 
 def stack(trees: Sequence[Any]) -> Any:
     """Join pytrees of one shape along a new leading axis, on the host."""
-    if len(trees) == 1:
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], trees[0])
-    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+    return stack_leaves(jax.tree.structure(trees[0]), [jax.tree.leaves(tree) for tree in trees])
 
 
-def unstack(tree: Any) -> list[Any]:
-    """Split a pytree along its leading axis, into views."""
+def stack_leaves(structure: Any, flat: Sequence[Sequence[Any]]) -> Any:
+    """Do what `stack` does, for pytrees that have been flattened."""
+    return structure.unflatten(map(_stacked, zip(*flat, strict=True)))
+
+
+def _stacked(leaves: tuple[Any, ...]) -> np.ndarray:
+    first = leaves[0]
+    # A setting that all share may be a JAX array, which is slow to fetch again and again.
+    if all(leaf is first for leaf in leaves):
+        one = np.asarray(first)[None]
+        return one.repeat(len(leaves), axis=0) if leaves[1:] else one
+    return np.array(leaves)
+
+
+def unstack(tree: Any, count: int | None = None) -> list[Any]:
+    """Fetch a pytree in one trip, and split the first `count` places of its leading axis."""
     leaves, structure = jax.tree.flatten(tree)
-    return [
-        jax.tree.unflatten(structure, own) for own in zip(*map(np.asarray, leaves), strict=True)
-    ]
+    leaves = [leaf[:count] for leaf in jax.device_get(leaves)]
+    return [jax.tree.unflatten(structure, one) for one in zip(*leaves, strict=True)]

@@ -5,20 +5,26 @@ batching. Fits that ask for the same kind of work get one answer between them. N
 involved, and a single fit is a batch of one.
 """
 
+import collections
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Hashable, Iterator, Sequence
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Hashable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from typing import Any, NamedTuple
-
-import jax
 
 from causax.sampling.layout import Layout
 from causax.sampling.threads import check_stop
 
 # From the layout, which is None for a fit alone, the kind of work and each fit's part, to answers.
 Answer = Callable[[Layout | None, Any, list[Any]], Sequence[Any]]
-
-# These say nothing about the data set, which may well succeed another time.
-MACHINE_FAULTS = (ImportError, MemoryError, OSError, jax.errors.JaxRuntimeError)
+Faults = tuple[type[Exception], ...]
 
 
 class Caution(NamedTuple):
@@ -60,51 +66,59 @@ async def caution(category: type[Warning], texts: Sequence[str]) -> None:
 
 
 def in_lockstep(
-    fits: Sequence[Coroutine[Any, Any, Any]], layout: Layout | None = None
+    fits: Sequence[Coroutine[Any, Any, Any]], layout: Layout | None = None, faults: Faults = ()
 ) -> Iterator[tuple[int, Any]]:
-    """Yield a fit's number with each `Caution` from it, and at last with its result or error.
+    """Yield a fit's number with each `Caution` from it, and at last with its result.
 
-    An error before a fit's first wait is about its options, so it is raised.
+    An error of a type in `faults` ends only the fit that it belongs to, and is its result. Any
+    other is raised, and so is any error before a fit's first wait, which is about its options.
     """
-    waiting: dict[tuple[Answer, Hashable], list[tuple[int, Any]]] = {}
+    waiting: dict[tuple[Answer, Hashable], dict[int, Any]] = collections.defaultdict(dict)
 
-    def advance(number: int, reply: Any, started: bool = True) -> Iterator[tuple[int, Any]]:
-        fit = fits[number]
-        try:
-            message = fit.throw(reply) if isinstance(reply, Exception) else fit.send(reply)
-            while not isinstance(message, _Request):
-                if isinstance(message, Caution):
-                    yield number, message
-                message = fit.send(layout)
-            waiting.setdefault(message[:2], []).append((number, message.part))
-        except StopIteration as end:
-            yield number, end.value
-        except Exception as error:
-            if not started or isinstance(error, MACHINE_FAULTS):
-                raise
-            yield number, error
+    def advance(
+        numbers: Iterable[int], replies: Iterable[Any], faults: Faults
+    ) -> Iterator[tuple[int, Any]]:
+        for number, reply in zip(numbers, replies, strict=True):
+            fit = fits[number]
+            try:
+                message = fit.throw(reply) if isinstance(reply, Exception) else fit.send(reply)
+                while not isinstance(message, _Request):
+                    if isinstance(message, Caution):
+                        yield number, message
+                    message = fit.send(layout)
+                waiting[message[:2]][number] = message.part
+            except StopIteration as end:
+                yield number, end.value
+            except faults as error:
+                yield number, error
 
     try:
-        for number in range(len(fits)):
-            yield from advance(number, None, started=False)
+        yield from advance(range(len(fits)), [None] * len(fits), ())
         # The kind that was first asked for goes first, so fits that went back can catch up.
-        while work := next((work for work, queue in waiting.items() if queue), None):
+        while work := next((work for work, parts in waiting.items() if parts), None):
             check_stop()
-            (numbers, parts), waiting[work] = zip(*waiting[work], strict=True), []
-            for number, reply in zip(numbers, _replies(*work, layout, list(parts)), strict=True):
-                yield from advance(number, reply)
+            parts, waiting[work] = waiting[work], {}
+            # A step that most fits take keeps the layout, so that a short chunk compiles nothing.
+            suited = (
+                layout.narrowed(len(parts)) if layout and 2 * len(parts) <= len(fits) else layout
+            )
+            numbers, replies = list(parts), _replies(*work, suited, list(parts.values()), faults)
+            del parts  # A fit can then let go of its arguments.
+            yield from advance(numbers, replies, faults)
     finally:
         for fit in fits:
             fit.close()
 
 
-def _replies(answer: Answer, kind: Hashable, layout: Layout | None, parts: list) -> Sequence[Any]:
-    """Answer the parts together; if that fails, alone, so that the error finds its owner."""
+def _replies(
+    answer: Answer, kind: Hashable, layout: Layout | None, parts: list, faults: Faults
+) -> Sequence[Any]:
+    """Answer the parts together, or if one has a fault, alone, so that it finds its owner."""
     try:
         return answer(layout, kind, parts)
-    except MACHINE_FAULTS:
-        raise
-    except Exception as error:
+    except faults as error:
         if len(parts) == 1:
             return [error]
-    return [_replies(answer, kind, layout, [part])[0] for part in parts]
+    return [
+        _replies(answer, kind, layout and layout.narrowed(1), [part], faults)[0] for part in parts
+    ]

@@ -11,7 +11,7 @@ from jaxtyping import Int, UInt32
 
 from causax.sampling.compiling import compiled, cpu_device, shapes_of
 from causax.sampling.driver import Samples, Schedule, as_key, sample_many
-from causax.sampling.layout import Layout, stack, take, unstack
+from causax.sampling.layout import Layout, stack, stack_leaves, take, unstack
 from causax.sampling.lockstep import current_layout, pooled
 from causax.sampling.threads import check_stop, in_threads
 
@@ -33,7 +33,10 @@ class Place(NamedTuple):
         self, function: Callable[..., Any], calls: Sequence[tuple], static: tuple = ()
     ) -> Awaitable[list[Any]]:
         """Make several calls whose arguments have the same shapes."""
-        return pooled(_answer_calls, (self, function, static, shapes_of(calls[0])), calls)
+        leaves, structure = jax.tree.flatten(calls[0])
+        shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+        flat = [leaves, *map(jax.tree.leaves, calls[1:])]
+        return pooled(_answer_calls, (self, function, static, structure, shapes), flat)
 
     def sample(
         self,
@@ -73,20 +76,22 @@ def on_host(function: Callable[..., Any], *arrays: np.ndarray | None) -> Awaitab
     return pooled(_answer_on_host, (function, shapes_of(arrays)), arrays)
 
 
-def _answer_calls(layout: Layout | None, kind: tuple, parts: list[Sequence[tuple]]) -> list[Any]:
-    place, function, static, _ = kind
-    calls = [arguments for part in parts for arguments in part]
+def _answer_calls(layout: Layout | None, kind: tuple, parts: list[list[list]]) -> list[Any]:
+    place, function, static, structure, _ = kind
+    calls = [leaves for part in parts for leaves in part]
     with place._taken(layout) as layout:
         alone = layout.size == 1
         program = compiled(function, *static) if alone else layout.program(function, *static)
-        layout = layout.within_memory(program, calls[0]) if layout.vectorised else layout
+        if layout.vectorised:
+            layout = layout.within_memory(program, structure.unflatten(calls[0]))
 
         def run(block: Int[np.ndarray, " place"]) -> list[Any]:
             check_stop()
             if alone:
-                return [jax.tree.map(np.asarray, program(*calls[block[0]]))]
+                return [jax.device_get(program(*structure.unflatten(calls[block[0]])))]
             spare = [np.diff(block, prepend=-1) == 0] * layout.in_turn
-            return unstack(program(*layout.put((*spare, *stack([calls[at] for at in block])))))
+            batch = stack_leaves(structure, [calls[at] for at in block.tolist()])
+            return unstack(program(*layout.put((*spare, *batch))), block[-1] - block[0] + 1)
 
         # Fits share the cores among themselves, but one fit's many calls need threads.
         several = len(calls) > len(parts) and not layout.vectorised
@@ -101,9 +106,9 @@ def _answer_chains(layout: Layout | None, kind: tuple, parts: list[tuple]) -> li
 
         def run(parts: list[tuple]) -> list[Samples]:
             kernels, seeds, data, starts, states = stack(parts)
-            own: Any = dict(options, starts=starts, states=states, layout=layout)
+            given: Any = dict(options, starts=starts, states=states, layout=layout)
             samples = sample_many(
-                kernels, as_key(seeds), data, schedule, stacked_kernel=True, **own
+                kernels, as_key(seeds), data, schedule, stacked_kernel=True, **given
             )
             return unstack(samples)
 
@@ -112,10 +117,12 @@ def _answer_chains(layout: Layout | None, kind: tuple, parts: list[tuple]) -> li
         if layout.size == 1:  # Spare chains would only cost time.
             return [run([part])[0] for part in parts]
         filled = [(*part[:3], part[3][np.arange(room) % len(part[3])], None) for part in parts]
-        return [take(own, slice(len(p[3]))) for own, p in zip(run(filled), parts, strict=True)]
+        return [
+            take(found, slice(len(part[3]))) for found, part in zip(run(filled), parts, strict=True)
+        ]
 
 
 def _answer_on_host(layout: Layout | None, kind: tuple, parts: list[tuple]) -> list[Any]:
     step = max(1, _HOST_CELLS // parts[0][0].size)
     blocks = (stack(parts[first : first + step]) for first in range(0, len(parts), step))
-    return [own for block in blocks for own in unstack(kind[0](*block))]
+    return [found for block in blocks for found in unstack(kind[0](*block))]

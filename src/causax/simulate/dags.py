@@ -18,6 +18,7 @@ from causax.simulate.arguments import (
 from causax.simulate.graphs import causal_order, read_graph
 from causax.simulate.noise import choose_shapes, draw_noise
 from causax.simulate.simulation import Simulation, tabulate
+from causax.tables.messages import DataError
 
 # Gives a node's incoming weights from the node, its parents and their rows of the mixing matrix.
 # A row writes a variable as a sum of unit noises, so its norm is the exact standard deviation.
@@ -232,7 +233,7 @@ def _simulate(
                 weights[sources, node] = weigh(node, sources, mixing[sources])
                 mixing[node] += weights[sources, node] @ mixing[sources]
         if not np.isfinite(n * np.square(mixing).sum()):
-            raise ValueError("The variances overflow along the graph; use smaller weights.")
+            raise DataError("The variances overflow along the graph; use smaller weights.")
     data, scale = tabulate(draw_noise(rng, shapes, n) @ mixing.T, standardize, names)
     return Simulation(
         data, shapes, variance / scale**2, weights=weights * scale[:, None] / scale, order=order

@@ -15,6 +15,7 @@ from causax.simulate.arguments import (
 from causax.simulate.graphs import causal_order
 from causax.simulate.noise import choose_shapes, draw_noise
 from causax.simulate.simulation import Simulation, tabulate
+from causax.tables.messages import DataError
 
 _MAGNITUDES = (0.5, 1.5)
 _MAX_CONDITION = 20
@@ -84,7 +85,7 @@ def _cyclic_loadings(rng: np.random.Generator, d: int) -> Float[np.ndarray, "d d
         loadings = np.where(pattern | diagonal, signed_uniform(rng, _MAGNITUDES, (d, d)), 0.0)
         if np.linalg.cond(loadings) < _MAX_CONDITION and _has_cycle(pattern):
             return loadings
-    raise ValueError(
+    raise DataError(
         f"Found no well-conditioned square loadings for d={d}. Use fewer variables, or set factors."
     )
 

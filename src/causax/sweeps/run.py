@@ -13,9 +13,8 @@ import pandas as pd
 from causax.batch.chunks import Job, fit_stream
 from causax.batch.shards import Shard, Shards, Tables, default_size, local_accelerators
 from causax.files import check_unchanged, file_digest
-from causax.methods.fitting import Method
+from causax.methods.fitting import DATA_FAULTS, Method, or_error
 from causax.results import FailedFit
-from causax.sampling.lockstep import MACHINE_FAULTS
 from causax.sweeps import scores
 from causax.sweeps.grid import Choice, Grid, label
 from causax.tables import read_table
@@ -52,8 +51,8 @@ def sweep(
     # Parts may share neither a kind of machine nor a folder, yet must cut the grid alike.
     accelerators = 0 if shard else local_accelerators()
     shards = Shards(sweep_shards(Grid.of(grid), accelerators, score), out)
-    shards.run(own := shards.part(shard), executor, progress)
-    return tidy(shards.tables(own))
+    shards.run(part := shards.part(shard), executor, progress)
+    return tidy(shards.tables(part))
 
 
 def sweep_shards(grid: Grid, accelerators: int, score: Score = scores.score) -> list[Shard]:
@@ -100,18 +99,19 @@ def _run(
     score: Score,
 ) -> Tables:
     simulate, rows = _simulator(generator, files), []
+    faults = _faults(generator.function, method.function, score)
     truths: collections.deque[Any] = collections.deque()
 
     def jobs() -> Iterator[Job]:
         for seed in seeds:
-            truths.append(truth := _or_error(simulate, seed))
+            truths.append(truth := or_error(_faults(generator.function), simulate, seed))
             yield Job(seed, truth if isinstance(truth, Exception) else truth.data, seed)
 
     for seed, result, cautions in fit_stream(
         method.function, jobs(), method.settings, total=len(seeds)
     ):
         truth = truths.popleft()
-        scored = result if isinstance(result, FailedFit) else _or_error(score, result, truth)
+        scored = result if isinstance(result, FailedFit) else or_error(faults, score, result, truth)
         result = FailedFit.of(seed, scored) if isinstance(scored, Exception) else result
         if isinstance(result, FailedFit):
             rows.append({"seed": seed, "error": result.reason or result.kind})
@@ -132,14 +132,10 @@ def _run(
     }
 
 
-def _or_error(work: Callable[..., Any], *arguments: Any) -> Any:
-    """Return the result, or the error if the fault is not the machine's."""
-    try:
-        return work(*arguments)
-    except MACHINE_FAULTS:
-        raise
-    except Exception as error:
-        return error
+def _faults(*functions: Callable[..., Any]) -> Any:
+    """Any error is a row's if the user's code had a hand in it. One from ours may be a bug."""
+    ours = all(str(getattr(one, "__module__", "")).startswith("causax.") for one in functions)
+    return DATA_FAULTS if ours else Exception
 
 
 def _shown(choice: Choice) -> dict[str, Any]:

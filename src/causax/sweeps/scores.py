@@ -10,13 +10,13 @@ from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
 
 def score(result: Any, truth: Any) -> dict[str, Any]:
     """Return whichever metrics the truth allows. Any other result is taken for a graph."""
-    graph = truth.adjacency
+    graph, linear = truth.adjacency, hasattr(truth, "loadings")
     if isinstance(result, Comparison):
         fit, true = (result.factors, "factor") if graph is None else (result.dag, "dag")
         verdict = result.verdict | {"correct": result.preferred == true}
         return verdict | score(fit, truth) | {"converged": result.converged}
     if isinstance(result, FactorResult):
-        found = metrics.score_loadings(result, _true_loadings(truth))
+        found = metrics.score_loadings(result, _true_loadings(truth)) if linear else {}
         return found | {"converged": result.diagnostics.converged}
     if isinstance(result, SkeletonResult):
         found = {} if graph is None else metrics.score_links(result, graph)

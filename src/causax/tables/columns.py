@@ -1,6 +1,5 @@
 """Turn whatever holds a table into named columns of numbers."""
 
-import contextlib
 import functools
 import os
 import re
@@ -60,10 +59,11 @@ def numeric_columns(
 
 def shape_of(data: Any) -> tuple[int, int]:
     """Return a table's rows and columns, or zeros for what is no table."""
-    with contextlib.suppress(DataError, TypeError):
+    try:
         shape: Any = getattr(data, "shape", ())
         return shape if len(shape) == 2 else as_frame(data).shape
-    return 0, 0
+    except (DataError, TypeError):
+        return 0, 0
 
 
 def check_cells(data: Any, limit: int) -> None:
@@ -104,7 +104,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         if isinstance(data, Mapping):
             return pd.DataFrame(dict(data))
         array = np.asanyarray(data)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise DataError(
             f"The data are not a rectangle of rows and columns ({str(error).split('.')[0]}); "
             "give every column one value per row, with NaN where it is missing."

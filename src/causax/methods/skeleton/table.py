@@ -141,7 +141,7 @@ class SkeletonFit:
         tables = values.shape[1] // len(kinds)
         if callable(name):
             if getattr(name, "columns", len(self.table.names)) != len(self.table.names):
-                raise ValueError("The test was built on a table with another number of columns")
+                raise DataError("The test was built on a table with another number of columns")
             return CustomTest(name, self.variables.positions)
         natural = "g_squared" if kinds.all() else "mixed" if kinds.any() else "fisher_z"
         if name == "rank" and natural == "fisher_z":
