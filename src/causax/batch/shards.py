@@ -99,9 +99,13 @@ class Shards:
                 raise OSError(f"{self._paths[number]} has gone; run the job again.")
             for name, columns in content.items():
                 parts.setdefault(name, []).append(pd.DataFrame(columns))
-        filled = {name: [own for own in all if len(own)] or all[:1] for name, all in parts.items()}
+        filled = {
+            name: [part for part in found if len(part)] or found[:1]
+            for name, found in parts.items()
+        }
         return {
-            name: pd.concat(own, ignore_index=True).infer_objects() for name, own in filled.items()
+            name: pd.concat(kept, ignore_index=True).infer_objects()
+            for name, kept in filled.items()
         }
 
     def _finished(self, numbers: list[int], executor: Executor | None) -> Iterator[tuple[int, str]]:
@@ -117,7 +121,7 @@ class Shards:
                 # Successes come first, so that another shard's error cannot lose them.
                 done = wait(futures, 0.2, FIRST_COMPLETED).done
                 for future in sorted(
-                    done, key=lambda own: bool(own.cancelled() or own.exception())
+                    done, key=lambda future: bool(future.cancelled() or future.exception())
                 ):
                     yield futures.pop(future), future.result()
         finally:
@@ -155,5 +159,7 @@ def _as_text(work: Callable[..., Tables], arguments: tuple) -> str:
     content = {name: table.to_dict("list") for name, table in work(*arguments).items()}
     return json.dumps(
         content,
-        default=lambda own: own.tolist() if isinstance(own, np.generic | np.ndarray) else str(own),
+        default=lambda value: (
+            value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+        ),
     )

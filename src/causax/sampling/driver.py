@@ -68,9 +68,9 @@ class Samples(NamedTuple):
     finite: Bool[np.ndarray, "*dataset chain"]
 
 
-def as_key(words: UInt32[Any, "*batch 2"]) -> PRNGKeyArray:
+def as_key(seed: UInt32[Any, "*batch 2"]) -> PRNGKeyArray:
     """Turn seeds into keys. Inside compiled code this costs nothing."""
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
 def keep_state(kernel: Any, state: Any, info: Any, data: Any) -> Any:
@@ -156,9 +156,9 @@ def sample_many(
     shared, begin = jax.device_get(((*shared, data), starts if states is None else states))
     numbers = np.arange(chains, dtype=np.uint32).reshape(1 if layout.vectorised else chains, -1)
 
-    def arguments(block: np.ndarray, own: np.ndarray) -> tuple[tuple, Any]:
-        batch = *take(shared, block), np.tile(own, (len(block), 1))
-        return batch, take(begin, np.ix_(block, own))
+    def arguments(block: np.ndarray, chosen: np.ndarray) -> tuple[tuple, Any]:
+        batch = *take(shared, block), np.tile(chosen, (len(block), 1))
+        return batch, take(begin, np.ix_(block, chosen))
 
     if layout.width > 1:
         batch, state = arguments(np.arange(len(layout.devices)), numbers[0])
@@ -198,7 +198,7 @@ def sample_many(
             advance_bar(1)
         return jax.device_get(state), _join(draws, axis=2), total
 
-    groups = [(block, own) for block in blocks for own in numbers]
+    groups = [(block, chosen) for block in blocks for chosen in numbers]
     with progress_bar(progress, len(groups) * end // chunk) as advance_bar:
         parts = in_threads(run, groups, most=1 if layout.devices[0].platform != "cpu" else 0)
 
@@ -224,18 +224,18 @@ def _chunk_size(draws: int, work_per_draw: int) -> int:
 
 
 def _each_chain(
-    work: Callable[..., Any], kind: Any, seed: Array, chains: Int[Array, " chain"], own: Any
+    work: Callable[..., Any], kind: Any, seed: Array, chains: Int[Array, " chain"], given: Any
 ) -> Any:
-    """Apply `work(start key, sweep key, own)` to each chain of one data set."""
+    """Apply `work(start key, sweep key, given)` to each chain of one data set."""
     key = jax.random.wrap_key_data(seed, impl=kind)
     return each(
-        lambda n, own: work(*jax.random.split(jax.random.fold_in(key, n)), own), chains, own
+        lambda n, given: work(*jax.random.split(jax.random.fold_in(key, n)), given), chains, given
     )
 
 
 def _start(kind: Any, kernel: Any, seed: Array, data: Any, chains: Array, starts: Any) -> Any:
-    def start(key: PRNGKeyArray, _: PRNGKeyArray, own: Any) -> Any:
-        state = kernel.init(key, data) if own is None else kernel.init(key, data, own)
+    def start(key: PRNGKeyArray, _: PRNGKeyArray, given: Any) -> Any:
+        state = kernel.init(key, data) if given is None else kernel.init(key, data, given)
         # A weakly typed start would compile the first chunk separately.
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 

@@ -83,9 +83,9 @@ class Grid(NamedTuple):
     def files(self, generator: Choice) -> dict[str, Path]:
         """Return the files that a generator's settings name."""
         given = {key: generator.settings.get(key) for key in _FILES}
-        named = {key: own for key, own in given.items() if isinstance(own, str | os.PathLike)}
+        named = {key: value for key, value in given.items() if isinstance(value, str | os.PathLike)}
         return {
-            key: (self.folder / Path(own).expanduser()).absolute() for key, own in named.items()
+            key: (self.folder / Path(value).expanduser()).absolute() for key, value in named.items()
         }
 
 
@@ -125,7 +125,7 @@ def _generators(given: Any) -> Iterator[Choice]:
 def _methods(given: Any) -> Iterator[Choice]:
     if not isinstance(given, Mapping):
         listed = given if isinstance(given, list | tuple) else [given]
-        given = {_name_of(own): own for own in listed}
+        given = {_name_of(method): method for method in listed}
         if len(given) < len(listed):
             raise ValueError("Two methods have the same name; give a mapping from names to them.")
     for name, block in given.items():

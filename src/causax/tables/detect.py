@@ -89,10 +89,10 @@ def dates(matrix: Float[np.ndarray, "column row"]) -> Bool[np.ndarray, " column"
     first = np.fmax.reduce(matrix[:, :10], axis=1)
     found = (first > 1900_00_00) & (first < 2100_00_00)
     if found.any():
-        own = np.nan_to_num(matrix[found], nan=2000_01_01)
-        month, day = own // 100 % 100, own % 100
+        numbers = np.nan_to_num(matrix[found], nan=2000_01_01)
+        month, day = numbers // 100 % 100, numbers % 100
         valid = np.isin(month, range(1, 13)) & np.isin(day, range(1, 32))
-        found[found] = (valid & (np.abs(own - 2000_00_00) < 100_00_00)).all(axis=1)
+        found[found] = (valid & (np.abs(numbers - 2000_00_00) < 100_00_00)).all(axis=1)
     return found
 
 
@@ -200,7 +200,8 @@ def combinations(
             # A source counts if it explains far more than chance would.
             large = weights**2 > max(_MIN_OWN_VARIANCE, 100 * residual[0])
             inherited = sum(
-                own**2 * rounding(k) for k, own in zip(kept[large], weights[large], strict=True)
+                weight**2 * rounding(k)
+                for k, weight in zip(kept[large], weights[large], strict=True)
             )
             if residual[0] <= _MIN_OWN_VARIANCE + 2 * (rounding(j) + inherited):
                 yield j, kept[large]
@@ -236,11 +237,12 @@ def combinations_among_gaps(
         found = [(j, np.flatnonzero(alike[j])[:1]) for j in np.flatnonzero(alike.any(axis=1))]
     for column, sources in found:
         # The complete rows may be a poor sample, so the relation must hold in all that it can.
-        own = standard[family := [*sources, column]]
-        own = own[:, ~np.isnan(own).any(axis=0)]
-        own -= own.mean(axis=1, keepdims=True)
-        own /= own.std(axis=1, keepdims=True)
+        cells = standard[family := [*sources, column]]
+        cells = cells[:, ~np.isnan(cells).any(axis=0)]
+        cells -= cells.mean(axis=1, keepdims=True)
+        cells /= cells.std(axis=1, keepdims=True)
         if any(
-            j == len(sources) for j, _ in combinations(own, list(map(rounding, family)).__getitem__)
+            j == len(sources)
+            for j, _ in combinations(cells, list(map(rounding, family)).__getitem__)
         ):
             yield int(column), sources

@@ -77,10 +77,10 @@ def read_marks(data: Any, interventions: Interventions, groups: Groups = None) -
             for word in [cell] if cell in names else map(str.strip, cell.split("+")):
                 if word in names or word.lower() not in _NOTHING:
                     listed.setdefault(place(word), []).append(code)
-        rows = {at: np.isin(codes, own) for at, own in listed.items()}
+        rows = {at: np.isin(codes, naming) for at, naming in listed.items()}
     labels = [marker(label, "groups") for label in group_names(groups)]
-    only = tuple(dict.fromkeys(own for own in markers if own not in rows))
-    arms = _alike(len(frame), [*rows.values(), *(frame.iloc[:, own] for own in only)])
+    only = tuple(dict.fromkeys(at for at in markers if at not in rows))
+    arms = _alike(len(frame), [*rows.values(), *(frame.iloc[:, at] for at in only)])
     return Marks(rows, only, arms, _groups(labels) if labels else None)
 
 
@@ -92,7 +92,7 @@ def group_names(groups: Groups) -> list[Any]:
 def _groups(labels: list[pd.Series]) -> Int[np.ndarray, " row"]:
     groups = _alike(len(labels[0]), labels)
     for row in np.flatnonzero((rows := np.bincount(groups)[groups]) < _LEAST_GROUP)[:1]:
-        name = " and ".join(f"{str(own.iloc[row])!r} in {own.name!r}" for own in labels)
+        name = " and ".join(f"{str(label.iloc[row])!r} in {label.name!r}" for label in labels)
         raise DataError(
             f"groups: the group with {name} has {count(rows[row], 'row')}, and each needs"
             f" {_LEAST_GROUP}. Join the small groups, or leave their rows out."

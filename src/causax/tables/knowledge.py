@@ -76,7 +76,7 @@ class Knowledge:
     def as_lists(self, names: tuple[str, ...]) -> dict[str, list[list[str]]]:
         """Return the arguments, as a result's settings record them."""
         return {
-            field: [[column_name(names, label) for label in own] for own in lists]
+            field: [[column_name(names, label) for label in group] for group in lists]
             for field, lists in vars(self).items()
         }
 
@@ -130,10 +130,13 @@ def _lists_of_names(field: str, given: Any) -> tuple[tuple[Any, ...], ...]:
 
     form = '[["a", "b"], ["c"]]' if field == "tiers" else '[["source", "target"], ...]'
     lists = [] if given is None else list(given) if is_list(given) else [given]
-    lists = [list(own) if is_list(own) else own for own in lists]  # An iterator is read once.
-    for own in lists:
-        if not is_list(own) or any(map(is_list, own)) or (field != "tiers" and len(own) != 2):
-            raise ValueError(f"{field} must look like {form}, but it holds {own!r}.")
+    lists = [
+        list(group) if is_list(group) else group for group in lists
+    ]  # An iterator is read once.
+    for group in lists:
+        if not is_list(group) or any(map(is_list, group)) or (field != "tiers" and len(group) != 2):
+            raise ValueError(f"{field} must look like {form}, but it holds {group!r}.")
     return tuple(
-        tuple(int(n) if isinstance(n, int | np.integer) else str(n) for n in own) for own in lists
+        tuple(int(n) if isinstance(n, int | np.integer) else str(n) for n in group)
+        for group in lists
     )

@@ -108,7 +108,9 @@ def _read_parquet(path: Path, limits: Limits) -> pd.DataFrame:
         raise DataError(str(error)) from error
     with _damage(), parquet.ParquetFile(path, page_checksum_verification=True) as file:
         limits.check_cells(file.metadata.num_rows, file.metadata.num_columns)
-        limits.check_columns(sum(own.physical_type in ("FLOAT", "DOUBLE") for own in file.schema))
+        limits.check_columns(
+            sum(column.physical_type in ("FLOAT", "DOUBLE") for column in file.schema)
+        )
         (table := file.read()).validate(full=True)
         frame = table.to_pandas()
     named = [name for name in frame.index.names if name is not None and name not in frame]

@@ -39,8 +39,8 @@ def sheet_rows(path: Path, name: str | None, limits: Limits) -> list[Row]:
         rows, formulas, filled, width = [], dict[int, list[int]](), 0, 0
         for line, row in enumerate(_texts(sheet)):
             rows.append(row)
-            if own := [at for at, cell in enumerate(row) if cell == _FORMULA]:
-                formulas[line] = own
+            if columns := [at for at, cell in enumerate(row) if cell == _FORMULA]:
+                formulas[line] = columns
             filled, width = filled + bool(row), max(width, len(row))
             limits.check_cells(filled, width)
         if not formulas:
@@ -49,7 +49,7 @@ def sheet_rows(path: Path, name: str | None, limits: Limits) -> list[Row]:
         stored = book(values=True)[sheet.title]
         stored.reset_dimensions()
         cells = [row[at] for line, row in enumerate(stored.rows) for at in formulas.get(line, ())]
-    places = [(line, at) for line, own in formulas.items() for at in own]
+    places = [(line, at) for line, columns in formulas.items() for at in columns]
     # XlsxWriter stores 0 for every formula, and asks Excel to calculate them.
     stand_ins = b'fullCalcOnLoad="1"' in settings and all(cell.value == 0 for cell in cells)
     for (line, at), cell in zip(places, cells, strict=True):
@@ -69,9 +69,11 @@ def _table_sheet(book: Any, name: str | None) -> Any:
     names = [name] if name else list(sheets)
     if len(names) > 1:
         # Notes and code books hold few numbers.
-        heads = {own: list(filter(None, islice(_texts(sheets[own]), HEAD_ROWS))) for own in names}
-        tables = [own for own in names if heads[own][1:] and max(map(len, heads[own])) > 1]
-        numeric = [own for own in tables if sum(map(_is_number, chain(*heads[own]))) > 20]
+        heads = {
+            title: list(filter(None, islice(_texts(sheets[title]), HEAD_ROWS))) for title in names
+        }
+        tables = [title for title in names if heads[title][1:] and max(map(len, heads[title])) > 1]
+        numeric = [title for title in tables if sum(map(_is_number, chain(*heads[title]))) > 20]
         names = numeric or tables or names[:1]
     if len(names) > 1:
         raise DataError(
