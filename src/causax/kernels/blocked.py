@@ -32,6 +32,9 @@ from causax.kernels.shear import draw_sheared_loadings
 from causax.kernels.spike_slab import SpikeSlab, draw_hyperparameters
 from causax.kernels.xla import barrier, turns
 
+# A diagonal that is inflated by this many rounding errors keeps its matrix positive definite.
+_ROUNDINGS = 100
+
 
 class BlockedInfo(NamedTuple):
     """The share of each Metropolis-Hastings move's proposals that were accepted."""
@@ -51,7 +54,7 @@ class BlockedFactorGibbs(FactorModel):
 
     factors: int | None = eqx.field(default=None, static=True)
     family: NoiseFamily = eqx.field(default_factory=Adaptive)
-    prior: SpikeSlab = eqx.field(default_factory=lambda: SpikeSlab(0.75, 0.04))
+    prior: SpikeSlab = eqx.field(default_factory=lambda: SpikeSlab(slab_shape=0.75, slab_rate=0.04))
     noise_shape: Scalar = 3.0
     level_shape: Scalar = 0.5
     level_floor: Scalar = 1e-3
@@ -96,8 +99,7 @@ def whitening(state: FactorState, cells: Cells, data: Data) -> Float[Array, "dir
     weights = state.loadings.weights
     typical = data.mask.sum() / jnp.where(data.mask, 1 / cells.precision, 0).sum(axis=1)
     precision = matmul(weights / state.noise_variance[None], weights.T)
-    # The inflated diagonal keeps rounding from making the matrix indefinite.
-    diagonal = typical + 100 * jnp.finfo(weights.dtype).eps * jnp.diagonal(precision)
+    diagonal = typical + _ROUNDINGS * jnp.finfo(weights.dtype).eps * jnp.diagonal(precision)
     root = jnp.linalg.cholesky(precision + jnp.diag(diagonal))
     return solve_triangular(root, jnp.eye(len(root)), lower=True)
 
@@ -124,18 +126,18 @@ def stretch_noise(
 
     def stretch(carry: tuple[Array, ...], i: Int[Array, ""]) -> tuple[tuple[Array, ...], Array]:
         factors, errors, psi = carry
-        own, direction, spill = barrier((errors[i], directions[i], spills[i]))
-        slope = matmul(direction, matmul(cells.precision * (factors - cells.mean), own))
-        overlap = matmul(errors, own)
+        residual, direction, spill = barrier((errors[i], directions[i], spills[i]))
+        slope = matmul(direction, matmul(cells.precision * (factors - cells.mean), residual))
+        overlap = matmul(errors, residual)
         slope = slope - matmul(spill / psi, overlap)
-        precision = matmul(spill / psi, spill) * overlap[i] + matmul(stiffness[i], own**2)
+        precision = matmul(spill / psi, spill) * overlap[i] + matmul(stiffness[i], residual**2)
         change = slope / precision + gauss[i] * jax.lax.rsqrt(precision)
         ratio = (1 + change) ** 2
         log_ratio = -(model.noise_shape + 0.5) * jnp.log(ratio)
         log_ratio = log_ratio - state.noise_rate / psi[i] * (1 / ratio - 1)
         change, accepted = metropolis(coin[i], log_ratio, change, 0)
-        errors = errors + change * spill.at[i].set(1)[:, None] * own[None]
-        factors = factors - change * direction[:, None] * own[None]
+        errors = errors + change * spill.at[i].set(1)[:, None] * residual[None]
+        factors = factors - change * direction[:, None] * residual[None]
         return (factors, errors, psi.at[i].multiply((1 + change) ** 2)), accepted
 
     start: tuple[Array, ...] = state.factors, residuals(state, data), state.noise_variance

@@ -18,6 +18,20 @@ from causax.kernels.noise import Mixture, NoiseFamily
 Values = Float[Array, "variable row"]
 Factors = Float[Array, "factor row"]
 
+# Each round widens the stand-ins to the last round's mode; a few rounds reach an outlier.
+_LOOK_AHEADS = 3
+# A factor with no loadings has a flat likelihood, so it keeps this share of its stand-in.
+_LEAST_PRECISION = 1e-2
+
+
+class _LookAhead(NamedTuple):
+    """Each factor's Gaussian likelihood given the earlier ones, and the mode of all together."""
+
+    mode: Factors
+    precision: Factors
+    linear: Factors
+    coupling: Float[Array, "factor factor row"]
+
 
 class FactorDraw(NamedTuple):
     """The parameters of a factor state that its density depends on."""
@@ -45,9 +59,9 @@ def sequential_log_weights(
     evidence = matmul(weights / psi[None], values)
     earlier = jnp.tri(count, k=-1)[..., None]
 
-    def look_ahead(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def look_ahead(_: int, last: _LookAhead) -> _LookAhead:
         # The stand-in is as wide as the row's factors need, so that it can reach an outlier.
-        stand_in = 1 / (variance + (carry[0] - mean) ** 2)
+        stand_in = 1 / (variance + (last.mode - mean) ** 2)
         active = jnp.ones((count, 1), bool)
         system, linear = eliminate(
             add_diagonal(gram, stand_in), evidence + stand_in * mean, active, stand_in
@@ -58,18 +72,18 @@ def sequential_log_weights(
             return mode.at[j].set((linear[j] - (coupling[j] * mode).sum(axis=0)) / total[j])
 
         mode = jax.lax.fori_loop(0, count, substitute, jnp.zeros_like(linear))
-        precision = jnp.maximum(total - stand_in, 1e-2 * stand_in)
-        return mode, precision, linear - stand_in * mean, coupling
+        precision = jnp.maximum(total - stand_in, _LEAST_PRECISION * stand_in)
+        return _LookAhead(mode, precision, linear - stand_in * mean, coupling)
 
     blank = jnp.zeros((count, rows))
-    start = blank + mean, blank, blank, jnp.zeros((count, count, rows))
-    _, precision, linear, coupling = jax.lax.fori_loop(0, 3, look_ahead, start)
+    start = _LookAhead(blank + mean, blank, blank, jnp.zeros((count, count, rows)))
+    _, precision, linear, coupling = jax.lax.fori_loop(0, _LOOK_AHEADS, look_ahead, start)
 
     def particle(keys: PRNGKeyArray) -> Float[Array, " row"]:
         def propose(factors: Factors, j: Int[Array, ""]) -> tuple[Factors, Float[Array, " row"]]:
             centre = (linear[j] - (coupling[j] * factors).sum(axis=0)) / precision[j]
-            own = Mixture(*(part[:, j, None] for part in cover))
-            drawn, log_proposal = draw_tilted(keys[j], own, precision[j][None], centre[None])
+            prior = Mixture(*(part[:, j, None] for part in cover))
+            drawn, log_proposal = draw_tilted(keys[j], prior, precision[j][None], centre[None])
             return factors.at[j].set(drawn[0]), log_proposal[0]
 
         factors, log_proposal = jax.lax.scan(propose, blank, jnp.arange(count))

@@ -24,6 +24,8 @@ Shape = tuple[int, ...]
 _ROUNDS = 7
 # Each attempt is accepted with probability over 0.95, so all fail less than once in 10^7 draws.
 _GAMMA_ATTEMPTS = 6
+# Below this step, float32 loses the remainder of its logarithm to cancellation.
+_SERIES_BELOW = 0.05
 
 
 def philox(
@@ -55,7 +57,7 @@ def _high_word(factor: np.uint32, word: UInt32[Array, "..."]) -> UInt32[Array, "
 
 @partial(jax.jit, static_argnums=1)
 def uniforms(key: PRNGKeyArray, shape: Shape) -> tuple[Float[Array, "..."], ...]:
-    """Draw four independent arrays, uniform strictly between 0 and 1, for the price of one."""
+    """Draw four independent arrays, uniform strictly between 0 and 1, with one hash a cell."""
     cell = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
     words = philox(jax.random.key_data(key), (cell, 0, 0, 1))
     return tuple(((word >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for word in words)
@@ -87,7 +89,7 @@ def chi_square(key: PRNGKeyArray, degrees: int, shape: Shape) -> Float[Array, ".
     """Draw from the chi-square distribution with a small whole number of degrees of freedom."""
     pairs, odd = divmod(degrees, 2)
     odd_key, *keys = jax.random.split(key, 1 + math.ceil(pairs / 4))
-    coins = [coin for own in keys for coin in uniforms(own, shape)][:pairs]
+    coins = [coin for part in keys for coin in uniforms(part, shape)][:pairs]
     total = normal(odd_key, shape) ** 2 if odd else jnp.zeros(shape)
     return total - 2 * sum(map(jnp.log, coins))
 
@@ -104,7 +106,7 @@ def gammas(key: PRNGKeyArray, *shapes: Float[Array, "..."]) -> list[Float[Array,
     step = gauss * barrier(1 / jnp.sqrt(9 * centre))
     # The test needs log(1 + step) less its first three terms; at large shapes, from the next ones.
     tail = jnp.where(
-        jnp.abs(step) < 0.05,
+        jnp.abs(step) < _SERIES_BELOW,
         step**4 * (step * (1 / 5 - step / 6) - 1 / 4),
         jnp.log(1 + step) - step * (1 - step * (1 / 2 - step / 3)),
     )

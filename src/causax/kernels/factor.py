@@ -26,6 +26,9 @@ from causax.kernels.spike_slab import (
 )
 from causax.kernels.xla import barrier, turns
 
+# Independent components assume no noise, so a chain that starts from them starts with little.
+_NOISE_SHARE = 0.05
+
 
 class FactorState(NamedTuple):
     """`shapes` holds the parameters of the factors' family. Padded rows have zero factors."""
@@ -57,7 +60,9 @@ class FactorModel(eqx.Module):
         if self.factors is not None and self.factors < 1:
             raise ValueError(f"factors must be at least 1, not {self.factors}")
 
-    def init(self, key: PRNGKeyArray, data: Data, noise_share: Scalar = 0.05) -> FactorState:
+    def init(
+        self, key: PRNGKeyArray, data: Data, noise_share: Scalar = _NOISE_SHARE
+    ) -> FactorState:
         """Start from independent components: chains that start at random stick in poor modes.
 
         The noise starts with `noise_share` of the most variance that it could have.
@@ -92,16 +97,19 @@ class FactorGibbs(FactorModel):
 
     factors: int | None = eqx.field(default=None, static=True)
     family: NoiseFamily = eqx.field(default_factory=lambda: Laplace(shared=True))
-    prior: SpikeSlab = eqx.field(default_factory=lambda: SpikeSlab(4.0, 10.0, 0.9, 1000.0, 0.005))
+    prior: SpikeSlab = eqx.field(
+        default_factory=lambda: SpikeSlab(
+            slab_shape=4.0, slab_rate=10.0, strength=1000.0, mean=0.005
+        )
+    )
     noise_shape: Scalar = 2.0
     noise_rate: Scalar = 0.05
 
-    def init(self, key: PRNGKeyArray, data: Data, noise_share: Scalar = 0.05) -> FactorState:
-        return (
-            super()
-            .init(key, data, noise_share)
-            ._replace(noise_rate=jnp.asarray(self.noise_rate, float))
-        )
+    def init(
+        self, key: PRNGKeyArray, data: Data, noise_share: Scalar = _NOISE_SHARE
+    ) -> FactorState:
+        state = super().init(key, data, noise_share)
+        return state._replace(noise_rate=jnp.asarray(self.noise_rate, float))
 
     def step(self, key: PRNGKeyArray, state: FactorState, data: Data) -> tuple[FactorState, None]:
         keys = jax.random.split(key, 7)

@@ -11,10 +11,15 @@ from causax.kernels.xla import barrier
 
 Rotation = Float[Array, "factor factor"]
 
-# The steps, and how many more for each component.
+# The steps, and how many more for each component. A start need only be near a mode.
 _STEPS, _STEPS_EACH = 30, 2
 # The weights of the two terms of negentropy.
 _EVEN, _ODD = 79.047, 7.4129
+# The mean of log cosh for a standard normal, at which the even term is zero.
+_GAUSSIAN_LOG_COSH = 0.37457
+# A source's pull levels off once its negentropy passes one over this, so that a wild one does not
+# drown out the others.
+_DAMPING = 20
 
 
 def independent_components(
@@ -54,9 +59,8 @@ def _turn(sources: Float[Array, "factor row"], share: Float[Array, "1 row"]) -> 
 
     bent, bell = barrier((jnp.tanh(sources), jnp.exp(-(sources**2) / 2)))
     log_cosh = jnp.abs(sources) - jnp.log(1 + jnp.abs(bent))
-    even, odd = mean(log_cosh) - 0.37457, mean(sources * bell)
-    # Damping keeps one wild source from drowning out the others.
-    damping = jax.lax.rsqrt(1 + 20 * (_EVEN * even**2 + _ODD * odd**2))
+    even, odd = mean(log_cosh) - _GAUSSIAN_LOG_COSH, mean(sources * bell)
+    damping = jax.lax.rsqrt(1 + _DAMPING * (_EVEN * even**2 + _ODD * odd**2))
     even, odd = _EVEN * even * damping, _ODD * odd * damping
     slope = even * bent + odd * (1 - sources**2) * bell
     curvature = mean(even * (1 - bent**2) + odd * sources * (sources**2 - 3) * bell)

@@ -9,6 +9,7 @@ from causax.kernels.xla import LANES, barrier, put, turns
 
 # Products of pairs of variables are formed in blocks of this many cells, to bound memory.
 _BLOCK_CELLS = 2**20
+# A loop over fewer float32 cells than this is under a kilobyte, which XLA takes for tiny.
 _TINY_CELLS = 256
 
 
@@ -62,7 +63,8 @@ def eliminate(
         # Each row is written once, which is ten times as quick as updating all of them each turn.
         system, inverse = carry
         shares = barrier(system[:, j] * inverse)
-        row = barrier(system[j] - sum(s[None] * own for s, own in zip(shares, system, strict=True)))
+        taken = (share[None] * other for share, other in zip(shares, system, strict=True))
+        row = barrier(system[j] - sum(taken))
         pivot = jnp.where(active[j], 1 / jnp.maximum(row[j], floor[j]), 0)
         return (put(system, j, row), put(inverse, j, pivot)), None
 

@@ -13,6 +13,10 @@ from causax.kernels.base import Scalar
 from causax.kernels.noise import Cells, Mask, Mixture, NoiseFamily, PerSource, Values
 from causax.kernels.xla import barrier
 
+# A start has narrow components within this reach of zero, and a wide one, so that any shape of unit
+# variance is near at hand.
+_REACH, _NARROW_PRECISION, _WIDE_PRECISION = 1.8, 5, 0.5
+
 
 class Adaptive(NoiseFamily):
     """Learns each source's shape: heavy or light tails, skew, or several modes.
@@ -28,9 +32,8 @@ class Adaptive(NoiseFamily):
     concentration: Scalar = 1.0
 
     def init(self, values: Values, mask: Mask) -> Mixture:
-        # Narrow components across the range and a wide one, so that any shape is near at hand.
-        mean = jnp.append(jnp.linspace(-1.8, 1.8, self.components + 1)[1:-1], 0)[:, None]
-        precision = jnp.full_like(mean, 5).at[-1].set(0.5)
+        mean = jnp.append(jnp.linspace(-_REACH, _REACH, self.components + 1)[1:-1], 0)[:, None]
+        precision = jnp.full_like(mean, _NARROW_PRECISION).at[-1].set(_WIDE_PRECISION)
         ones = jnp.ones((self.components, len(values)), values.dtype)
         return Mixture(ones / self.components, ones * mean, ones * precision)
 
@@ -106,9 +109,9 @@ def draw_tilted(
     """
     gauss, coin, _ = draws.normal_and_uniforms(key, centre.shape)
     log_masses, means, variances = [], [], []
-    for weight, mean, own in zip(*(part[..., None] for part in mixture), strict=True):
-        variance, gap = 1 / (own + precision), centre - mean
-        gain = jnp.log(own * variance) - own * variance * precision * gap**2
+    for weight, mean, untilted in zip(*(part[..., None] for part in mixture), strict=True):
+        variance, gap = 1 / (untilted + precision), centre - mean
+        gain = jnp.log(untilted * variance) - untilted * variance * precision * gap**2
         log_masses.append(jnp.log(weight) + gain / 2)
         means.append(mean + variance * precision * gap)
         variances.append(variance)

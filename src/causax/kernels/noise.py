@@ -26,6 +26,8 @@ PerSource = Float[Array, "#source"]
 GAUSSIAN_BELOW = 2.0
 # The relative variances of the Gaussians that stand in for a continuous scale mixture.
 _VARIANCE_GRID = 4.0 ** np.arange(-2, 4)[:, None]
+# A Laplace cell's variance stays above this, so that its precision's sums are finite in float32.
+_LEAST_VARIANCE = 1e-8
 
 
 class Cells(NamedTuple):
@@ -135,7 +137,9 @@ def draw_laplace_variances(key: PRNGKeyArray, rate_squared: PerSource, values: V
     scale = jax.lax.rsqrt(rate_squared)[:, None]
     centre, excess = jnp.abs(values) * scale, (gauss * scale) ** 2 / 2
     root = centre + excess + jnp.sqrt(excess * (excess + 2 * centre)) + 1e-12
-    return jnp.maximum(jnp.where(coin * (root + centre) < root, root, centre**2 / root), 1e-8)
+    return jnp.maximum(
+        jnp.where(coin * (root + centre) < root, root, centre**2 / root), _LEAST_VARIANCE
+    )
 
 
 class StudentT(_ScaleFamily):

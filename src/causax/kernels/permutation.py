@@ -5,7 +5,6 @@ the factor model with every other loading set to zero. The ranks of the variable
 causal ordering. The search reads a factor chain and never feeds back into it.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -31,6 +30,14 @@ class PermutationInfo(NamedTuple):
     """The share of the step's proposals that were accepted."""
 
     acceptance: Float[Array, ""]
+
+
+class _Progress(NamedTuple):
+    """The ranks so far, the number of the last proposal that was settled, and those accepted."""
+
+    ranks: Ranks
+    settled: Int[Array, ""]
+    accepted: Int[Array, ""]
 
 
 class MaskedLikelihood(NamedTuple):
@@ -94,20 +101,23 @@ class PermutationMH(eqx.Module):
         # Number 0 is the current state.
         moves = Ranks((number > 0) & (kind < 2 / 3), (number > 0) & (kind > 1 / 3))
 
-        def to_next_acceptance(carry: tuple[Ranks, Array, Array]) -> tuple[Ranks, Array, Array]:
+        def to_next_acceptance(at: _Progress) -> _Progress:
             # Nearly every proposal is rejected, so all that are left are tried at once.
-            ranks, done, accepted = carry
-            each = zip(ranks, moves, (coins[:, :2], coins[:, 2:4]), strict=True)
-            options = Ranks(*(jax.vmap(partial(swap, own))(*more) for own, *more in each))
+            swaps = jax.vmap(swap, (None, 0, 0))
+            options = Ranks(
+                swaps(at.ranks.variables, moves.variables, coins[:, :2]),
+                swaps(at.ranks.factors, moves.factors, coins[:, 2:4]),
+            )
             values = data(options)
             _, passes = metropolis(coins[:, 5], values - values[0], None, None)
-            first = jnp.where(passes & (number > done), number, count + 1).min()
-            ranks = Ranks(*(own[first % (count + 1)] for own in options))
-            return ranks, first, accepted + (first <= count)
+            first = jnp.where(passes & (number > at.settled), number, count + 1).min()
+            ranks = Ranks(*(part[first % (count + 1)] for part in options))
+            return _Progress(ranks, first, at.accepted + (first <= count))
 
-        start: Any = Ranks(*map(jnp.asarray, state)), *jnp.zeros(2, number.dtype)
-        state, _, accepted = jax.lax.while_loop(lambda at: at[1] < count, to_next_acceptance, start)
-        return state, PermutationInfo(accepted.astype(float) / count)
+        zero = jnp.zeros((), number.dtype)
+        start = _Progress(Ranks(*map(jnp.asarray, state)), settled=zero, accepted=zero)
+        end = jax.lax.while_loop(lambda at: at.settled < count, to_next_acceptance, start)
+        return end.ranks, PermutationInfo(end.accepted.astype(float) / count)
 
 
 def swap(

@@ -5,6 +5,8 @@ fit unchanged. Given the cells' Gaussians, j's loadings and t are one linear reg
 preserves volume, so drawing from that regression is an exact Gibbs step.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -19,6 +21,14 @@ from causax.kernels.xla import turns
 
 PerVariable = Float[Array, " variable"]
 PerFactor = Float[Array, " factor"]
+
+
+class _Shear(NamedTuple):
+    """The other factors' loadings, and the shear's prior: exp(linear . t - precision . t^2 / 2)."""
+
+    others: Float[Array, "factor variable"]
+    precision: PerFactor
+    linear: PerFactor
 
 
 def draw_sheared_loadings(
@@ -41,15 +51,16 @@ def draw_sheared_loadings(
         others = jnp.where(other[:, None], weights, 0)
         overlap = matmul(factors, factor)
         linear = (matmul(data.values, factor) - matmul(overlap, others)) / state.noise_variance
-        own = Regressions(
+        fits = Regressions(
             overlap[j] / state.noise_variance, linear, matrix.slab_variance[j], odds[j]
         )
         # The other factors' Gaussians are the shear's prior.
-        stiffness = matmul(cells.precision, factor**2)
-        drift = matmul(cells.precision * (cells.mean - factors), factor)
-        row, included, shear = _draw_row(
-            key, own, matrix.included[j], others, stiffness, drift, window
+        shearing = _Shear(
+            others,
+            precision=matmul(cells.precision, factor**2),
+            linear=matmul(cells.precision * (cells.mean - factors), factor),
         )
+        row, included, shear = _draw_row(key, fits, matrix.included[j], shearing, window)
         factors = factors + jnp.where(other, shear, 0)[:, None] * factor[None]
         return (weights.at[j].set(row), factors), included
 
@@ -62,14 +73,13 @@ def draw_sheared_loadings(
 
 def _draw_row(
     key: PRNGKeyArray,
-    own: Regressions,
+    fits: Regressions,
     included: Bool[Array, " variable"],
-    others: Float[Array, "factor variable"],
-    stiffness: PerFactor,
-    drift: PerFactor,
+    shearing: _Shear,
     window: int,
 ) -> tuple[PerVariable, Bool[Array, " variable"], PerFactor]:
-    """Draw loadings a and a shear t, where `own` holds one regression for each a + others' t."""
+    """Draw loadings a and a shear t, where `fits` holds one regression for each a + others' t."""
+    others = shearing.others
     count, size = others.shape
     window = min(window, size)
     inside: Int[Array, " window"] | slice = slice(None)
@@ -78,13 +88,13 @@ def _draw_row(
         place_key, rest_key, key = jax.random.split(key, 3)
         inside = (jnp.arange(window) + (draws.uniform(place_key) * size).astype(int)) % size
         # Integrating out an included loading leaves only this share of its variable's evidence.
-        kept = (1 / (1 + included * own.slab_variance * own.precision)).at[inside].set(1)
+        kept = (1 / (1 + included * fits.slab_variance * fits.precision)).at[inside].set(1)
     design = jnp.concatenate([jax.nn.one_hot(jnp.arange(size)[inside], size), others])
     joint = Regressions(
-        matmul(design * (kept * own.precision)[None], design.T),
-        matmul(design, kept * own.linear) + jnp.pad(drift, (window, 0)),
-        jnp.concatenate([own.slab_variance[inside], 1 / stiffness]),
-        jnp.concatenate([own.log_odds[inside], jnp.full(count, jnp.inf)]),
+        matmul(design * (kept * fits.precision)[None], design.T),
+        matmul(design, kept * fits.linear) + jnp.pad(shearing.linear, (window, 0)),
+        jnp.concatenate([fits.slab_variance[inside], 1 / shearing.precision]),
+        jnp.concatenate([fits.log_odds[inside], jnp.full(count, jnp.inf)]),
     )
     active = jnp.concatenate([included[inside], jnp.ones(count, bool)])[:, None]
     joint = Regressions(*(part[..., None] for part in joint))
@@ -92,7 +102,9 @@ def _draw_row(
     row, chosen, shear = drawn[:window], chosen[:window], drawn[window:]
     if window == size:
         return row, chosen, shear
-    linear = own.linear - own.precision * matmul(shear, others)
-    rest = Regressions(own.precision[None, None], linear[None], *(part[None] for part in own[2:]))
+    linear = fits.linear - fits.precision * matmul(shear, others)
+    rest = Regressions(
+        fits.precision[None, None], linear[None], fits.slab_variance[None], fits.log_odds[None]
+    )
     rest_row, rest_chosen = draw_weights(rest_key, rest, jnp.zeros((1, size)))
     return rest_row[0].at[inside].set(row), rest_chosen[0].at[inside].set(chosen), shear

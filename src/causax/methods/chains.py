@@ -20,6 +20,7 @@ _APART, _LEAST_WATCHED = 1.3, 40
 # A chain is in a mode of no weight if its log posterior is this many nats below the best one's,
 # and this many standard deviations of a draw's.
 _LAGGING_BY, _LAGGING_SPREADS = 12.0, 1.5
+# Chains that lag again after this many rounds of restarts are left to R-hat to report.
 _MAX_RESTARTS = 2
 # Chains that still disagree double their length, within their budget of work.
 _MAX_DOUBLINGS = 3
@@ -165,9 +166,18 @@ def diagnose(
     """Summarise a run; `inclusion` is each chain's probability of each edge or loading."""
     names, values = run.quantities
     disagreement = float(np.ptp(inclusion, axis=0).max(initial=0))
-    ess = effective_sample_size(values)
-    chains: Any = len(values), run.sweeps, run.restarts, run.excluded, _stray_chain(run)
-    return Diagnostics(tuple(names), run.r_hat, ess, acceptance, disagreement, *chains)
+    return Diagnostics(
+        quantities=tuple(names),
+        r_hat=run.r_hat,
+        ess=effective_sample_size(values),
+        acceptance=acceptance,
+        disagreement=disagreement,
+        chains=len(values),
+        sweeps=run.sweeps,
+        restarts=run.restarts,
+        excluded=run.excluded,
+        stray_chain=_stray_chain(run),
+    )
 
 
 def _stray_chain(run: Run) -> int | None:

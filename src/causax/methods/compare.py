@@ -16,20 +16,24 @@ from causax.methods.factor.predictive import (
     leave_one_out,
     posterior_mean,
 )
+from causax.methods.factor.smoothing import Smoothed, smoothed
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
-from causax.methods.jitter import jitter_variance
 from causax.methods.options import Options
 from causax.methods.problem import Problem
-from causax.methods.sites import site_spread
 from causax.results import Comparison, DagResult
 from causax.sampling.checkpoint import Folder
 from causax.tables import Knowledge, Table
 from causax.tables.interventions import Groups, Interventions
 
+# The published comparison scores this share of the rows.
 _HELD_OUT = 0.2
 _TITLES = {"dag": "DAG", "scored_dag": "The comparison's DAG", "factors": "Factor model"}
 # Two fits of one noise shape can differ by about this many nats a row, however many rows there are.
 _SHAPE_ERROR = 0.0025
+# The factor model contains every DAG, so it must lead by this many standard errors.
+_LEAD = 2
+# Jitter is taken to make up at most this share of a residual's variance, to keep its cost finite.
+_MOST_JITTER = 0.9
 
 
 @batchable(draws=1000)
@@ -58,21 +62,29 @@ async def compare_models(
     density wins. The arguments are those of `fit_dag`; `robust` applies to `dag` alone.
     """
     options = Options(
-        noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
+        noise=noise,
+        preset=preset,
+        chains=chains,
+        warmup=warmup,
+        sweeps=sweeps,
+        candidates=candidates,
+        progress=progress,
+        robust=robust,
+        checkpoint=checkpoint,
     )
     problem = await Problem.of(data, seed, knowledge, interventions, groups)
     options.check_size(problem.table, TOO_WIDE)
     plain = _plain_rows(options, problem)
     await warn_of_notes(plain.table.notes)
-    smooth = plain.smoothed(options)
-    train, test = _hold_out(smooth) if options.paper else (smooth, smooth)
+    smooth = smoothed(options, plain)
+    train, test = _hold_out(smooth.problem) if options.paper else (smooth.problem, smooth.problem)
 
     async def held_out_score(draws: Any) -> float:
         return _joint(await dag_log_densities(options, test, draws))
 
     # The options' chain lengths are meant for the Gibbs samplers.
-    own = dataclasses.replace(options, chains=None, warmup=None, sweeps=None)
-    averaged = None if options.paper else await fit_by_order(own, problem.filled())
+    by_order = dataclasses.replace(options, chains=None, warmup=None, sweeps=None)
+    averaged = None if options.paper else await fit_by_order(by_order, problem.filled())
     factor_run = await run_factors(options, train, search=True)
     if averaged is None:
         dag_run = await run_dag(options, train, factor_run, held_out_score)
@@ -86,23 +98,23 @@ async def compare_models(
     scored = await finish_dag(options, train, dag_run)
     error = _standard_error(difference, len(problem.names))
     if not options.paper:  # A lead that the jitter alone could have made is no evidence.
-        error = float(np.hypot(error, _cost_of_jitter(scored, plain.table, smooth.table)))
+        error = float(np.hypot(error, _cost_of_jitter(scored, plain.table, smooth)))
     log_ratio = _joint(dag) - _joint(factor) if options.paper else float(difference.sum())
-    spread = site_spread(plain.table)[np.searchsorted(plain.table.rows, test.table.rows)]
+    spread = smooth.site_spread[np.searchsorted(plain.table.rows, test.table.rows)]
     log_scale = np.log(train.table.scale).sum() + len(problem.names) * np.log(spread)
     recorded = plain.on_rows(np.isin(plain.table.rows, train.table.rows)).table
     settings = {"candidates": int(candidates), "held_out": _HELD_OUT if options.paper else 0.0}
     settings |= problem.assumptions
     result = Comparison(
         **train.labels(options.settings(options.length("factors")) | settings),
-        preferred="factor" if log_ratio < (0 if options.paper else -2 * error) else "dag",
+        preferred="factor" if log_ratio < (0 if options.paper else -_LEAD * error) else "dag",
         log_ratio=log_ratio,
         standard_error=error,
         dag_log_density=test.lengthen(dag_rows - log_scale),
         factor_log_density=test.lengthen(factor_rows - log_scale),
         dag=averaged or scored,
         scored_dag=scored,
-        factors=finish_factors(options, train, factor_run, recorded),
+        factors=finish_factors(options, train, factor_run, recorded, smooth.jitter_variance),
     )
     for model, diagnostics in result.diagnostics.items():
         await warn_of_problems(_TITLES[model], diagnostics)
@@ -112,10 +124,8 @@ async def compare_models(
 
 def _plain_rows(options: Options, problem: Problem) -> Problem:
     """Keep the rows that both models describe and can score."""
-    rows, which = (
-        problem.table.complete & problem.table.observational,
-        "with no cell missing or set",
-    )
+    rows = problem.table.complete & problem.table.observational
+    which = "with no cell missing or set"
     if rows.all():
         return problem
     options.check_rows(problem.table, rows, which)
@@ -137,13 +147,14 @@ def _standard_error(difference: Float[np.ndarray, " row"], variables: int) -> fl
     return float(np.sqrt(difference.var(ddof=1) * rows + fitting))
 
 
-def _cost_of_jitter(dag: DagResult, recorded: Table, smooth: Table) -> float:
+def _cost_of_jitter(dag: DagResult, recorded: Table, smooth: Smoothed) -> float:
     """Return the nats that a DAG loses to its parents' jitter. A factor model can undo that."""
-    used, scale = np.ix_(smooth.used, smooth.used), smooth.scale
+    table = smooth.problem.table
+    used, scale = np.ix_(table.used, table.used), table.scale
     weights = (dag.weights * dag.edge_probability)[used] * scale[:, None] / scale
-    residual = (smooth.values - smooth.values @ weights).var(axis=0)
-    share = jitter_variance(recorded) / recorded.scale**2 @ weights**2 / residual
-    return float(-len(smooth.rows) / 2 * np.log(1 - np.minimum(share, 0.9)).sum())
+    residual = (table.values - table.values @ weights).var(axis=0)
+    share = smooth.jitter_variance / recorded.scale**2 @ weights**2 / residual
+    return float(-len(table.rows) / 2 * np.log(1 - np.minimum(share, _MOST_JITTER)).sum())
 
 
 def _hold_out(problem: Problem) -> tuple[Problem, Problem]:

@@ -3,7 +3,7 @@
 A mixture would otherwise shrink one component onto a common value, and gain without limit.
 """
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -14,30 +14,43 @@ from causax.tables import Table
 _DENSEST = 2.0
 
 
+class Jitter(NamedTuple):
+    """A table, and for each of its tied columns the width of every cell's noise."""
+
+    table: Table
+    widths: dict[int, Float[np.ndarray, " row"]]
+
+    @classmethod
+    def of(cls, table: Table) -> "Jitter":
+        """Make each cell's noise as wide as the gap between values, or as its ties need."""
+        if (ties := table.ties) is None:
+            return cls(table, {})
+        # Two or three values are no rounded measurement, and wide jitter would pass for its error.
+        gaps, widths = np.minimum(ties.step / table.scale, 1) * ~ties.few, {}
+        for column in np.flatnonzero(ties.tied).tolist():
+            cells = table.values[:, column]
+            _, which, counts = np.unique(cells, return_inverse=True, return_counts=True)
+            widths[column] = np.maximum(gaps[column], counts / len(which) / _DENSEST)[which]
+        return cls(table, widths)
+
+    def added(self, rng: np.random.Generator) -> Table:
+        """Return the table with uniform noise of mean zero in its tied columns."""
+        if not self.widths:
+            return self.table
+        values = self.table.values.copy(order="K")
+        for column, width in self.widths.items():
+            values[:, column] += width * rng.uniform(-0.5, 0.5, len(width))
+        return self.table.with_values(values)
+
+    @property
+    def variance(self) -> Float[np.ndarray, " variable"]:
+        """What the noise adds to each column's variance, in the data's units."""
+        added = np.zeros(len(self.table.used))
+        for column, width in self.widths.items():
+            added[column] = np.mean(width**2) / 12
+        return added * self.table.scale**2
+
+
 def jittered(table: Table, rng: np.random.Generator) -> Table:
     """Add uniform noise of mean zero to the tied columns."""
-    if table.ties is None:
-        return table
-    values = table.values.copy(order="K")
-    for column, width in _widths(table):
-        values[:, column] += width * rng.uniform(-0.5, 0.5, len(width))
-    return table.with_values(values)
-
-
-def jitter_variance(table: Table) -> Float[np.ndarray, " variable"]:
-    """Return what `jittered` adds to each column's variance, in the data's units."""
-    added = np.zeros(len(table.used))
-    for column, width in _widths(table):
-        added[column] = np.mean(width**2) / 12
-    return added * table.scale**2
-
-
-def _widths(table: Table) -> Iterator[tuple[np.intp, Float[np.ndarray, " row"]]]:
-    if (ties := table.ties) is None:
-        return
-    # Two or three values are no rounded measurement, and wide jitter would pass for an error in it.
-    gaps = np.minimum(ties.step / table.scale, 1) * ~ties.few
-    for column in np.flatnonzero(ties.tied):
-        cells = table.values[:, column]
-        _, which, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        yield column, np.maximum(gaps[column], counts / len(which) / _DENSEST)[which]
+    return Jitter.of(table).added(rng)

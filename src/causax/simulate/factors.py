@@ -17,9 +17,14 @@ from causax.simulate.noise import choose_shapes, draw_noise
 from causax.simulate.simulation import Simulation, tabulate
 from causax.tables.messages import DataError
 
+# No loading is too faint to find, and none dominates its variable.
 _MAGNITUDES = (0.5, 1.5)
+# Square loadings have this many entries a factor off the diagonal, which makes a cycle likely.
+_CROSS_LOADINGS = 1.6
+# They are drawn again until no direction of the data is nearly constant.
 _MAX_CONDITION = 20
-_MAX_ATTEMPTS = 20_000
+# Attempts get dearer, and less likely to succeed, as d grows, so their cells are bounded too.
+_MAX_ATTEMPTS, _MAX_CELLS = 20_000, 10**8
 
 
 def factor_model(
@@ -79,9 +84,8 @@ def _sparse_loadings(rng: np.random.Generator, k: int, d: int) -> Float[np.ndarr
 
 def _cyclic_loadings(rng: np.random.Generator, d: int) -> Float[np.ndarray, "d d"]:
     diagonal = np.eye(d, dtype=bool)
-    # Bounded by work: attempts get dearer, and less likely to succeed, as d grows.
-    for _ in range(min(_MAX_ATTEMPTS, 1 + 10**8 // d**2)):
-        pattern = (rng.random((d, d)) < 1.6 / (d - 1)) & ~diagonal
+    for _ in range(min(_MAX_ATTEMPTS, 1 + _MAX_CELLS // d**2)):
+        pattern = (rng.random((d, d)) < _CROSS_LOADINGS / (d - 1)) & ~diagonal
         loadings = np.where(pattern | diagonal, signed_uniform(rng, _MAGNITUDES, (d, d)), 0.0)
         if np.linalg.cond(loadings) < _MAX_CONDITION and _has_cycle(pattern):
             return loadings

@@ -18,6 +18,7 @@ from causax.methods.dag.order import completed, fit_by_order
 from causax.methods.dag.undecided import undecided_edges
 from causax.methods.factor.fit import acceptance_rates, run_factors, unit_loadings
 from causax.methods.factor.predictive import looks_gaussian
+from causax.methods.factor.smoothing import smoothed
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import BestOrderings, DagResult, EdgeDraws
@@ -44,12 +45,11 @@ async def fit_by_factors(options: Options, problem: Problem) -> DagResult:
     """Search with a factor model, and sample the DAG on the ordering that fits best."""
     table, plain = problem.table, problem.table.observational
     options.check_rows(table, plain, "in which nothing was set")
-    search = await run_factors(
-        options, problem.on_rows(plain).smoothed(options), "search", search=True
-    )
+    observed = smoothed(options, problem.on_rows(plain)).problem
+    search = await run_factors(options, observed, "search", search=True)
     by_order, known = Options(options.noise, progress=options.progress), []
     problem = await completed(by_order, problem)
-    smooth = problem.smoothed(options)
+    smooth = smoothed(options, problem).problem
     if table.forced is not None:
         # The factor model has not seen the directions that the interventions show.
         known = best_of(await fit_by_order(by_order, problem), problem)
@@ -105,7 +105,9 @@ async def run_dag(
     `score(draws)` replaces the choice by training likelihood. `known` holds more candidates.
     """
     found = _candidates(options, problem, search).joined(known)
-    found = found.mended(lambda order: obedient(np.array(order), problem.table, problem.knowledge))
+    found = found.reordered(
+        lambda order: obedient(np.array(order), problem.table, problem.knowledge)
+    )
     kernel, length = (
         options.dag_sweep(problem.rules),
         options.length("dag" if options.paper else "trial"),

@@ -28,11 +28,11 @@ class Candidates(NamedTuple):
         new = [ordering for ordering in orderings if ordering not in self.orderings]
         return Candidates([*self.orderings, *new], self.usage + [0.0] * len(new))
 
-    def mended(self, mend: Callable[[Ordering], Int[np.ndarray, " place"]]) -> "Candidates":
+    def reordered(self, reorder: Callable[[Ordering], Int[np.ndarray, " place"]]) -> "Candidates":
         """Replace each ordering, and merge those that then coincide."""
         usage: dict[Ordering, float] = collections.defaultdict(float)
         for ordering, share in zip(self.orderings, self.usage, strict=True):
-            usage[tuple(mend(ordering).tolist())] += share
+            usage[tuple(reorder(ordering).tolist())] += share
         return Candidates(list(usage), list(usage.values()))
 
 

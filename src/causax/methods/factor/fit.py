@@ -12,9 +12,9 @@ from causax import kernels
 from causax.kernels.density import FactorDraw
 from causax.methods.chains import Quantities, Run, diagnose, run_chains
 from causax.methods.factor.predictive import factor_log_densities
+from causax.methods.factor.smoothing import smoothed
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
 from causax.methods.imputation import conditional
-from causax.methods.jitter import jitter_variance
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import FactorResult
@@ -24,8 +24,17 @@ from causax.tables.interventions import Groups
 
 # A wide table's covariances are monitored only between near neighbours, up to about this many.
 _MONITORED_PAIRS = 1500
+# The factor scores are averaged over about this many draws, each of which costs a solve.
 _SCORING_DRAWS = 100
+# A lagging chain is many nats behind, which a few draws show.
 _RATING_DRAWS = 20
+# Chains rarely cross between explaining the data with noise and without, so they start in turn
+# with these shares of the most noise that there could be.
+_NOISE_SHARES = np.array([0.03, 0.8], np.float32)
+# The first round matches the draws to one draw, and the later ones to their mean, which settles.
+_ALIGNMENTS = 3
+# Taking the jitter out of a noise variance leaves at least one part in this many.
+_JITTER_PARTS = 100
 
 
 @batchable(draws=1000)
@@ -70,14 +79,22 @@ async def fit_factors(
         from there, to the result that it would have had.
     """
     options = Options(
-        noise, preset, chains, warmup, sweeps, factors, progress=progress, checkpoint=checkpoint
+        noise=noise,
+        preset=preset,
+        chains=chains,
+        warmup=warmup,
+        sweeps=sweeps,
+        factors=factors,
+        progress=progress,
+        checkpoint=checkpoint,
     )
     problem = await Problem.of(data, seed, groups=groups)
     options.check_size(problem.table, "ask for fewer factors")
     await warn_of_notes(problem.table.notes)
     problem = problem.filled()
-    smooth = problem.smoothed(options)
-    result = finish_factors(options, smooth, await run_factors(options, smooth), problem.table)
+    smooth = smoothed(options, problem)
+    run = await run_factors(options, smooth.problem)
+    result = finish_factors(options, smooth.problem, run, problem.table, smooth.jitter_variance)
     await warn_of_problems("Factor model", result.diagnostics)
     return result
 
@@ -96,8 +113,7 @@ async def run_factors(
     }
     length, rate = options.length(stage), None
     if not options.paper:
-        # Chains rarely cross between explaining the data with noise and without, so both start.
-        running["starts"] = np.resize(np.array([0.03, 0.8], np.float32), length.chains)
+        running["starts"] = np.resize(_NOISE_SHARES, length.chains)
         # Orderings from a poor mode lose to the others later, so a search need not restart.
         rate = functools.partial(_rate, options) if stage == "factors" else None
     return await run_chains(
@@ -106,8 +122,8 @@ async def run_factors(
         problem.data(problem.table.missing),
         length,
         stage,
-        _monitor,
-        rate,
+        monitor=_monitor,
+        rate=rate,
         width=options.factors,
         **running,
     )
@@ -159,15 +175,21 @@ def _monitor(problem: Problem, draws: dict[str, Any]) -> Quantities:
     return Quantities(labels, np.concatenate(values, axis=-1))
 
 
-def finish_factors(options: Options, problem: Problem, run: Run, recorded: Table) -> FactorResult:
+def finish_factors(
+    options: Options,
+    problem: Problem,
+    run: Run,
+    recorded: Table,
+    jitter_variance: Float[np.ndarray, " variable"],
+) -> FactorResult:
     """Align the draws, put them in the data's units, and score the rows as they were `recorded`."""
     loadings, psi = align(unit_loadings(run.draws)), run.draws["draw"].noise_variance
     count, size = loadings.shape[2:]
     scale, included = problem.table.scale, loadings != 0
     stacked = loadings.reshape(-1, size).astype(float)
     scoring = _scoring_matrix(loadings, psi)
-    if not options.paper:  # The jitter is noise of ours, and not the table's.
-        psi = np.maximum(psi - (jitter_variance(recorded) / scale**2).astype(psi.dtype), psi / 100)
+    # The jitter is noise of ours, and not the table's.
+    psi = np.maximum(psi - (jitter_variance / scale**2).astype(psi.dtype), psi / _JITTER_PARTS)
     noise_variance = psi.mean(axis=(0, 1), dtype=float)
     covariance = stacked.T @ stacked * count / len(stacked) + np.diag(noise_variance)
     values, missing = recorded.values * (recorded.scale / scale), recorded.missing
@@ -191,9 +213,9 @@ def align(
     """Reorder and flip each draw's factors to lie closest to the mean of all draws."""
     draws = loadings.reshape(-1, *loadings.shape[2:])
     reference, each = draws[-1], np.arange(len(draws))[:, None]
-    for _ in range(3):
+    for _ in range(_ALIGNMENTS):
         overlap = reference @ draws.swapaxes(1, 2)
-        match = np.array([linear_sum_assignment(-np.abs(own))[1] for own in overlap])
+        match = np.array([linear_sum_assignment(-np.abs(fit))[1] for fit in overlap])
         sign = np.where(overlap[each, np.arange(len(reference)), match] < 0, -1, 1)
         draws = draws[each, match] * sign[..., None].astype(draws.dtype)
         reference = draws.mean(axis=0)

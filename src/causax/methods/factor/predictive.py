@@ -24,10 +24,10 @@ from causax.sampling.driver import as_key
 
 LogDensities = Float[np.ndarray, "copy draw row"]
 
-_DRAWS = 100
-_DRAWS_AT_ONCE = 10
-_SEQUENTIAL_PARTICLES = 32
-_PRIOR_PARTICLES = 500
+# The draws that a density is averaged over, and those in one call, so that cores can share them.
+_DRAWS, _DRAWS_AT_ONCE = 100, 10
+# Sequential weights are nearly constant, so few particles do; the prior's are as published.
+_SEQUENTIAL_PARTICLES, _PRIOR_PARTICLES = 32, 500
 # The estimators hold a matrix for each row, so long tables go through in blocks of rows.
 _BLOCK_CELLS = 2**22
 
@@ -100,7 +100,7 @@ async def _evaluate(
     # On long tables the noise shapes go on improving after the warm-up, so take the later draws.
     late = np.arange(chains * length).reshape(chains, length)[:, length // 2 :].ravel()
     spaced = late[np.linspace(0, len(late) - 1, count).astype(int)]
-    groups = [take(draws, np.divmod(own, length)) for own in spaced.reshape(-1, _DRAWS_AT_ONCE)]
+    groups = [take(draws, np.divmod(group, length)) for group in spaced.reshape(-1, _DRAWS_AT_ONCE)]
     data, seed = problem.data(), problem.seed_of("density")
     size, rows = data.values.shape
     while size**2 * rows > _BLOCK_CELLS and rows % 2 == 0:
@@ -117,9 +117,8 @@ async def _evaluate(
 def _dag_rows(
     kernel: kernels.DagGibbs, seed: Array, number: Array, states: Any, data: kernels.Data
 ) -> Float[Array, "copy draw row"]:
-    return jax.lax.map(lambda state: kernel.log_density(state, data), states)[None].repeat(
-        2, axis=0
-    )
+    exact = jax.lax.map(lambda state: kernel.log_density(state, data), states)
+    return exact[None].repeat(2, axis=0)
 
 
 def _factor_rows(
@@ -132,7 +131,8 @@ def _factor_rows(
     data: kernels.Data,
 ) -> Float[Array, "copy draw row"]:
     def halves(job: tuple[PRNGKeyArray, FactorDraw]) -> Float[Array, "copy row"]:
-        log_weights = estimator(job[0], family, job[1], data.values, particles)
+        key, draw = job
+        log_weights = estimator(key, family, draw, data.values, particles)
         log_weights = log_weights.reshape(2, particles // 2, -1)
         return jax.nn.logsumexp(log_weights, axis=1) - math.log(particles // 2)
 
