@@ -6,15 +6,18 @@ them is then a linear function of one number a knot: the sum of its distances fr
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from causax.checks import check_choice
 from causax.kernels.linalg import matmul
+from causax.kernels.noise import NoiseFamily
 from causax.kernels.xla import barrier, log_sum
 
 _HALF = np.array([0.2, 0.45, 0.75, 1.1, 1.5, 1.9, 2.6, 4.0])
@@ -29,6 +32,10 @@ GAUSSIAN_SLOPES = -_MIDDLES
 # Each shape gives this share to a wide tail, so that no single row can rule it out.
 _STRAY = 0.002
 _PROJECTIONS = 40
+# A sample's standard deviation can be far from its distribution's, so a shape comes in these sizes.
+_SIZES = (1.1, 1, 0.8, 0.5)
+# A family is drawn this often, in chains of this many steps, and the first usable draws are kept.
+_PRIOR_DRAWS, _PRIOR_STEPS, _KEPT_DRAWS = 256, 16, 32
 
 Density = Callable[[np.ndarray], np.ndarray]
 
@@ -50,6 +57,49 @@ class Shapes(NamedTuple):
         """Return the shapes of the "adaptive", "laplace" or "student_t" family."""
         check_choice("noise", noise, tuple(_FAMILIES))
         return _named(noise)
+
+    @staticmethod
+    def of_densities(densities: Iterable[Density], gaussian: float = 0.5) -> "Shapes":
+        """Return a prior that gives each of some densities an equal share.
+
+        Parameters
+        ----------
+        densities
+            Functions of a NumPy array. They need not be normalised or standardised, but their mass
+            must lie within about 100 of zero.
+        gaussian
+            The share of the prior that goes to Gaussian noise. Without it, densities that do not
+            suit the data can point edges the wrong way with confidence.
+        """
+        if not 0 <= gaussian < 1:
+            raise ValueError(f"gaussian must be at least 0 and below 1, not {gaussian!r}")
+        # The second standardisation, of every member, then sees a narrow density in full detail.
+        members = list(itertools.product(map(_standardised, densities), _SIZES))
+        if not members:
+            raise ValueError("Shapes.of_densities needs at least one density")
+        shapes = _projected([(_power(2), 1)] * (gaussian > 0) + members)
+        return _with_gaussian(shapes, gaussian) if gaussian else shapes
+
+    @staticmethod
+    def of(family: NoiseFamily, gaussian: float = 0.5) -> "Shapes":
+        """Summarise a noise family by standardised draws from its prior, as `of_densities` does.
+
+        The draws come from the family's `step` with every cell masked, and are the same each time.
+        A vague prior on the scale does no harm. A vague prior on the shape draws extreme shapes
+        that fit no data, so fewer edges are oriented. Call this once, outside `jit`.
+        """
+        grid = 4 * _grid(2001)
+        with jax.enable_x64():  # A vague prior draws scales that float32 cannot hold.
+            keys = jax.random.split(jax.random.key(0), (_PRIOR_DRAWS, _PRIOR_STEPS))
+            heights = np.asarray(_prior_densities(family, keys, grid))
+        heights = heights[np.isfinite(heights).all(axis=1)][:_KEPT_DRAWS]
+        if not len(heights):
+            raise ValueError(
+                f"{type(family).__name__} drew no density of finite variance when every cell was "
+                "masked. Give its parameters a proper prior."
+            )
+        densities: Any = (functools.partial(np.interp, xp=grid, fp=drawn) for drawn in heights)
+        return Shapes.of_densities(densities, gaussian)
 
     def log_weights(
         self, distances: Float[Array, "knot batch"], rows: Float[Array, "*#batch"]
@@ -79,9 +129,38 @@ def influence(
 
 @functools.cache
 def _named(noise: str) -> Shapes:
-    grid = np.sinh(np.linspace(-1, 1, 701) * np.arcsinh(_REACH))
-    width = np.gradient(grid)
-    masses = np.array([_standardised(*member, grid) * width for member in _FAMILIES[noise]()])
+    shapes = _projected(_FAMILIES[noise]())
+    return _with_gaussian(shapes, 0.5) if noise == "adaptive" else shapes
+
+
+@eqx.filter_jit
+def _prior_densities(
+    family: NoiseFamily, keys: PRNGKeyArray, grid: Float[Array, " point"]
+) -> Float[Array, "draw point"]:
+    """Evaluate draws from a family's prior on a grid, in standard deviations from their means."""
+    cell, mask = jnp.zeros((1, 1)), jnp.zeros((1, 1), bool)
+
+    def step(parameters: Any, key: PRNGKeyArray) -> tuple[Any, None]:
+        return family.step(key, parameters, cell, mask)[0], None
+
+    def draw(keys: PRNGKeyArray) -> Float[Array, " point"]:
+        parameters, _ = jax.lax.scan(step, family.init(cell, mask), keys)
+        weight, mean, _ = family.cover(parameters)
+        places = (weight * mean).sum() + jnp.sqrt(family.variance(parameters)) * grid
+        heights = family.log_density(parameters, places[None])[0]
+        return jnp.exp(heights - heights.max())
+
+    return jax.vmap(draw)(keys)
+
+
+def _grid(points: int = 701) -> np.ndarray:
+    return np.sinh(np.linspace(-1, 1, points) * np.arcsinh(_REACH))
+
+
+def _projected(members: Iterable[tuple[Density, float]]) -> Shapes:
+    """Give an equal prior to each density, at mean 0 and the standard deviation beside it."""
+    width = np.gradient(grid := _grid())
+    masses = np.array([_standardised(density)(grid / size) * width for density, size in members])
     stray = width / (1 + grid**2 / 2) ** 1.5
     masses = (1 - _STRAY) * masses / masses.sum(1, keepdims=True) + _STRAY * stray / stray.sum()
     heights = _project(masses, grid, width)
@@ -89,10 +168,14 @@ def _named(noise: str) -> Shapes:
     bends = np.diff(slopes) / 2
     # The term in u drops out, because residuals are centred.
     offset = heights[:, len(POINTS) // 2] - bends @ np.abs(KNOTS) + (np.log(2 * np.pi) + 1) / 2
-    prior = np.full(len(offset), 1 / len(offset))
-    if noise == "adaptive":  # The first shape becomes exactly Gaussian, with half of the prior.
-        offset[0], bends[0], slopes[0] = 0, 0, GAUSSIAN_SLOPES
-        prior = (prior + (np.arange(len(prior)) == 0)) / 2
+    return Shapes(offset, bends, slopes, np.log(np.full(len(offset), 1 / len(offset))))  # type: ignore[arg-type]
+
+
+def _with_gaussian(shapes: Shapes, share: float) -> Shapes:
+    """Make the first shape exactly Gaussian, and move a `share` of the prior to it."""
+    offset, bends, slopes, log_prior = map(np.array, shapes)
+    offset[0], bends[0], slopes[0] = 0, 0, GAUSSIAN_SLOPES
+    prior = (1 - share) * np.exp(log_prior) + share * (np.arange(len(offset)) == 0)
     return Shapes(offset, bends, slopes, np.log(prior))  # type: ignore[arg-type]
 
 
@@ -108,12 +191,18 @@ def _project(masses: np.ndarray, grid: np.ndarray, width: np.ndarray) -> np.ndar
     return heights - np.log(np.exp(heights @ hats) @ width)[:, None]
 
 
-def _standardised(density: Density, scale: float, grid: np.ndarray) -> np.ndarray:
-    """Evaluate a density after moving it to mean 0 and standard deviation `scale`."""
-    wide = 4 * grid
+def _standardised(density: Density) -> Density:
+    """Move a density to mean 0 and standard deviation 1."""
+    wide = 4 * _grid()
     mass = density(wide) * np.gradient(wide)
+    if not (np.isfinite(mass).all() and mass.min() >= 0 and np.count_nonzero(mass) > 1):
+        raise ValueError(
+            "A noise density must be finite, not negative, and spread over values near zero. "
+            "Pass the density itself, not its log, at a scale of about 1."
+        )
     mean = mass @ wide / mass.sum()
-    return density(mean + grid / scale * np.sqrt(mass @ (wide - mean) ** 2 / mass.sum()))
+    spread = np.sqrt(mass @ (wide - mean) ** 2 / mass.sum())
+    return lambda x: density(mean + x * spread)
 
 
 def _power(exponent: float) -> Density:
@@ -152,7 +241,7 @@ def _laplace() -> Iterator[tuple[Density, float]]:
 
 
 def _student_t() -> Iterator[tuple[Density, float]]:
-    pairs = itertools.product((3, 4, 6, 10, 30), (1.1, 1, 0.8, 0.5))
+    pairs = itertools.product((3, 4, 6, 10, 30), _SIZES)
     return ((_student(degrees), scale) for degrees, scale in pairs)
 
 
