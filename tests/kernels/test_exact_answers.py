@@ -64,13 +64,13 @@ def test_density_estimates_match_quadrature(estimator, family, parameters):
     values = np.float32([[0, 0, 0], [1, 0.5, -0.3], [-2, -1, 0.5], [4, 4, 2]]).T
     grid, step = np.linspace(-15, 15, 751, retstep=True)
     factors = np.array(np.meshgrid(grid, grid)).reshape(2, -1)
-    prior = np.sum(family.log_density(parameters, factors), axis=0)
+    prior = np.asarray(family.log_density(parameters, factors)).sum(axis=0)
     fit = stats.norm.logpdf(values.T[..., None], weights.T @ factors, np.sqrt(psi)[:, None])
     exact = logsumexp(prior + fit.sum(axis=1), axis=1, b=step**2)
 
     draw = density.FactorDraw(weights, psi, parameters)
     estimate = jax.jit(estimator, static_argnums=4)(jax.random.key(0), family, draw, values, 20_000)
-    ratio = np.exp(estimate - exact)
+    ratio = np.exp(np.asarray(estimate) - exact)
     assert (np.abs(ratio.mean(axis=0) - 1) < 4 * ratio.std(axis=0) / len(ratio) ** 0.5 + 1e-3).all()
     assert (ratio.std(axis=0) < 5).all()
 

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri
@@ -16,6 +16,7 @@ from causax.fdr.independence import (
     IndependenceTest,
     Index,
     PerTest,
+    Targets,
     blocks,
     in_chunks,
     packed,
@@ -91,7 +92,7 @@ class FisherZ(IndependenceTest):
     def evidence_at(self, p_value: float) -> float:
         return float(-ndtri(p_value / 2))
 
-    def associated(self, targets: Index, least: float) -> tuple[Index, Index, PerTest]:
+    def associated(self, targets: Targets, least: float) -> tuple[Index, Index, PerTest]:
         if self._gaps:
             return self._associated_among_gaps(self._gaps, targets, least)
         if self.rows <= 3:
@@ -107,7 +108,7 @@ class FisherZ(IndependenceTest):
         return x[x != y], y[x != y], fisher_z(correlation[x != y], self.rows)
 
     def _associated_among_gaps(
-        self, gaps: Gaps, targets: Index, least: float
+        self, gaps: Gaps, targets: Targets, least: float
     ) -> tuple[Index, Index, PerTest]:
         parts = []
         for x, block, rows in Correlations(self._unit[:-1], gaps).with_every_column(targets):
@@ -239,7 +240,9 @@ class FisherZ(IndependenceTest):
     def _peak(self) -> Float[np.ndarray, " column"]:
         return np.maximum(self._unit.max(axis=1), -self._unit.min(axis=1))
 
-    def _residuals(self, ends: Given, given: Given) -> Float[np.ndarray, "test 2 row"]:
+    def _residuals(
+        self, ends: Int[np.ndarray, "test 2"], given: Given
+    ) -> Float[np.ndarray, "test 2 row"]:
         given = given % (self.columns + 1)
         place = self._places(given)[..., None]
         gram = self._known[place, self._slot[given][:, None]] + _DETERMINED * np.eye(given.shape[1])

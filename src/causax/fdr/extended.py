@@ -217,7 +217,7 @@ def _subsets(older: int, max_size: int, max_subsets: int) -> tuple[Given, int]:
     return table, EVERY if size > older else size
 
 
-def first_largest(values: Float[np.ndarray, " test"], group: Index) -> Index:
+def first_largest(values: Float[np.ndarray, " test"], group: Index) -> Int[np.ndarray, " run"]:
     """Return the place of the first largest value in each run of equal `group`."""
     if not len(group):
         return np.arange(0)
@@ -227,7 +227,7 @@ def first_largest(values: Float[np.ndarray, " test"], group: Index) -> Index:
     return tops[np.searchsorted(tops, starts)]
 
 
-def widened(given: Given, width: int) -> Given:
+def widened(given: Given, width: int) -> Int[np.ndarray, "test width"]:
     """Return a copy with unused places added."""
     wide = np.full((len(given), width), -1, np.int32)
     wide[:, : given.shape[1]] = given

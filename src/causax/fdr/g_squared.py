@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Real
 from numpy.typing import ArrayLike
 
 from causax.fdr.contingency import RowTests, by_bit_sets, by_rows
@@ -99,7 +99,7 @@ class PlainGSquared(IndependenceTest):
         levels, rows = self.levels, self._gaps.count(x, y, given) if self._gaps else self.rows
         return rows / (levels[given].prod(axis=1, dtype=float) * levels[x] * levels[y])
 
-    def _need(self, given: Given) -> PerTest:
+    def _need(self, given: Given) -> Real[np.ndarray, " test"]:
         return self.rows_per_cell.take((given >= 0).sum(axis=1), mode="clip")
 
     def _g_squared(self, x: Index, y: Index, given: Given, run: Mask) -> PerTest:
@@ -193,7 +193,9 @@ class GSquared(PlainGSquared):
         # A test given a column that is mostly missing would speak for few of the rows.
         return np.flatnonzero((self.levels[:-1] * _ROWS_PER_LEVEL > rows) & (2 * rows > self.rows))
 
-    def _evidence(self, x: Index, y: Index, given: Given, need: PerTest | int) -> PerTest:
+    def _evidence(
+        self, x: Index, y: Index, given: Given, need: Real[np.ndarray, " test"] | int
+    ) -> PerTest:
         fill, alone = self._fill(x, y, given), (given < 0).all(axis=1)
         run = (fill >= need) & (fill > 0)
         found = self._g_squared(x, y, given, counted := run & (alone | (fill >= _LEAST_ROWS)))

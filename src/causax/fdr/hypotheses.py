@@ -5,7 +5,7 @@ from jaxtyping import Bool, Int
 
 from causax.fdr.independence import Index
 
-Ends = Int[np.ndarray, "2 pair"]
+Ends = Int[np.ndarray, "2 _pair"]
 
 
 class Hypotheses:

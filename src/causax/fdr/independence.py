@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Real, Shaped
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc, gammaln
 
@@ -24,6 +24,7 @@ Index = Int[np.ndarray, " test"]
 Given = Int[np.ndarray, "test size"]
 PerTest = Float[np.ndarray, " test"]
 Mask = Bool[np.ndarray, " test"]
+Targets = Int[np.ndarray, " target"]
 
 
 class IndependenceTest(abc.ABC):
@@ -53,7 +54,7 @@ class IndependenceTest(abc.ABC):
     def evidence_at(self, p_value: float) -> float:
         return float(-np.log(p_value))
 
-    def associated(self, targets: Index, least: float) -> tuple[Index, Index, PerTest]:
+    def associated(self, targets: Targets, least: float) -> tuple[Index, Index, PerTest]:
         """List, by target, the pairs whose evidence given nothing is at least `least`, or NaN."""
         place = np.full(self.columns, len(targets))
         place[targets] = np.arange(len(targets))
@@ -107,7 +108,7 @@ class IndependenceTest(abc.ABC):
         return x.astype(np.intp), y.astype(np.intp), given.astype(np.intp)
 
 
-def log_tail(statistic: PerTest, degrees: PerTest) -> PerTest:
+def log_tail(statistic: Real[np.ndarray, " test"], degrees: Real[np.ndarray, " test"]) -> PerTest:
     """Return the log of the chi-square tail, however small; NaN with no degrees of freedom."""
     degrees = np.where(degrees > 0, degrees, np.nan)
     tail = chdtrc(degrees, np.maximum(statistic, 0))
@@ -119,7 +120,7 @@ def log_tail(statistic: PerTest, degrees: PerTest) -> PerTest:
     return found
 
 
-def packed(given: Given) -> Given:
+def packed(given: Given) -> Int[np.ndarray, "test used"]:
     """Move the variables of each set to the front, and drop the columns that are then unused."""
     given = np.sort(given, axis=1)[:, ::-1]
     return given[:, : np.count_nonzero(given.max(axis=0, initial=-1) >= 0)]
@@ -170,7 +171,9 @@ def _none(tests: Index) -> Given:
     return np.empty((len(tests), 0), np.intp)
 
 
-def strata_of(levels: Int[np.ndarray, "test size"]) -> tuple[Index, Index, np.ndarray]:
+def strata_of(
+    levels: Int[np.ndarray, "test size"],
+) -> tuple[Int[np.ndarray, " stratum"], Index, Int[np.ndarray, "size stratum"]]:
     """List every combination of each test's given categories.
 
     Returns the test of each stratum, each test's first stratum, and `[place, stratum]` categories.

@@ -52,11 +52,11 @@ _RIDGE = 1e-9
 class _Stratum(NamedTuple):
     """One combination of a test's given categories: the rows in which `groups` are at `levels`."""
 
-    ends: Int[Array, " 2"]
-    categorical: Bool[Array, " 2"]
-    curves: Int[Array, " size"]
-    groups: Int[Array, " most"]
-    levels: Int[Array, " most"]
+    ends: Int[Array, "2 *stratum"]
+    categorical: Bool[Array, "2 *stratum"]
+    curves: Int[Array, "size *stratum"]
+    groups: Int[Array, "most *stratum"]
+    levels: Int[Array, "most *stratum"]
 
 
 class MixedTest(IndependenceTest):
@@ -212,7 +212,7 @@ class MixedTest(IndependenceTest):
 
     def _renumbered(
         self, x: Index, y: Index, given: Given, which: Mask
-    ) -> tuple[Index, Index, Given]:
+    ) -> tuple[Int[np.ndarray, " kept"], Int[np.ndarray, " kept"], Int[np.ndarray, "kept used"]]:
         """Return some tests of one kind, in the numbers that the test of that kind knows."""
         numbers = self._within_kind
         return numbers[x[which]], numbers[y[which]], numbers[given[which]]

@@ -1,10 +1,11 @@
 """Further sets of categories for each link: those that the search lacked the rows to find."""
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from causax.fdr.extended import EVERY, Pairs, Search, first_largest, widened
-from causax.fdr.independence import SMALL_SET, Given, IndependenceTest, Index, PerTest
+from causax.fdr.independence import SMALL_SET, IndependenceTest, Index
 
 # If one end leaves fewer nats of the other unexplained, tests given it have too little to go on.
 _FEW_NATS = 30
@@ -12,7 +13,9 @@ _FEW_NATS = 30
 _CANDIDATES, _CROWDED = 8, 2
 
 # The link that each set is for, and the sets.
-Sets = tuple[Index, Given]
+Sets = tuple[Int[np.ndarray, " set"], Int[np.ndarray, "set size"]]
+# One number for each partner that the ends of a pair share.
+Shared = Int[np.ndarray, " partner"]
 
 
 def given_categories(search: Search, links: Pairs, members: Pairs, associated: Pairs) -> Pairs:
@@ -46,7 +49,7 @@ def given_categories(search: Search, links: Pairs, members: Pairs, associated: P
 
 
 def _lost_causes(
-    test: IndependenceTest, links: Pairs, members: Pairs, link: Index, z: Index
+    test: IndependenceTest, links: Pairs, members: Pairs, link: Shared, z: Shared
 ) -> Sets:
     """Return the single variables that a weak test may have taken from both ends' members.
 
@@ -74,7 +77,7 @@ def _shared_members(links: Pairs, members: Pairs, columns: int) -> Sets:
     return _gathered(which[link], z, SMALL_SET + 1)
 
 
-def _unrelated_causes(search: Search, link: Index, z: Index) -> Sets:
+def _unrelated_causes(search: Search, link: Shared, z: Shared) -> Sets:
     """Return associates of both ends that are unrelated to each other, as no two effects are."""
     link, given = _gathered(link, z, 2)
     one, other = np.broadcast_arrays(given[:, :, None], given[:, None])
@@ -91,7 +94,12 @@ def _unrelated_causes(search: Search, link: Index, z: Index) -> Sets:
 
 
 def _best_predictors(
-    search: Search, x: Index, y: Index, side: Index, z: Index, strength: PerTest
+    search: Search,
+    x: Index,
+    y: Index,
+    side: Shared,
+    z: Shared,
+    strength: Float[np.ndarray, " partner"],
 ) -> list[Sets]:
     """Return the sets of a forward selection among `z`, for each x that y nearly determines.
 
@@ -115,7 +123,9 @@ def _best_predictors(
     return found[1:]  # Single variables are tested already.
 
 
-def _shared(pairs: Pairs, x: Index, y: Index, columns: int) -> tuple[Index, Index, PerTest]:
+def _shared(
+    pairs: Pairs, x: Index, y: Index, columns: int
+) -> tuple[Shared, Shared, Float[np.ndarray, " partner"]]:
     """List the partners of both x and y: which pair, the partner, and its evidence with x.
 
     They are in the order of the pairs, and then strongest first.
@@ -127,7 +137,7 @@ def _shared(pairs: Pairs, x: Index, y: Index, columns: int) -> tuple[Index, Inde
     return which[order], z[order], partners.data[order]
 
 
-def _gathered(link: Index, z: Index, least: int) -> Sets:
+def _gathered(link: Shared, z: Shared, least: int) -> Sets:
     """Put each sorted link's variables in one set, and keep the sets of at least `least`."""
     links, row, counts = np.unique(link, return_inverse=True, return_counts=True)
     given = np.full((len(links), counts.max(initial=0)), -1)

@@ -79,8 +79,8 @@ class Cycle(eqx.Module):
 
 
 def metropolis(
-    coin: Float[Array, ""], log_ratio: Float[Array, ""], proposal: Any, current: Any
-) -> tuple[Any, Bool[Array, ""]]:
+    coin: Float[Array, "*move"], log_ratio: Float[Array, "*move"], proposal: Any, current: Any
+) -> tuple[Any, Bool[Array, "*move"]]:
     """Accept `proposal` with probability min(1, exp(log_ratio)); a NaN ratio rejects it."""
     accepted = jnp.log(coin) < log_ratio
     return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, current), accepted

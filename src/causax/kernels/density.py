@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from causax.kernels import draws
 from causax.kernels.linalg import add_diagonal, eliminate, matmul, weighted_grams
@@ -79,7 +79,7 @@ def sequential_log_weights(
     start = _LookAhead(blank + mean, blank, blank, jnp.zeros((count, count, rows)))
     _, precision, linear, coupling = jax.lax.fori_loop(0, _LOOK_AHEADS, look_ahead, start)
 
-    def particle(keys: PRNGKeyArray) -> Float[Array, " row"]:
+    def particle(keys: Shaped[PRNGKeyArray, " factor"]) -> Float[Array, " row"]:
         def propose(factors: Factors, j: Int[Array, ""]) -> tuple[Factors, Float[Array, " row"]]:
             centre = (linear[j] - (coupling[j] * factors).sum(axis=0)) / precision[j]
             prior = Mixture(*(part[:, j, None] for part in cover))

@@ -29,7 +29,7 @@ _SERIES_BELOW = 0.05
 
 
 def philox(
-    key: UInt32[Array, " 2"], counter: tuple[ArrayLike, ...], rounds: int = _ROUNDS
+    key: UInt32[Array, " word"], counter: tuple[ArrayLike, ...], rounds: int = _ROUNDS
 ) -> tuple[UInt32[Array, "..."], ...]:
     """Hash four counter words into four random words, with Philox-4x32."""
     a, b, c, d = jnp.broadcast_arrays(*(jnp.asarray(word, jnp.uint32) for word in counter))

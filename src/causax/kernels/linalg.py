@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from causax.kernels.xla import LANES, barrier, put, turns
 
@@ -24,7 +24,7 @@ def matmul(left: Float[Array, "..."], right: Float[Array, "..."]) -> Float[Array
 
 
 def weighted_grams(
-    values: Float[Array, "p row"], weights: Float[Array, "batch row"]
+    values: Float[Array, "p row"], weights: Shaped[Array, "batch row"]
 ) -> Float[Array, "p p batch"]:
     """Return `values @ diag(w) @ values.T` for each vector w of weights."""
     values = jnp.asarray(values)

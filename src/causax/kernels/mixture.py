@@ -6,7 +6,7 @@ import math
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
@@ -101,7 +101,7 @@ def mixture_log_density(mixture: Mixture, values: Values) -> Values:
 
 
 def draw_tilted(
-    key: PRNGKeyArray, mixture: Mixture, precision: Values, centre: Values
+    key: PRNGKeyArray, mixture: Mixture, precision: Float[Array, "source #row"], centre: Values
 ) -> tuple[Values, Values]:
     """Draw each cell from its mixture times exp(-precision (z - centre)^2 / 2), normalised.
 

@@ -31,6 +31,15 @@ class _Shear(NamedTuple):
     linear: PerFactor
 
 
+class _Separate(NamedTuple):
+    """A regression of each variable on one factor. The fields are those of `Regressions`."""
+
+    precision: PerVariable
+    linear: PerVariable
+    slab_variance: PerVariable
+    log_odds: PerVariable
+
+
 def draw_sheared_loadings(
     key: PRNGKeyArray, prior: SpikeSlab, state: FactorState, cells: Cells, data: Data, window: int
 ) -> FactorState:
@@ -51,7 +60,7 @@ def draw_sheared_loadings(
         others = jnp.where(other[:, None], weights, 0)
         overlap = matmul(factors, factor)
         linear = (matmul(data.values, factor) - matmul(overlap, others)) / state.noise_variance
-        fits = Regressions(
+        fits = _Separate(
             overlap[j] / state.noise_variance, linear, matrix.slab_variance[j], odds[j]
         )
         # The other factors' Gaussians are the shear's prior.
@@ -73,7 +82,7 @@ def draw_sheared_loadings(
 
 def _draw_row(
     key: PRNGKeyArray,
-    fits: Regressions,
+    fits: _Separate,
     included: Bool[Array, " variable"],
     shearing: _Shear,
     window: int,

@@ -188,7 +188,7 @@ def _label_edges(sheet: Sheet, edges: dict[Edge, tuple[Points, Stroke]]) -> None
     }
     taken, backs = np.full((1, 2), np.inf), []
 
-    def clearance(spots: Points, others: Points) -> Float[np.ndarray, " spot"]:
+    def clearance(spots: Float[np.ndarray, "spot 2"], others: Points) -> Float[np.ndarray, " spot"]:
         return (np.abs(spots[:, None] - others) / (26, 11)).max(axis=2).min(axis=1, initial=1)
 
     for edge, (_, stroke) in sorted(edges.items(), key=lambda item: len(item[1][0])):

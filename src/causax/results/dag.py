@@ -73,7 +73,9 @@ class DagResult(Result):
     edge_draws: EdgeDraws
     best_orderings: BestOrderings
     diagnostics: Diagnostics
-    outlying_rows: Int[np.ndarray, " row"] = dataclasses.field(default_factory=lambda: np.arange(0))
+    outlying_rows: Int[np.ndarray, " outlier"] = dataclasses.field(
+        default_factory=lambda: np.arange(0)
+    )
     misfit: float = 1.0
     shifted_variables: tuple[str, ...] = ()
     gaussian_edges: tuple[tuple[str, str], ...] = ()

@@ -32,7 +32,7 @@ def effective_sample_size(draws: Draws) -> PerQuantity:
     return np.where(pooled > 0, size, np.nan)
 
 
-def _split(draws: Draws) -> Draws:
+def _split(draws: Draws) -> Float[np.ndarray, "2*chain draw//2 quantity"]:
     half = draws.shape[1] // 2
     return np.concatenate([draws[:, :half], draws[:, -half:]]).astype(float)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray, Shaped, UInt32
 
 from causax.checks import check_whole
 from causax.sampling.checkpoint import Checkpoint, Folder
@@ -68,7 +68,7 @@ class Samples(NamedTuple):
     finite: Bool[np.ndarray, "*dataset chain"]
 
 
-def as_key(seed: UInt32[Any, "*batch 2"]) -> PRNGKeyArray:
+def as_key(seed: UInt32[Any, "*batch 2"]) -> Key[Array, "*batch"]:
     """Turn seeds into keys. Inside compiled code this costs nothing."""
     return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
@@ -102,7 +102,7 @@ def sample(
 
 def sample_many(
     kernel: "Kernel",
-    keys: PRNGKeyArray,
+    keys: Shaped[PRNGKeyArray, " table"],
     data: Any,
     schedule: Schedule,
     *,

@@ -16,7 +16,7 @@ from causax.tables.messages import DataError, no_column
 from causax.tables.table import Table
 
 Edges = Bool[np.ndarray, "source target"]
-Ends = Int[np.ndarray, "2 pair"]
+Ends = Int[np.ndarray, "2 _pair"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,7 +21,7 @@ _NEAR_COPY = 0.99
 _FUNCTION_ROWS = 100
 
 Values = Float[np.ndarray, "variable row"]
-Positions = Int[np.ndarray, " variable"]
+Positions = Int[np.ndarray, " _variable"]
 
 
 class Variables(NamedTuple):
