@@ -138,7 +138,6 @@ def test_help_does_not_load_jax():
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
-@pytest.mark.slow
 def test_sachs(sachs):
     assert main(["analyze", str(sachs / "observational.csv"), "--out", "out"]) == 0
     found = set(map(frozenset, likely_edges("out/edges.csv")))

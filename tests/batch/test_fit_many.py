@@ -45,7 +45,6 @@ def test_a_result_is_that_of_a_single_fit_whatever_its_neighbours():
     assert (cx.fit_many(cx.fit_dag, given[:1], seed=4)[0].weights != many[0].weights).any()
 
 
-@pytest.mark.slow
 def test_a_search_is_that_of_a_single_fit():
     given = tables(20, d=14, rows=200)
     many = cx.fit_many(cx.fit_dag, given, chunk_size=20)
@@ -54,7 +53,6 @@ def test_a_search_is_that_of_a_single_fit():
         assert_same(many[at], alone, "edge_probability", "weights")
 
 
-@pytest.mark.slow
 def test_the_gibbs_fits_are_those_of_single_fits():
     given = tables(3)
     given[1]["x0"] = given[1]["x1"] + 0.15 * given[1]["x0"]  # It has its own floor for the noise.
@@ -198,7 +196,6 @@ def test_vmap_agrees_and_ignores_neighbours():
         np.testing.assert_allclose(one.edge_probability, other.edge_probability, atol=0.07)
 
 
-@pytest.mark.slow
 def test_vmap_runs_the_search_and_the_gibbs_samplers():
     wide = [simulate.sparse_dag(14, 200, degree=2, seed=n) for n in range(2)]
     fits = cx.fit_many(cx.fit_dag, [truth.data for truth in wide], vectorize=True)
@@ -211,7 +208,6 @@ def test_vmap_runs_the_search_and_the_gibbs_samplers():
         assert (fit.dag.link_probability[truth.adjacency] > 0.9).all()
 
 
-@pytest.mark.slow
 def test_calls_are_narrowed_to_the_devices_memory(monkeypatch):
     def square(vector):
         return vector[:, None] * vector

@@ -87,7 +87,6 @@ def test_a_sweeps_rows_are_what_single_fits_give():
     assert none["shd"] == truth.adjacency.sum()
 
 
-@pytest.mark.slow
 def test_a_sweep_scores_factors_and_verdicts_and_keeps_failures():
     generators = [{"model": "factor", "d": 4, "n": [10, 300]}, {"d": 4, "n": 300, "degree": 2}]
     methods = ["factors", "compare"]

@@ -26,9 +26,7 @@ def edges_of(fit):
     return set(map(tuple, fit.summary()[["source", "target"]].to_numpy()))
 
 
-@pytest.mark.parametrize(
-    ("d", "options"), [(4, {}), (14, {}), pytest.param(4, FACTOR, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("d", "options"), [(4, {}), (14, {}), (4, FACTOR)])
 def test_knowledge_holds_in_every_draw_even_against_the_data(d, options):
     truth = simulate.sparse_dag(d, 300 if d == 4 else 200, degree=2, seed=1)
     (a, b), (c, e) = np.argwhere(truth.adjacency)[[0, -1]]
@@ -67,7 +65,7 @@ def test_wrong_knowledge_is_named(knowledge, message):
         cx.fit_dag(weather().assign(flat=1), knowledge=cx.Knowledge(**knowledge))
 
 
-@pytest.mark.parametrize("options", [{}, pytest.param(FACTOR, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("options", [{}, FACTOR])
 def test_an_intervention_orients_what_observation_cannot(options):
     # Under seed 0, wet and the moon go together by chance, with a z of 2.5.
     table, mask = weather("normal", set_wet=400, seed=1), np.arange(1000) < 400
@@ -152,7 +150,6 @@ def test_all_of_sachs_with_its_interventions(sachs):
     assert fit.link_probability[0, 1] > 0.99 and not fit.checks[1].passed
 
 
-@pytest.mark.slow
 def test_the_comparison_scores_the_plain_rows_and_its_dag_takes_all():
     table = weather(rows=400, set_wet=60).mask(np.eye(400, 4, k=-100) + np.eye(400, 4, k=-200) > 0)
     known = cx.Knowledge(forbidden=[("moon", "rain")])

@@ -56,7 +56,6 @@ def test_a_wide_table_with_few_complete_rows():
     assert len(table.dropna()) < 250 and metrics.shd(cx.fit_dag(table), truth) <= 1
 
 
-@pytest.mark.slow
 def test_the_factor_model_and_the_factor_method_take_missing_cells(weather):
     table = with_gaps(weather, 0.1)
     factors = cx.fit_factors(table)
