@@ -4,6 +4,8 @@ A GPU can be no quicker than the host that feeds it. The vmapped path is forced 
 the chunks run one after another, so that processor time can be split at each compiled call.
 """
 
+import collections
+import gc
 import time
 from concurrent.futures import Executor, Future
 from unittest import mock
@@ -16,7 +18,7 @@ import causax as cx
 from causax.sampling.compiling import Compiled
 from causax.tables import check_tables
 
-FIRST_SEED, CHUNK, REPEATS = 70_000, 1024, 5
+FIRST_SEED, CHUNK, CHUNKS, REPEATS = 70_000, 1024, 5, 20
 
 
 class InTurn(Executor):
@@ -40,36 +42,41 @@ def size(tree):
     return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
 
 
-def counted(given):
-    """Fit the tables, and return the seconds in all, and what each compiled call took and moved."""
-    calls, run = [], Compiled.__call__
+def counted(given, chunk):
+    """Fit the tables, and count the processor's seconds, the compiled calls and their bytes."""
+    totals, run = collections.Counter(), Compiled.__call__
 
     def watched(program, *arguments):
         jax.block_until_ready(arguments)
         seconds, results = processor_time(lambda: jax.block_until_ready(run(program, *arguments)))
-        calls.append((seconds, size(arguments), size(results)))
+        totals.update(compiled=seconds, calls=1, sent=size(arguments), fetched=size(results))
         return results
 
-    how = {"vectorize": True, "executor": InTurn(), "chunk_size": CHUNK}
+    def collecting(phase, info):
+        totals["collector"] += time.thread_time() * (1 if phase == "stop" else -1)
+
+    how = {"vectorize": True, "executor": InTurn(), "chunk_size": chunk}
+    gc.callbacks.append(collecting)
     with mock.patch.object(Compiled, "__call__", watched):
-        seconds, fits = processor_time(lambda: cx.fit_many(cx.fit_dag, given, **how))
+        totals["all"], fits = processor_time(lambda: cx.fit_many(cx.fit_dag, given, **how))
+    gc.callbacks.remove(collecting)
     if fits.failed:
         raise RuntimeError(fits.failed[0].reason)
-    return seconds, np.array(calls)
+    return totals
 
 
 def fits(quick):
-    """The best of several runs. The targets are 0.1 ms a table and 2 round trips a chunk."""
-    given = tables(count := 8 if quick else CHUNK)
-    runs = [counted(given) for _ in range(2 if quick else 1 + REPEATS)][1:]  # The first compiles.
-    seconds, calls = min(runs, key=lambda run: run[0] - run[1][:, 0].sum())
-    compiled, sent, fetched = calls.sum(axis=0)
+    """One job of five chunks, once compiled. The targets are 0.1 ms and 2 round trips."""
+    chunk = tables(8 if quick else CHUNK)
+    counted(chunk, len(chunk))
+    totals, count = counted(np.tile(chunk, (CHUNKS, 1, 1)), len(chunk)), CHUNKS * len(chunk)
     yield {
-        "host ms a table": 1e3 * (seconds - compiled) / count,
-        "round trips a chunk": len(calls),
-        "kB sent a table": sent / count / 1e3,
-        "kB fetched a table": fetched / count / 1e3,
-        "compiled ms a table": 1e3 * compiled / count,
+        "host ms a table": 1e3 * (totals["all"] - totals["compiled"]) / count,
+        "of which garbage collection": 1e3 * totals["collector"] / count,
+        "round trips a chunk": totals["calls"] / CHUNKS,
+        "kB sent a table": totals["sent"] / count / 1e3,
+        "kB fetched a table": totals["fetched"] / count / 1e3,
+        "compiled ms a table": 1e3 * totals["compiled"] / count,
     }
 
 
@@ -81,7 +88,7 @@ def checks(quick):
         def check(given=given):
             return [table.least_variance for table in check_tables(list(given))]
 
-        seconds = min(processor_time(check)[0] for _ in range(4 * REPEATS))
+        seconds = min(processor_time(check)[0] for _ in range(REPEATS))
         yield {"type": given.dtype.name, "tables": len(given), "us": 1e6 * seconds / len(given)}
 
 

@@ -85,10 +85,13 @@ def check_tables(
     checked: dict[Draft, Table | DataError] = {}
     for (columns, rows), drafts in alike.items():
         # One large array gets huge pages, which are several times cheaper to fill.
-        stack, step = stacked(drafts), max(1, _STACK_CELLS // (columns * rows))
+        room, step = (
+            np.empty((len(drafts), columns, rows)),
+            max(1, _STACK_CELLS // (columns * rows)),
+        )
         for first in range(0, len(drafts), step):
-            part = stack[first * columns : (first + step) * columns]
-            checked |= _check_stack(drafts[first : first + step], part)
+            block = drafts[first : first + step]
+            checked |= _check_stack(block, stacked(block, room[first : first + step]))
     return [checked.get(draft, draft) for draft in found]
 
 

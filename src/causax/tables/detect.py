@@ -108,7 +108,8 @@ def rounding_variance(values: Float[np.ndarray, " row"], scale: float) -> float:
 def few_valued(matrix: Float[np.ndarray, "column row"]) -> Iterator[tuple[int, int]]:
     """Yield each column that repeats a handful of values, and how many it has."""
     limit = min(_MAX_LEVELS, matrix.shape[1] // 2)
-    steps = np.count_nonzero(np.diff(np.sort(matrix[:, : 4 * _MAX_LEVELS])) > 0, axis=1)
+    first = np.sort(matrix[:, : 4 * _MAX_LEVELS])
+    steps = (first[:, 1:] > first[:, :-1]).sum(axis=1, dtype=np.int8)
     for index in np.flatnonzero(steps < limit):
         if (levels := np.isfinite(pd.unique(matrix[index])).sum()) <= limit:
             yield int(index), int(levels)

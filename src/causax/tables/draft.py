@@ -140,16 +140,20 @@ class Draft:
         self.set_aside(dict.fromkeys(np.flatnonzero(marked).tolist(), reason))
 
 
-def stacked(drafts: list[Draft]) -> Stack:
+def stacked(
+    drafts: list[Draft], room: Float[np.ndarray, "table column row"] | None = None
+) -> Stack:
     """Copy tables of one shape into one array, and start each draft afresh on its part of it."""
-    (n_columns, n_rows), categorical = drafts[0].matrix.shape, drafts[0].categorical
-    if len(drafts) == 1:
-        stack = np.require(drafts[0].matrix, np.float64, ["C_CONTIGUOUS", "OWNDATA"])
-    else:
-        stack = np.array([draft.matrix for draft in drafts], np.float64)
+    first, categorical = drafts[0].matrix, drafts[0].categorical
+    n_columns, n_rows = first.shape
+    if len(drafts) == 1 and first.flags.owndata:  # It was made for this draft, in float64.
+        room = first[None]
+    elif room is None:
+        room = np.empty((len(drafts), n_columns, n_rows))
     used, rows, unknown = np.arange(n_columns), np.arange(n_rows), np.zeros(n_columns)
     continuous = np.ones(n_columns, bool) if categorical is None else ~categorical
-    for draft, part in zip(drafts, stack.reshape(-1, n_columns, n_rows), strict=True):
+    for draft, part in zip(drafts, room, strict=True):
+        part[...] = draft.matrix
         draft.matrix, draft.used, draft.rows, draft.continuous = part, used, rows, continuous
         draft.mean = draft.scale = unknown
-    return stack.reshape(-1, n_rows)
+    return room.reshape(-1, n_rows)

@@ -130,9 +130,8 @@ def _lists_of_names(field: str, given: Any) -> tuple[tuple[Any, ...], ...]:
 
     form = '[["a", "b"], ["c"]]' if field == "tiers" else '[["source", "target"], ...]'
     lists = [] if given is None else list(given) if is_list(given) else [given]
-    lists = [
-        list(group) if is_list(group) else group for group in lists
-    ]  # An iterator is read once.
+    # An iterator is read once.
+    lists = [list(group) if is_list(group) else group for group in lists]
     for group in lists:
         if not is_list(group) or any(map(is_list, group)) or (field != "tiers" and len(group) != 2):
             raise ValueError(f"{field} must look like {form}, but it holds {group!r}.")

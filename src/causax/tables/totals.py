@@ -132,7 +132,8 @@ def _last_place(cells: np.ndarray) -> np.ndarray:
     """Return the unit of each cell's last decimal, and no less than six digits would give."""
     units = np.multiply.outer(_POWERS, cells)
     # A cell that is whole in one unit is whole in every smaller one.
-    whole = (np.abs(units - np.rint(units)) < 1e-6).sum(axis=0)
+    units -= np.rint(units)
+    whole = (np.abs(units, out=units) < 1e-6).sum(axis=0, dtype=np.int8)
     return np.maximum(_PLACES[whole], 1e-6 * np.abs(cells))
 
 
