@@ -7,9 +7,6 @@ two. Each table reports the cores that it had.
 import functools
 import os
 import re
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import jax
@@ -94,37 +91,5 @@ def long(quick):
         yield on_cores(2, time_fresh, 4 if quick else 10, rows)
 
 
-def time_process(d, words):
-    with tempfile.TemporaryDirectory() as folder:
-        table = simulate.sparse_dag(d, 500, seed=FIRST_SEED).data
-        table.to_csv(Path(folder, "data.csv"), index=False)
-        run = functools.partial(
-            subprocess.run,
-            [sys.executable, *words],
-            cwd=folder,
-            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(Path(folder, "cache"))},
-            check=True,
-            capture_output=True,
-        )
-        return {"cores": core_count(), "cold s": timed(run)[0], "warm s": timed(run)[0]}
-
-
-def first_call(quick):
-    """Seconds for a whole process at N=500, with an empty compilation cache and afterwards."""
-    script = (
-        "import jax, causax as cx\n"
-        # As the command line does; by default JAX keeps only what took over a second to compile.
-        "jax.config.update('jax_persistent_cache_min_compile_time_secs', 0)\n"
-        "cx.fit_dag(cx.read_table('data.csv')).edges()"
-    )
-    ways = {
-        "Python": ["-c", script],
-        "causax dag": ["-m", "causax", "dag", "data.csv", "--out", "out"],
-    }
-    for d in (4,) if quick else (10, 50):
-        for name, words in ways.items():
-            yield {"d": d, "run": name, **on_cores(2, time_process, d, words)}
-
-
 if __name__ == "__main__":
-    main(__doc__, ratio, wide, long, first_call)
+    main(__doc__, ratio, wide, long)

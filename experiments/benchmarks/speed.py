@@ -14,7 +14,8 @@ from causax.sampling import Schedule, effective_sample_size, sample
 
 
 def on_cores(count, work, *arguments):
-    """Call `work` in a new process that has only `count` cores."""
+    """Call `work` in a new process that has only `count` cores, and no compile cache."""
+    os.environ["CAUSAX_CACHE"] = "off"
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:count])
     try:

@@ -70,7 +70,7 @@ def time_commands(size, quick):
         found = {}
         for line in lines + ["analyze table.csv"] * (not quick):
             out = [] if line == "--help" else ["--out", line.split()[0]]
-            cache = {"JAX_COMPILATION_CACHE_DIR": str(Path(folder, "cache", line.split()[0]))}
+            cache = {"CAUSAX_CACHE": str(Path(folder, "cache", line.split()[0]))}
             options = {
                 "cwd": folder,
                 "env": os.environ | cache | {"JAX_ENABLE_COMPILATION_CACHE": "true"},
