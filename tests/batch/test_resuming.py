@@ -17,7 +17,7 @@ import causax as cx
 from causax import files, metrics, simulate
 from causax.cli import main
 from causax.cli.workers import executor_for, share_gpus
-from causax.methods.dag import orderings
+from causax.methods.dag import order
 from causax.sampling import checkpoint
 from causax.sampling.layout import CALLS_AT_ONCE
 
@@ -378,7 +378,7 @@ def test_a_batch_of_files(tmp_path, capsys):
 def test_a_long_fit_goes_on_from_its_checkpoint(fit, d, options, field, tmp_path, monkeypatch):
     table = simulate.sparse_dag(d, 300 if d == 4 else 200, degree=2).data
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(orderings, "_CALL_WORK", 1)
+    monkeypatch.setattr(order, "_CALL_WORK", 1)
     save, saves, allowed = checkpoint.Checkpoint.save, [], [np.inf]
 
     def save_or_die(self, tree):

@@ -6,10 +6,11 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 from causax import kernels as k
-from causax.kernels.order import moments
-from causax.kernels.order.moments import Sites, Ties
+from causax.kernels import xla
+from causax.kernels.design import Experiment, Sites
+from causax.kernels.nodes.sites import SiteScales
 from causax.kernels.order.shapes import KNOTS
-from causax.kernels.order.sites import SiteScales
+from causax.kernels.ties import Ties
 from causax.sampling.compiling import compiled
 
 ROWS, SHAPES = 300, k.Shapes.named()
@@ -24,7 +25,9 @@ FREE = np.arange(ROWS) >= np.array([[0], [40], [40]])
 
 
 def scores(values, mask, ties, sites):
-    return k.every_parent_set(SHAPES, k.Moments.of(k.Data(values, mask), None, ties, sites)).scores
+    experiment = Experiment(~mask.T, mask, np.arange(3))
+    design = k.Design(values.T, mask[0], np.ones(3), experiment=experiment, ties=ties, sites=sites)
+    return k.every_parent_set(SHAPES, k.Moments.of(design)).scores
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +36,7 @@ def found():
     sites = Sites(np.pad(SITE, (0, 20)), np.array([np.bincount(SITE, own, 4) for own in FREE]).T)
     padded = (np.pad(own, ((0, 0), (0, 20))) for own in (VALUES, FREE))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(moments, "_PART_CELLS", 300)  # The rows are then summed in four parts.
+        patch.setattr(xla, "_PART_CELLS", 300)  # The rows are then summed in four parts.
         return np.asarray(compiled(scores)(*padded, ties, sites))
 
 

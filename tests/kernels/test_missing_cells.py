@@ -11,8 +11,8 @@ from causax.kernels.augmentations.cells import redraw_cells
 from causax.kernels.augmentations.densities import Density, Noise
 from causax.kernels.augmentations.gaussian import gaussian_fill
 from causax.kernels.augmentations.missing import MissingCells
-from causax.kernels.design import Design, Experiment
-from causax.kernels.order.moments import Sites, Ties
+from causax.kernels.design import Design, Experiment, Sites
+from causax.kernels.ties import Ties
 
 ROWS, KEY, SHAPES = 20_000, jax.random.key(0), Shapes.named()
 CHAIN = np.diag([0.8, 0.8, 0], k=1)

@@ -10,12 +10,12 @@ from scipy.special import logsumexp, softmax
 
 from causax import kernels as k
 from causax import simulate
-from causax.kernels.order.edges import draw_edges
-from causax.kernels.order.refit import Refit
-from causax.kernels.order.score import overfit
+from causax.kernels.edge_prior import edge_odds, slab_variance
+from causax.kernels.nodes.linear.edges import draw_edges
+from causax.kernels.nodes.linear.refit import Refit
+from causax.kernels.nodes.sets import overfit
+from causax.kernels.nodes.stepwise import select_parents
 from causax.kernels.order.shapes import KNOTS
-from causax.kernels.order.sparsity import edge_odds, slab_variance
-from causax.kernels.order.stepwise import select_parents
 from causax.sampling import Schedule, sample
 from causax.sampling.compiling import compiled
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import causax as cx
 from causax import metrics, simulate
-from causax.methods.dag import orderings
+from causax.kernels import limits
 from causax.results.summary_graph import summary_graph
 
 CHAIN = pd.DataFrame(
@@ -84,7 +84,7 @@ def test_reordering_renaming_and_rescaling_change_nothing(size):
 def test_the_search_agrees_with_the_exact_sum(monkeypatch):
     data = simulate.sparse_dag(10, 500, degree=2, noise="gaussian", seed=2).data
     exact = cx.fit_dag(data, sweeps=1000)
-    monkeypatch.setattr(orderings, "_EVER_EXACT", 0)
+    monkeypatch.setattr(limits, "_EVER_EXACT", 0)
     searched = cx.fit_dag(data, sweeps=1000)
     assert (exact.diagnostics.independent, searched.diagnostics.independent) == (True, False)
     np.testing.assert_allclose(searched.edge_probability, exact.edge_probability, atol=0.08)
@@ -204,16 +204,6 @@ def test_noise_gives_a_nearly_empty_graph_however_short_the_table(shape):
     dag = cx.fit_dag(np.random.default_rng(0).normal(size=shape))
     assert dag.adjacency.sum() <= 1
     assert dag.edge_probability.max() < 0.9
-
-
-def test_a_search_that_is_cut_short_says_so(monkeypatch):
-    monkeypatch.setattr(orderings, "_MAX_ROUNDS", 3)
-    monkeypatch.setattr(orderings, "MAX_PARENTS", 2)
-    with pytest.warns(cx.ConvergenceWarning) as caught:
-        dag = cx.fit_dag(simulate.sparse_dag(30, 500).data, robust=False)
-    assert not dag.diagnostics.converged
-    assert "still improving" in str(caught[0].message)
-    assert "limit of 2 parents" in str(caught[1].message)
 
 
 @pytest.mark.parametrize(

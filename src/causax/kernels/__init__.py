@@ -8,38 +8,59 @@ from typing import TYPE_CHECKING
 from causax.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from causax.kernels.augmentations.base import Augmentation, Completion
+    from causax.kernels.augmentations.missing import MissingCells
     from causax.kernels.base import Cycle, Data, Kernel, Rules, metropolis
     from causax.kernels.blocked import BlockedFactorGibbs
     from causax.kernels.dag import DagGibbs, DagState
+    from causax.kernels.design import Design
+    from causax.kernels.edge_prior import EdgePrior, IndependentEdges, LearnedSparsity
     from causax.kernels.factor import FactorGibbs, FactorModel, FactorState
     from causax.kernels.mixture import Adaptive
+    from causax.kernels.nodes.base import NodeModel
+    from causax.kernels.nodes.linear.model import Linear
+    from causax.kernels.nodes.linear.subsets import every_parent_set
+    from causax.kernels.nodes.moments import Moments
+    from causax.kernels.nodes.sets import Orderings, ParentSets
     from causax.kernels.noise import Cells, Laplace, Mixture, NoiseFamily, StudentT
-    from causax.kernels.order.exact import SubsetSums, every_parent_set
-    from causax.kernels.order.moments import Moments
+    from causax.kernels.order.exact import SubsetSums
+    from causax.kernels.order.posterior import DagPosterior
     from causax.kernels.order.relocation import OrderState, PackedSets, Relocation
-    from causax.kernels.order.score import Orderings, ParentSets
+    from causax.kernels.order.samplers import Exact, Searched
     from causax.kernels.order.search import ParentSearch
     from causax.kernels.order.shapes import Shapes
+    from causax.kernels.order.state import Posterior, Stage, Status
     from causax.kernels.partial_correlation import PartialCorrelations, partial_correlation_test
     from causax.kernels.permutation import MaskedLikelihood, OrderingSearch, PermutationMH, Ranks
     from causax.kernels.spike_slab import SparseMatrix, SpikeSlab
 
 __all__ = [
     "Adaptive",
+    "Augmentation",
     "BlockedFactorGibbs",
     "Cells",
+    "Completion",
     "Cycle",
     "DagGibbs",
+    "DagPosterior",
     "DagState",
     "Data",
+    "Design",
+    "EdgePrior",
+    "Exact",
     "FactorGibbs",
     "FactorModel",
     "FactorState",
+    "IndependentEdges",
     "Kernel",
     "Laplace",
+    "LearnedSparsity",
+    "Linear",
     "MaskedLikelihood",
+    "MissingCells",
     "Mixture",
     "Moments",
+    "NodeModel",
     "NoiseFamily",
     "OrderState",
     "OrderingSearch",
@@ -49,12 +70,16 @@ __all__ = [
     "ParentSets",
     "PartialCorrelations",
     "PermutationMH",
+    "Posterior",
     "Ranks",
     "Relocation",
     "Rules",
+    "Searched",
     "Shapes",
     "SparseMatrix",
     "SpikeSlab",
+    "Stage",
+    "Status",
     "StudentT",
     "SubsetSums",
     "every_parent_set",

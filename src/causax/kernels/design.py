@@ -1,12 +1,16 @@
 """A table as the node models see it: standardised cells, and all that is known about them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from causax.kernels.base import Rules
-from causax.kernels.order.moments import Sites, Ties
+from causax.kernels.ties import Ties
+from causax.kernels.xla import LANES, summed_in_parts
+
+# A column that varies less than this among the used rows, as a share of its range, is constant.
+_LEAST_SPREAD = 1e-8
 
 
 class Experiment(NamedTuple):
@@ -18,6 +22,38 @@ class Experiment(NamedTuple):
     forced: Bool[Array, "row variable"]
     applies: Bool[Array, "regime row"]
     regime: Int[Array, " target"]
+
+
+class Sites(NamedTuple):
+    """Each row's site, within which the columns are centred, and each regime's rows at each."""
+
+    label: Int[Array, " row"]
+    rows: Float[Array, "site regime"]
+
+
+class Units(NamedTuple):
+    """Each column's mean and standard deviation."""
+
+    mean: Float[Array, " variable"]
+    scale: Float[Array, " variable"]
+
+    @classmethod
+    def of(cls, values: Float[Array, "row variable"], counted: Bool[Array, "row #v"]) -> "Units":
+        """Measure the cells that are counted."""
+        count = jnp.maximum(counted.sum(axis=0), 1)
+
+        def mean_of(term: Any) -> Float[Array, " variable"]:
+            def total(cut: Any) -> Array:
+                return jnp.where(cut(counted), term(cut(values).astype(float)), 0).sum(axis=0)
+
+            return summed_in_parts(total, *values.shape) / count
+
+        mean = mean_of(lambda cells: cells)
+        scale = jnp.sqrt(mean_of(lambda cells: (cells - mean[None]) ** 2))
+        return cls(mean, jnp.where(scale > _LEAST_SPREAD, scale, 1))
+
+    def standardise(self, values: Float[Array, "row variable"]) -> Float[Array, "row variable"]:
+        return ((values - self.mean[None]) / self.scale[None]).astype(values.dtype)
 
 
 class Design(NamedTuple):
@@ -49,9 +85,83 @@ class Design(NamedTuple):
     ties: Ties | None = None
     rules: Rules | None = None
 
+    @classmethod
+    def of(
+        cls,
+        table: Real[ArrayLike, "..."],
+        *,
+        used: Bool[ArrayLike, " row"] | None = None,
+        forced: Bool[ArrayLike, "row variable"] | None = None,
+        rules: Rules | None = None,
+    ) -> "Design":
+        """Standardise a `[row, variable]` array in any units, and find its ties.
+
+        Parameters
+        ----------
+        table
+            NaN marks a missing cell.
+        used
+            The rows that count, so that tables of different lengths can be padded to one.
+        forced
+            The cells that were set from outside.
+        rules
+            The edges that are required or forbidden.
+        """
+        values = jnp.asarray(table, float)
+        if values.ndim != 2 or min(values.shape) < 2:
+            raise ValueError(
+                f"The table must be a [row, variable] array with at least two of each, not of shape"
+                f" {values.shape}. For a batch of tables, use jax.vmap."
+            )
+        rows, size = values.shape
+        # Whole vectors of rows, and in a long table a length that can be halved many times.
+        spare = (0, -rows % max(LANES, 1 << rows.bit_length() >> 5))
+        values = jnp.pad(values, (spare, (0, 0)))
+        kept = jnp.pad(jnp.ones(rows, bool) if used is None else jnp.asarray(used, bool), spare)
+        missing = kept[:, None] & jnp.isnan(values)
+        seen = kept[:, None] & ~missing
+
+        # Mapping to [0, 1] first removes a large offset exactly, and keeps the squares in range.
+        low = jnp.where(seen, values, jnp.inf).min(axis=0)
+        span = jnp.where(seen, values, -jnp.inf).max(axis=0) - low
+        values = Units(low, jnp.where(span > 0, span, 1)).standardise(values)
+        units = Units.of(values, seen)
+        values = jnp.where(seen, units.standardise(values), 0)
+
+        experiment = None
+        if forced is not None:
+            was_set = jnp.pad(jnp.asarray(forced, bool), (spare, (0, 0)))
+            applies = jnp.concatenate([kept[None], kept[None] & ~was_set.T])
+            experiment = Experiment(was_set, applies, jnp.arange(1, size + 1))
+            seen &= ~was_set
+        ties = Ties.of(values, seen)
+        return cls(values, kept, span * units.scale, missing, experiment, ties=ties, rules=rules)
+
+    def restandardised(self, units: Units) -> "Design":
+        """Standardise the cells by these units, and zero the rows that are not used."""
+        return self._replace(
+            values=jnp.where(self.used[:, None], units.standardise(self.values), 0),
+            scale=self.scale * units.scale,
+            ties=self.ties and self.ties._replace(step=self.ties.step / units.scale),
+        )
+
     def rows_of(self, target: Int[Array, ""]) -> Bool[Array, " row"]:
         """Mark the rows that a target's equation describes."""
         if self.experiment is None:
             return self.used
         _, applies, regime = self.experiment
         return self.used & jnp.asarray(applies)[jnp.asarray(regime)[target]]
+
+    @property
+    def set_in_part(self) -> Bool[Array, "#row #variable"]:
+        """The forced cells, but for those of a treatment that was given out in every row."""
+        if self.experiment is None:
+            return jnp.zeros((1, 1), bool)
+        forced = self.experiment.forced
+        return forced & (self.used[:, None] & ~forced).any(axis=0)[None]
+
+
+def oriented(was_set: Bool[Any, " variable"], rules: Rules | None) -> Bool[Any, "source target"]:
+    """Mark the edges whose direction does not rest on the noise. It takes NumPy arrays too."""
+    known = was_set[None] | was_set[:, None]
+    return known if rules is None else known | rules.required | rules.forbidden.T

@@ -87,3 +87,24 @@ def ridge(variables: int, rows: Int[Array, ""]) -> Float[Array, ""]:
     It fades quickly as rows outnumber variables, down to the level of rounding.
     """
     return jnp.exp(-2.0 * rows / variables) + variables * jnp.finfo(jnp.result_type(float)).eps
+
+
+def rounding() -> float:
+    """Return the residual variance below which there is only rounding."""
+    return 20 * float(jnp.finfo(jnp.result_type(float)).eps)
+
+
+def held_inverse(
+    matrices: Float[Array, "slot slot target"], held: Bool[Array, "slot target"]
+) -> Float[Array, "slot slot target"]:
+    """Invert the held rows and columns of each matrix, and zero the rest."""
+    index, both = turns(len(held)), held[:, None] & held[None]
+
+    def sweep(swept: Array, k: Int[Array, ""]) -> tuple[Array, None]:
+        here = index == k
+        column = barrier(jnp.where(here[:, None], -1, swept[k]))
+        share = barrier(column / jnp.maximum(swept[k, k], rounding())[None])
+        rest = jnp.where((here[:, None] | here[None])[..., None], 0, swept)
+        return rest - column[:, None] * share[None], None
+
+    return jnp.where(both, -jax.lax.scan(sweep, jnp.where(both, matrices, 0), index)[0], 0)

@@ -22,8 +22,6 @@ Values = Float[Array, "source row"]
 Mask = Bool[Array, "#source row"]
 PerSource = Float[Array, "#source"]
 
-# Noise counts as Gaussian unless its own shape fits better by this many nats.
-GAUSSIAN_BELOW = 2.0
 # The relative variances of the Gaussians that stand in for a continuous scale mixture.
 _VARIANCE_GRID = 4.0 ** np.arange(-2, 4)[:, None]
 # A Laplace cell's variance stays above this, so that its precision's sums are finite in float32.

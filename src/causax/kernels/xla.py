@@ -1,7 +1,7 @@
 """Plain operations, spelled as XLA compiles them well. None of these changes a formula."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -13,6 +13,8 @@ from jaxtyping import Array, Float, Int, UInt32
 LANES = 16
 # Longer sums are written out in stages, or they would take long to compile.
 _UNROLLED = 8
+# A long table is summed in parts of about this many cells, which stay in a core's cache.
+_PART_CELLS = 2**17
 
 
 def barrier(arrays: Any) -> Any:
@@ -59,3 +61,55 @@ def arg_max(values: Float[Array, "... option"]) -> Int[Array, "..."]:
     bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
     index = jax.lax.broadcasted_iota(jnp.int32, values.shape, values.ndim - 1)
     return ((bits & ~low) | index).max(axis=-1) & low
+
+
+def parts_of(rows: int, most: int) -> int:
+    """Return how many equal parts the rows need, to have at most `most` each if they divide."""
+    parts = 1
+    while rows > most * parts and rows % (2 * parts) == 0:
+        parts *= 2
+    return parts
+
+
+def summed_in_parts(sums: Callable[[Callable[..., Array]], Any], rows: int, size: int) -> Any:
+    """Add up `sums(cut)` over parts of a table, where `cut(array, axis=0)` takes a part's rows."""
+    parts = parts_of(rows, max(_PART_CELLS // size, size))
+    if parts == 1:
+        return sums(lambda array, axis=0: array)
+
+    def of_part(number: Int[Array, ""] | int) -> Any:
+        first, length = number * (rows // parts), rows // parts
+        return sums(lambda array, axis=0: jax.lax.dynamic_slice_in_dim(array, first, length, axis))
+
+    def add(number: Int[Array, ""], total: Any) -> Any:
+        return jax.tree.map(jnp.add, total, of_part(number))
+
+    start = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_part, 0))
+    return jax.lax.fori_loop(0, parts, add, start)
+
+
+def split_static(tree: Any) -> tuple[Hashable, list[Any]]:
+    """Part a pytree into what `jit` must take as static, and its arrays and floats."""
+    leaves, structure = jax.tree.flatten(tree)
+    numeric = [isinstance(leaf, jax.Array | np.ndarray | np.generic | float) for leaf in leaves]
+    static = tuple(None if flag else leaf for leaf, flag in zip(leaves, numeric, strict=True))
+    return (structure, static), [leaf for leaf, flag in zip(leaves, numeric, strict=True) if flag]
+
+
+def joined(static: Any, traced: list[Any]) -> Any:
+    """Undo `split_static`."""
+    (structure, leaves), arrays = static, iter(traced)
+    return jax.tree.unflatten(
+        structure, [next(arrays) if leaf is None else leaf for leaf in leaves]
+    )
+
+
+def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Trace a function once for each shape, so that asking for its results' shapes is free."""
+
+    def rejoined(static: Hashable, traced: list[Any]) -> Any:
+        return function(*joined(static, traced))
+
+    rejoined.__name__ = function.__name__
+    jitted = jax.jit(rejoined, static_argnums=0)
+    return functools.wraps(function)(lambda *arguments: jitted(*split_static(arguments)))

@@ -84,7 +84,7 @@ async def compare_models(
 
     # The options' chain lengths are meant for the Gibbs samplers.
     by_order = dataclasses.replace(options, chains=None, warmup=None, sweeps=None)
-    averaged = None if options.paper else await fit_by_order(by_order, problem.filled())
+    averaged = None if options.paper else await fit_by_order(by_order, problem)
     factor_run = await run_factors(options, train, search=True)
     if averaged is None:
         dag_run = await run_dag(options, train, factor_run, held_out_score)

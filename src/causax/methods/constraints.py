@@ -1,12 +1,11 @@
 """What knowledge and interventions say of a table's edges and orderings."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Bool, Int
 
-from causax.kernels import Rules
-from causax.kernels.order.stepwise import MAX_PARENTS
+from causax.kernels import design
+from causax.kernels.base import Rules
+from causax.kernels.limits import MAX_PARENTS
 from causax.tables import DataError, Knowledge, Table, detect
 from causax.tables.messages import listing
 
@@ -87,8 +86,5 @@ def obedient(
 
 def oriented(table: Table, rules: Rules | None) -> Bool[np.ndarray, "source target"]:
     """Mark the edges whose direction does not rest on the noise."""
-    was_set: Any = (
-        np.zeros(len(table.used), bool) if table.forced is None else table.forced.any(axis=0)
-    )
-    known = was_set | was_set[:, None]
-    return known if rules is None else known | np.asarray(rules.required | rules.forbidden.T)
+    none = np.zeros(len(table.used), bool)
+    return design.oriented(none if table.forced is None else table.forced.any(axis=0), rules)

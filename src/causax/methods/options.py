@@ -65,11 +65,13 @@ _PAPER_LENGTHS = _DEFAULT_LENGTHS | {
 }
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Options:
     """The options that the fits share. None stands for the preset's or the default's choice."""
 
-    noise: str | None = None
+    noise: "str | kernels.NoiseFamily | kernels.Shapes | None" = None
+    model: "kernels.NodeModel | None" = None
+    prior: "kernels.EdgePrior | None" = None
     preset: str | None = None
     chains: int | None = None
     warmup: int | None = None
@@ -81,7 +83,14 @@ class Options:
     checkpoint: Folder = None
 
     def __post_init__(self) -> None:
-        check_choice("noise", self.noise, NOISES)
+        if not self._custom_noise:
+            check_choice("noise", self.noise, NOISES)
+        for name, kind in ("model", "NodeModel"), ("prior", "EdgePrior"):
+            given = getattr(self, name)
+            if given is not None and not isinstance(given, getattr(kernels, kind)):
+                raise TypeError(f"{name} must be an instance of kernels.{kind}, not {given!r}")
+        if self.model is not None and self.noise is not None:
+            raise ValueError("A model has its own noise: give either model or noise.")
         check_choice("preset", self.preset, PRESETS)
         check_flag("robust", self.robust)
         least = {"chains": 1, "warmup": 0, "sweeps": _MIN_SWEEPS, "factors": 1, "candidates": 1}
@@ -96,7 +105,21 @@ class Options:
 
     @property
     def noise_name(self) -> str:
-        return self.noise or ("laplace" if self.paper else "adaptive")
+        if self.noise is None:
+            return "laplace" if self.paper else "adaptive"
+        return self.noise if isinstance(self.noise, str) else type(self.noise).__name__
+
+    @property
+    def _custom_noise(self) -> bool:
+        named = self.noise is None or isinstance(self.noise, str)
+        return not named and isinstance(self.noise, kernels.NoiseFamily | kernels.Shapes)
+
+    def custom_parts(self, table: Table) -> tuple[Any, Any] | None:
+        """Return the node model and the edge prior for a table, if the user has given either."""
+        model = kernels.Linear(_as_shapes(self.noise)) if self._custom_noise else self.model
+        if self.prior is None:
+            return None if model is None else (model, None)
+        return model, self.prior.among(table.used, len(table.names))
 
     def length(self, stage: str) -> Length:
         """Return the length of one stage's chains."""
@@ -135,10 +158,13 @@ class Options:
             )
         return kernels.DagGibbs(self._family(), rules=rules)
 
-    def settings(self, length: Length) -> dict[str, Any]:
-        """Return what a result records of its plan."""
+    def settings(self, length: Any) -> dict[str, Any]:
+        """Return what a result records of its options, and of the `length` of its chains."""
         lengths = {"chains": length.chains, "warmup": length.warmup, "sweeps": length.sweeps}
-        return {"preset": self.preset, "noise": self.noise_name, **lengths}
+        settings = {"preset": self.preset, "noise": self.noise_name, **lengths}
+        if self.model is not None:
+            settings |= {"model": type(self.model).__name__, "noise": None}
+        return settings if self.prior is None else settings | {"prior": type(self.prior).__name__}
 
     def check_size(self, table: Table, advice: str) -> None:
         """Refuse a job that is past the limits; `advice` is the way round too many factors."""
@@ -186,9 +212,26 @@ class Options:
             )
 
     def _family(self, shared: bool = False) -> kernels.NoiseFamily:
+        if self._custom_noise:
+            if not isinstance(self.noise, kernels.NoiseFamily):
+                raise TypeError("The Gibbs samplers need a NoiseFamily as noise, not Shapes.")
+            return self.noise
         if self.noise_name == "laplace":
             return kernels.Laplace(shared=shared)
         return kernels.Adaptive() if self.noise_name == "adaptive" else kernels.StudentT()
+
+
+# A batch of fits shares one family, and summarising it takes longer than a fit.
+_last_summarised: list[tuple[Any, Any]] = [(None, None)]
+
+
+def _as_shapes(noise: Any) -> "kernels.Shapes":
+    if isinstance(noise, kernels.Shapes):
+        return noise
+    family, shapes = _last_summarised[0]
+    if family is not noise:
+        _last_summarised[0] = noise, (shapes := kernels.Shapes.of(noise))
+    return shapes
 
 
 def _check_columns(size: int) -> None:

@@ -36,8 +36,7 @@ _ALIGNMENT = 64
 class Problem:
     """One data set, its seed, and what is known of its edges.
 
-    `precise` asks for float64 whatever the table looks like. `imputation` counts how often the
-    missing cells have been drawn anew.
+    `precise` asks for float64 whatever the table looks like.
     """
 
     table: Table
@@ -45,7 +44,6 @@ class Problem:
     knowledge: Knowledge | None = None
     groups: tuple[str, ...] = ()
     precise: bool = False
-    imputation: int = 0
 
     @classmethod
     async def of(
@@ -150,7 +148,6 @@ class Problem:
 
     def entropy(self, stage: str) -> np.random.SeedSequence:
         """Return the source of one stage's random numbers."""
-        stage += f" after {self.imputation}" if self.imputation else ""
         return np.random.SeedSequence(int(self.seed), spawn_key=tuple(stage.encode()))
 
     def seed_of(self, stage: str) -> UInt32[np.ndarray, " 2"]:
@@ -159,7 +156,8 @@ class Problem:
 
     def widen(self, array: np.ndarray, axes: int) -> np.ndarray:
         """Give the last `axes` axes a place for every input column, with zero if set aside."""
-        size = len(self.table.names)
+        if (size := len(self.table.names)) == len(self.table.used):
+            return array
         wide = np.zeros(array.shape[: array.ndim - axes] + (size,) * axes, array.dtype)
         place: Any = ..., *np.ix_(*[self.table.used] * axes)
         wide[place] = array

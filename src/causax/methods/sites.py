@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from causax.kernels.order.sites import SiteScales
+from causax.kernels.nodes.sites import SiteScales
 from causax.tables import Table
 
 Cells = Float[np.ndarray, "variable row"]

@@ -4,24 +4,25 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from causax.kernels.convergence import ranked_r_hat, split, variances
+
 Draws = Float[np.ndarray, "chain draw quantity"]
 PerQuantity = Float[np.ndarray, " quantity"]
 
 
 def r_hat(draws: Draws) -> PerQuantity:
     """Return the larger of the bulk and the tail split R-hat; NaN for a constant quantity."""
-    halves = _split(draws)
-    folded = np.abs(halves - np.median(halves, axis=(0, 1)))
-    return np.fmax(_plain_r_hat(_normal_scores(halves)), _plain_r_hat(_normal_scores(folded)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return ranked_r_hat(np.asarray(draws), _normal_scores)
 
 
 def effective_sample_size(draws: Draws) -> PerQuantity:
     """Return the bulk effective sample size of all chains together; NaN for a constant quantity."""
-    scores = _normal_scores(_split(draws))
+    scores = _normal_scores(split(np.asarray(draws)))
     chains, length, _ = scores.shape
     spectrum = np.fft.rfft(scores - scores.mean(axis=1, keepdims=True), 2 * length, axis=1)
     covariance = np.fft.irfft((np.abs(spectrum) ** 2).mean(axis=0), axis=0)[:length] / length
-    within, pooled = _variances(scores)
+    within, pooled = variances(scores)
     with np.errstate(divide="ignore", invalid="ignore"):
         correlation = 1 - (within - covariance) / pooled
     correlation[0] = 1
@@ -32,26 +33,9 @@ def effective_sample_size(draws: Draws) -> PerQuantity:
     return np.where(pooled > 0, size, np.nan)
 
 
-def _split(draws: Draws) -> Float[np.ndarray, "2*chain draw//2 quantity"]:
-    half = draws.shape[1] // 2
-    return np.concatenate([draws[:, :half], draws[:, -half:]]).astype(float)
-
-
 def _normal_scores(draws: Draws) -> Draws:
     from scipy.special import ndtri  # SciPy takes longer to import than a small fit takes.
 
     count = draws.shape[0] * draws.shape[1]
     ranks = pd.DataFrame(draws.reshape(count, -1)).rank().to_numpy()
     return ndtri((ranks - 3 / 8) / (count + 1 / 4)).reshape(draws.shape)
-
-
-def _variances(draws: Draws) -> tuple[PerQuantity, PerQuantity]:
-    length = draws.shape[1]
-    within = draws.var(axis=1, ddof=1).mean(axis=0)
-    return within, within * (length - 1) / length + draws.mean(axis=1).var(axis=0, ddof=1)
-
-
-def _plain_r_hat(draws: Draws) -> PerQuantity:
-    within, pooled = _variances(draws)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.sqrt(pooled / within)

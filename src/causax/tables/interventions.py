@@ -14,8 +14,6 @@ from causax.tables.messages import DataError, count, listing, no_column
 Interventions = Mapping[Any, Any] | str | None
 Groups = str | Sequence[Any] | None
 
-# An arm needs this many rows to have a level of its own.
-LEAST_ARM = 10
 # Centring costs each group a row, which the fits do not count.
 _LEAST_GROUP = 5
 _NOTHING = ("", "nan", "none", "control", "observational")

@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from causax.kernels.limits import LEAST_ARM
 from causax.tables.detect import Extremes
 from causax.tables.draft import Draft
-from causax.tables.interventions import LEAST_ARM
 
 # What centring leaves of a standardised column that is constant in each group is only rounding.
 _FLAT_BELOW = 1e-9

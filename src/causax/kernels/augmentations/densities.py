@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from causax.kernels.design import Design
 from causax.kernels.linalg import matmul
+from causax.kernels.nodes.sites import SiteScales
 from causax.kernels.order.shapes import GAUSSIAN_SLOPES, KNOTS, POINTS, Shapes
-from causax.kernels.order.sites import SiteScales
 from causax.kernels.xla import constant
 
 # A flatter piece is given this slope, since its mass and quantiles divide by the slope.

@@ -1,7 +1,6 @@
-"""The posterior over orderings and graphs. docs/order.md follows these modules in turn.
+"""The posterior over orderings and graphs, for any node model.
 
-`score` rates a parent set by least squares on the `moments`, plus the `gains` of its `residuals`
-from `shapes` and `sites`. `exact` rates every set and sums over orderings; for more variables,
-`search` (with `stepwise`) finds those that matter and `relocation` samples orderings. `refit`,
-`sparsity` and `edges` then draw graphs and weights for each ordering.
+`posterior` is the whole program. Its `samplers` draw orderings, either by the `exact` sum, or by
+a `search` from a quick `start` and then `relocation`. `inspection` reads the residuals, and
+`outliers` picks the rows to fit again without.
 """

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
-from causax.kernels.order.score import IMPOSSIBLE, Orderings, ParentSets
+from causax.kernels.nodes.sets import IMPOSSIBLE, Orderings, ParentSets
 from causax.kernels.xla import LANES, arg_max, barrier, log_sum, look_up, put, turns
 
 Rank = Int[Array, " variable"]

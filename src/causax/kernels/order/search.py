@@ -14,22 +14,20 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
-from causax.kernels.base import Rules, Scalar
 from causax.kernels.linalg import matmul
-from causax.kernels.order.gains import noise_gains
-from causax.kernels.order.moments import Moments
+from causax.kernels.nodes.base import Proposals
+from causax.kernels.nodes.moments import Moments
+from causax.kernels.nodes.sets import IMPOSSIBLE, ParentSets
 from causax.kernels.order.relocation import OrderState, PackedSets, Rank, Relocation, random_rank
-from causax.kernels.order.score import (
-    IMPOSSIBLE,
-    ParentSets,
-    gaussian_score,
-    parent_penalty,
-)
-from causax.kernels.order.shapes import Shapes
-from causax.kernels.order.stepwise import select_parents
+from causax.kernels.order.score import Score
 from causax.kernels.xla import barrier
 
+# Relocation sweeps in a round. More would move further than the new sets reach.
 _SWEEPS = 3
+# A penalty that varies, between these multiples, also finds the sets that are nearly best.
+_LOWEST_PENALTY, _PENALTY_RANGE = 0.7, 0.9
+# The chance of being probed, beside a neighbour's 1: for a spouse or a correlation, and for any.
+_KIN, _STRANGER = 0.15, 1e-3
 
 
 class ParentSearchState(NamedTuple):
@@ -49,26 +47,23 @@ class ParentSearchInfo(NamedTuple):
     edges: Float[Array, ""]
 
 
-class ParentSearch(eqx.Module):
+class ParentSearch(Score):
     """One round of the search. Its data is a `Moments`. It adapts, so it is no sampler.
 
     Parameters
     ----------
-    misfit
-        Count the data as this many times fewer rows.
+    model, prior, temper
+        The node model, the prior on edges, and how many times less the data count.
+    rules
+        Edges that are required or forbidden. The start must allow those that are required.
     length
         The parent sets that each variable keeps.
     probes
         The related variables that each variable tries to pass in a round.
-    rules
-        Edges that are required or forbidden. The start must allow those that are required.
     """
 
-    shapes: Shapes = eqx.field(default_factory=Shapes.named)
-    misfit: Scalar = 1.0
     length: int = eqx.field(default=48, static=True)
     probes: int = eqx.field(default=10, static=True)
-    rules: Rules | None = None
 
     def init(self, key: PRNGKeyArray, data: Moments, rank: Rank | None = None) -> ParentSearchState:
         """Start with empty lists, from the given place of each variable or a random one."""
@@ -85,31 +80,23 @@ class ParentSearch(eqx.Module):
         """The kernel that suits the lists."""
         return Relocation(required=self.rules is not None)
 
-    def penalty(self, state: ParentSearchState, data: Moments) -> Float[Array, ""]:
-        """Return the cost of a parent at the current graph's density."""
-        size = len(state.rank)
-        edges = jnp.maximum(state.graph.sum(dtype=float), size / 2)
-        return parent_penalty(edges, size, data.rows / self.misfit)
-
     def packed(self, state: ParentSearchState, data: Moments) -> PackedSets:
         """Return the lists with their final scores, for `Relocation`."""
-        return PackedSets.of(state.sets.priced(self.penalty(state, data), data.counts, self.misfit))
+        return PackedSets.of(self.final(state.sets, data, _edges(state)))
 
     def step(
         self, key: PRNGKeyArray, state: ParentSearchState, data: Moments
     ) -> tuple[ParentSearchState, ParentSearchInfo]:
         probe_key, penalty_key, sweep_key = jax.random.split(key, 3)
-        target, penalty = jnp.arange(len(state.rank)), self.penalty(state, data)
+        target, penalty = jnp.arange(len(state.rank)), jnp.mean(self.penalty(data, _edges(state)))
         allowed = barrier(_nearby(probe_key, state, data, min(self.probes, len(target) - 1)))
-        # A penalty that varies also finds the sets that are nearly best.
-        penalties = (
-            penalty * self.misfit * (0.7 + 0.9 * draws.uniform(penalty_key, allowed.shape[:2]))
-        )
+        shares = _LOWEST_PENALTY + _PENALTY_RANGE * draws.uniform(penalty_key, allowed.shape[:2])
+        penalties = penalty * self.temper * shares
         required = None
         if self.rules is not None:
             allowed, required = allowed & self.rules.open.T[:, None], self.rules.required.T
-        weights, variance = select_parents(data, allowed, penalties, required)
-        kept, age = self._merge(state, data, weights.swapaxes(0, 1), variance.T)
+        proposals = self.model.propose(data, state.graph, allowed, penalties, required)
+        kept, age = self._merge(state, data, proposals)
 
         sets = barrier(self.packed(state._replace(sets=kept), data))
         order, sweeps = jax.lax.scan(
@@ -124,23 +111,18 @@ class ParentSearch(eqx.Module):
         return ParentSearchState(kept, age.at[chosen, target].set(0), order.rank, graph), info
 
     def _merge(
-        self,
-        state: ParentSearchState,
-        data: Moments,
-        weights: Float[Array, "set target source"],
-        variance: Float[Array, "set target"],
+        self, state: ParentSearchState, data: Moments, proposals: Proposals
     ) -> tuple[ParentSets, Int[Array, "set target"]]:
         """Score the sets that are new, and keep the youngest. The empty set comes first."""
         old, size = state.sets, len(state.rank)
-        found = ParentSets(barrier(weights != 0), variance, variance)
-        tags, earlier = _tags(found.members), jnp.tri(len(weights), k=-1, dtype=bool)[..., None]
+        tags = _tags(proposals.members)
+        earlier = jnp.tri(len(tags), k=-1, dtype=bool)[..., None]
         repeat = ((tags[:, None] == tags[None]) & earlier).any(axis=1)
         match = (tags[:, None] == _tags(old.members)[None]) & (old.scores > IMPOSSIBLE)[None]
         repeat, known, refound = barrier((repeat, match.any(axis=1), match.any(axis=0)))
-        unmixing = jnp.eye(size)[None] - weights
-        scores = noise_gains(self.shapes, data, unmixing, variance, ~repeat & ~known)
-        scores += gaussian_score(variance, found.sizes, data.counts)
-        scores = jnp.where(known, jnp.where(match, old.scores[None], -jnp.inf).max(axis=1), scores)
+        found = self.model.score(data, proposals, ~repeat & ~known)
+        scores = jnp.where(match, old.scores[None], -jnp.inf).max(axis=1)
+        scores = jnp.where(known, scores, found.scores)
 
         both = jax.tree.map(lambda *p: jnp.concatenate(p), found._replace(scores=scores), old)
         spare = jnp.concatenate([repeat, refound | (old.scores <= IMPOSSIBLE)])
@@ -148,6 +130,11 @@ class ParentSearch(eqx.Module):
         keep = jax.lax.top_k(jnp.where(spare, -jnp.inf, -age.astype(float)).T, self.length)[1].T
         both = both._replace(scores=jnp.where(spare, IMPOSSIBLE, both.scores))
         return jax.tree.map(lambda part: part[keep, jnp.arange(size)[None]], (both, age))
+
+
+def _edges(state: ParentSearchState) -> Float[Array, ""]:
+    """An empty start would otherwise make every parent dear."""
+    return jnp.maximum(state.graph.sum(dtype=float), len(state.rank) / 2)
 
 
 def _nearby(
@@ -160,7 +147,7 @@ def _nearby(
     rank, graph = state.rank, state.graph.astype(float)
     other = ~jnp.eye(len(rank), dtype=bool)
     spouses = matmul(graph, graph.T) > 0
-    related = graph + graph.T + 0.15 * (spouses + jnp.abs(data.gram)) + 1e-3
+    related = graph + graph.T + _KIN * (spouses + jnp.abs(data.gram)) + _STRANGER
     # One coin for each pair, because a move needs new sets at both of its ends.
     coins = draws.uniform(key, graph.shape)
     _, probe = jax.lax.top_k(other * related * ((coins + coins.T) % 1), probes)

@@ -6,43 +6,51 @@ Taking each arm's means out removes it, and leaves every linear equation as it w
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import chdtri
 
+from causax.kernels.limits import LEAST_ARM
 from causax.methods.constraints import parentless
-from causax.methods.dag.misfit import Inspection
 from causax.tables import Table
-from causax.tables.interventions import LEAST_ARM
 
 Values = Float[np.ndarray, "row variable"]
 Labels = Int[np.ndarray, " row"]
 
+# The level of the test, over all variables.
 _FALSE_ALARMS = 0.002
 # Clipping keeps one wild residual from passing for a shift.
 _REACH = 2.5
+# A smaller variance is only rounding.
 _ROUNDING = 1e-9
 
 
-def shifted(seen: Inspection) -> Bool[np.ndarray, " variable"]:
+def could_shift(table: Table) -> bool:
+    """Whether the table has arms. Groups are level already."""
+    return table.arms is not None and (table.forced is not None or table.groups is None)
+
+
+def shifted(
+    table: Table,
+    residuals: Float[np.ndarray, "variable row"],
+    parents: Bool[np.ndarray, "source target"],
+) -> Bool[np.ndarray, " variable"]:
     """Mark the variables whose equations fit better with an intercept for each arm.
 
     The slopes are fitted anew, because a false edge from a variable that was set can hide a shift.
-    Groups are level already.
     """
-    table, found = seen.table, np.zeros(len(seen.errors), bool)
-    if table.arms is None or (table.forced is None and table.groups is not None):
-        return found
+    from scipy.special import chdtri  # Slow to import.
+
+    found = np.zeros(len(residuals), bool)
     arms, forced = _arms(table)[0], _forced(table)
     for target in np.flatnonzero(~parentless(table)):
         free = ~forced[:, target]
-        errors, own = np.clip(seen.errors[target, free], -_REACH, _REACH), arms[free]
-        sources = (table.values[free, source] for source in np.flatnonzero(seen.parents[:, target]))
+        errors, labels = np.clip(residuals[target, free], -_REACH, _REACH), arms[free]
+        sources = (table.values[free, source] for source in np.flatnonzero(parents[:, target]))
         columns = np.column_stack([errors, *sources]).astype(float, copy=False)
-        rows, means = np.bincount(own), _means(own, columns)
-        products, level = columns.T @ columns, rows @ means / len(own)
-        pooled = _unexplained(products - len(own) * np.outer(level, level), len(own))
-        apart = _unexplained(products - means.T * rows @ means, len(own))
+        rows, means = np.bincount(labels), _means(labels, columns)
+        products, level = columns.T @ columns, rows @ means / len(labels)
+        pooled = _unexplained(products - len(labels) * np.outer(level, level), len(labels))
+        apart = _unexplained(products - means.T * rows @ means, len(labels))
         limit = chdtri(max(np.count_nonzero(rows) - 1, 1), _FALSE_ALARMS / len(found))
-        found[target] = len(own) * (pooled - apart) > limit * pooled
+        found[target] = len(labels) * (pooled - apart) > limit * pooled
     return found
 
 
@@ -56,12 +64,12 @@ def levelled(table: Table) -> Table:
     kinds = np.unique(patterns, return_inverse=True, axis=0)[1].ravel()
     squares = _means(arms[large], (table.values[large] - offsets[arms[large]]) ** 2)
     for kind in np.flatnonzero(np.bincount(kinds) > 1):
-        own, share = present[kinds == kind], rows[kinds == kind] / rows[kinds == kind].sum()
-        gaps, within = offsets[own] - share @ offsets[own], share @ squares[own]
+        alike, share = present[kinds == kind], rows[kinds == kind] / rows[kinds == kind].sum()
+        gaps, within = offsets[alike] - share @ offsets[alike], share @ squares[alike]
         # A dose hardly varies within the arms, so only their means can show its effect.
         doses = gaps[:, share @ gaps**2 > within / np.where(treatments, 1, _ROUNDING) + _ROUNDING]
         root = np.sqrt(share)[:, None]
-        offsets[own] -= doses @ np.linalg.lstsq(root * doses, root * gaps)[0]
+        offsets[alike] -= doses @ np.linalg.lstsq(root * doses, root * gaps)[0]
     values = table.values - offsets[arms]
     values = np.where(values[large].var(axis=0) > _ROUNDING, values, table.values)
     return table.with_values(values)

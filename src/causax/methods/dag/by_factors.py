@@ -12,8 +12,10 @@ from causax import kernels
 from causax.kernels.dag import gaussian_fit
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
 from causax.methods.constraints import obedient, parentless
+from causax.methods.dag import program
 from causax.methods.dag.candidates import Candidates, Ordering, best_found, most_visited
-from causax.methods.dag.misfit import Inspection
+from causax.methods.dag.design import design_of
+from causax.methods.dag.labels import named_findings
 from causax.methods.dag.order import completed, fit_by_order
 from causax.methods.dag.undecided import undecided_edges
 from causax.methods.factor.fit import acceptance_rates, run_factors, unit_loadings
@@ -47,7 +49,7 @@ async def fit_by_factors(options: Options, problem: Problem) -> DagResult:
     options.check_rows(table, plain, "in which nothing was set")
     observed = smoothed(options, problem.on_rows(plain)).problem
     search = await run_factors(options, observed, "search", search=True)
-    by_order, known = Options(options.noise, progress=options.progress), []
+    by_order, known = Options(noise=options.noise, progress=options.progress), []
     problem = await completed(by_order, problem)
     smooth = smoothed(options, problem).problem
     if table.forced is not None:
@@ -72,7 +74,7 @@ async def _unjittered(options: Options, problem: Problem, found: DagResult) -> D
     backward = [(later, first) for first, later in itertools.combinations(chosen, 2)]
     ordered = Knowledge(known.required, [*known.forbidden, *backward], known.tiers)
     by_order = Options(
-        options.noise, chains=options.chains, progress=options.progress, robust=False
+        noise=options.noise, chains=options.chains, progress=options.progress, robust=False
     )
     again = await fit_by_order(by_order, dataclasses.replace(problem, knowledge=ordered))
     gaussian = np.isin(problem.names, found.gaussian_variables) | problem.table.discrete
@@ -187,7 +189,8 @@ async def finish_dag(options: Options, problem: Problem, fitted: DagRun) -> DagR
     units, probability = scale / scale[:, None], run.means["included"].mean(axis=0)
     draws = run.draws["state"].edges.weights * units
     weights = draws.sum(axis=(0, 1)) / np.maximum(np.count_nonzero(draws, axis=(0, 1)), 1)
-    inspection = await Inspection.of(problem.table, weights / units * (probability > 0.5))
+    likely = weights / units * (probability > 0.5)
+    findings = await problem.place.call(program.inspect, design_of(problem, filled=True), likely)
     columns = problem.table.used[np.array(orderings)]
     listed = BestOrderings(columns, np.array(usage), scores - scores.max())
     gaussian, widened = looks_gaussian(run.draws), problem.widen(probability, 2)
@@ -200,7 +203,7 @@ async def finish_dag(options: Options, problem: Problem, fitted: DagRun) -> DagR
     }
     return DagResult(
         **problem.labels(settings),
-        **inspection.findings(),
+        **named_findings(problem.table, findings),
         edge_probability=widened,
         weights=problem.widen(weights, 2),
         edge_draws=EdgeDraws.from_dense(problem.widen(draws, 2)),

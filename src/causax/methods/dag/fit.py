@@ -1,6 +1,7 @@
 """`fit_dag`: the posterior over linear DAGs, by either method."""
 
-from typing import Any
+import dataclasses
+from typing import TYPE_CHECKING, Any
 
 from causax.checks import check_choice
 from causax.methods.dag.order import fit_by_order
@@ -9,8 +10,12 @@ from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
 from causax.sampling.checkpoint import Folder
-from causax.tables import Knowledge
+from causax.tables import DataError, Knowledge, detect
+from causax.tables.draft import MIN_ROWS
 from causax.tables.interventions import Groups, Interventions
+
+if TYPE_CHECKING:
+    from causax.kernels import EdgePrior, NodeModel, NoiseFamily, Shapes
 
 METHODS = ("order", "factor")
 
@@ -20,7 +25,9 @@ async def fit_dag(
     data: Any,
     *,
     method: str | None = None,
-    noise: str | None = None,
+    noise: "str | NoiseFamily | Shapes | None" = None,
+    model: "NodeModel | None" = None,
+    prior: "EdgePrior | None" = None,
     preset: str | None = None,
     knowledge: Knowledge | None = None,
     interventions: Interventions = None,
@@ -44,7 +51,11 @@ async def fit_dag(
         "order" (the default) averages over orderings of the variables. "factor" takes one
         ordering from a factor model, as published; it is the default under `preset="paper"`.
     noise
-        The noise's distribution: "adaptive" (the default), "laplace" or "student_t".
+        The noise's distribution: "adaptive" (the default), "laplace", "student_t", or your own
+        `kernels.NoiseFamily`.
+    model, prior
+        Your own `kernels.NodeModel` in place of the linear equation, and your own
+        `kernels.EdgePrior`, for the "order" method.
     knowledge
         Edges that are required or forbidden, and tiers. They hold in every draw.
     interventions
@@ -61,13 +72,28 @@ async def fit_dag(
     """
     check_choice("method", method, METHODS)
     options = Options(
-        noise, preset, chains, warmup, sweeps, None, candidates, progress, robust, checkpoint
+        noise=noise,
+        preset=preset,
+        chains=chains,
+        warmup=warmup,
+        sweeps=sweeps,
+        candidates=candidates,
+        progress=progress,
+        robust=robust,
+        checkpoint=checkpoint,
+        model=model,
+        prior=prior,
     )
+    by_order = (method or ("factor" if options.paper else "order")) == "order"
+    if not by_order and (model is not None or prior is not None):
+        raise ValueError('model and prior are options of method="order" alone.')
     problem = await Problem.of(data, seed, knowledge, interventions, groups)
-    if (method or ("factor" if options.paper else "order")) == "order":
+    if by_order:
         options.check_order_size(problem.table)
+        if model is not None and not hasattr(model, "shapes"):
+            problem = _complete_rows(problem)
         await warn_of_notes(problem.table.notes)
-        result = await fit_by_order(options, problem.filled())
+        result = await fit_by_order(options, problem)
     else:
         from causax.methods.dag.by_factors import TOO_WIDE, fit_by_factors  # Slow to import.
 
@@ -77,3 +103,16 @@ async def fit_dag(
     await warn_of_problems("DAG", result.diagnostics)
     await warn_of_notes(result.cautions)
     return result
+
+
+def _complete_rows(problem: Problem) -> Problem:
+    """Missing cells are drawn under linear equations, which would straighten another model's."""
+    if problem.table.missing is None:
+        return problem
+    rows = problem.table.complete
+    which = f"A model of your own uses the {rows.sum():,} rows with no missing cell"
+    if rows.sum() < MIN_ROWS or detect.constants(problem.table.values[rows].T).any():
+        raise DataError(f"{which}, and these are too few: leave out the emptiest columns.")
+    table = problem.on_rows(rows).table
+    table = dataclasses.replace(table, notes=(*table.notes, f"{which}."))
+    return dataclasses.replace(problem, table=table)

@@ -1,150 +1,187 @@
-"""The "order" method: passes over the table, as its residuals and its missing cells call for."""
+"""The "order" method: prepare a table, run `DagPosterior` on it, and run again if need be."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int
 
-from causax.kernels.noise import GAUSSIAN_BELOW
-from causax.methods.dag.mending import mended
-from causax.methods.dag.order_pass import Pass
-from causax.methods.dag.undecided import undecided_edges
-from causax.methods.imputation import filled_under
-from causax.methods.options import MAX_VARIABLES, Options
+from causax.kernels.limits import suits_exact
+from causax.kernels.order.state import Checks, Stage, State, Status
+from causax.kernels.xla import split_static
+from causax.methods.dag import program
+from causax.methods.dag.batch_effects import could_shift, levelled, shifted
+from causax.methods.dag.design import design_of
+from causax.methods.dag.labels import labelled
+from causax.methods.dag.program import Recipe, Summary
+from causax.methods.options import Options
 from causax.methods.problem import Problem
-from causax.results import BestOrderings, DagResult, Diagnostics, EdgeDraws
+from causax.results import DagResult
+from causax.sampling.checkpoint import Checkpoint
+from causax.sampling.layout import take
+from causax.sampling.progress import progress_bar
+from causax.sampling.steps import vectorised
+from causax.tables import Table
 
-# With `_gaps` above this, a chain of passes can stick to its first graph, so there are several.
-_STICKY, _FRESH_STARTS = 0.65, 12
-_LEAST_COMPLETE = 40
-# For hashing orderings.
-_SALT = np.random.default_rng(0).integers(2**63, size=MAX_VARIABLES)
-
-
-class _Share(NamedTuple):
-    """The draws that one pass gives to the result; the weights are in the data's units."""
-
-    edges: EdgeDraws
-    rank: Int[np.ndarray, "draw variable"]
-    score: Float[np.ndarray, " draw"]
-    diagnostics: Diagnostics
-
-    @classmethod
-    async def of(cls, fit: Pass, which: slice = np.s_[-1:]) -> "_Share":
-        (source, target, weights), table = await fit.graphs(), fit.problem.table
-        weights = weights[:, which] * (table.scale[target] / table.scale[source])
-        rank, _, score = map(np.asarray, fit.drawn.orderings)
-        edges = EdgeDraws(table.used[source], table.used[target], weights, weights != 0)
-        return cls(edges, rank[which], score[which] - score.max(), fit.drawn.diagnostics)
+# Up to this many columns every other one has a slot in the draws. Wider tables start with fewer.
+_NARROW, _LEAST_SLOTS = 25, 16
+# Past this many cells a fit could take seconds, so it runs by stages. Gaps need many passes.
+_QUICK_CELLS, _QUICK_CELLS_WITH_GAPS = 2**18, 2**15
+# A long stage comes back after about this much work, to answer Ctrl-C and to save.
+_CALL_WORK = 2e9
+_LONG_STAGES = {Stage.SEARCH: "Search", Stage.SAMPLE: "Orderings"}
 
 
 async def fit_by_order(options: Options, problem: Problem) -> DagResult:
-    """Fit, and fit again with less trust in the data if the residuals call for it.
-
-    With missing cells, the passes are a chain: each draws those cells anew under a graph from the
-    pass before, and gives the result its share of the draws.
-    """
-    rows, gaps = problem.table.rows, problem.table.missing is not None
-    problem = await completed(options, problem)
-    fit, findings = await _first_pass(options, problem)
-    problem, misfit, length = fit.problem, fit.misfit, fit.sampler.length
-    passes = min(_imputations(problem), length.sweeps)
-    shares = [await _Share.of(fit, np.s_[::passes])]
-    for number in range(1, passes):
-        del fit  # It holds two copies of the table.
-        problem, start = _redrawn(problem, shares[-1]), shares[-1].rank[-1]
-        if _gaps(problem) > _STICKY and number % -(-passes // _FRESH_STARTS) == 0:
-            problem = await completed(options, problem.filled())
-        fit = await Pass.over(options, problem, misfit, start=start)
-        problem = fit.problem
-        shares.append(await _Share.of(fit, np.s_[number::passes]))
-
-    table, edges = problem.table, EdgeDraws.join([share.edges for share in shares])
-    probability, mean = edges.moments(len(table.names))
-    settings = {"method": "order", "robust": options.robust, "candidates": int(options.candidates)}
-    settings |= {"imputations": passes * gaps, **problem.assumptions}
-    settings["discrete"] = list(problem.named(table.discrete))
-    kept = np.zeros(table.n_input_rows, bool)
-    kept[table.rows] = True
-    gaussian = np.asarray(fit.fitted.gain) < GAUSSIAN_BELOW
-    return DagResult(
-        **problem.labels(settings | options.settings(length)),
-        **findings,
-        edge_probability=probability,
-        weights=mean,
-        edge_draws=edges,
-        best_orderings=_best_orderings(problem, shares, options.candidates),
-        diagnostics=_least_settled([share.diagnostics for share in shares]),
-        outlying_rows=rows[~kept[rows]],
-        misfit=misfit,
-        gaussian_variables=problem.named(gaussian),
-        gaussian_edges=undecided_edges(table, problem.rules, probability, gaussian),
-    )
-
-
-async def _first_pass(options: Options, problem: Problem) -> tuple[Pass, dict[str, Any]]:
-    """Return the fit that the residuals' checks leave, and what they found."""
-    fit = await Pass.over(options, problem)
-    inspection, moved = await fit.inspect(), np.zeros(len(problem.names), bool)
-    if options.robust:
-        fit, inspection, moved = await mended(options, fit, inspection)
-        if inspection.misfit > 1:
-            fit = await Pass.over(options, fit.problem, inspection.misfit, fit.sampler)
-    return fit, inspection.findings() | {"shifted_variables": problem.named(moved)}
+    """Return the posterior over orderings and graphs."""
+    run = Run(options, problem)
+    summary = await (run.whole() if run.is_quick else run.by_stages())
+    if summary is None or int(summary.status) & Status.IMPRECISE:
+        return await fit_by_order(options, dataclasses.replace(problem, precise=True))
+    if int(summary.status) & Status.NOT_FINITE:
+        custom = "Check that the model's scores are numbers."
+        advice = custom if options.model else "Look for columns that nearly determine each other."
+        raise FloatingPointError(f"The posterior is not finite. {advice}")
+    return labelled(options, problem, run.problem, run.recipe, summary, run.shifted)
 
 
 async def completed(options: Options, problem: Problem) -> Problem:
-    """Warm the missing cells up, from their Gaussian start."""
+    """Fill the missing cells in with draws from the posterior's warm-up."""
     if problem.table.missing is None:
         return problem
-    passes, complete, start = _imputations(problem) // 4, problem.table.complete, None
-    if _gaps(problem) > _STICKY and complete.sum() >= _LEAST_COMPLETE + len(problem.names):
-        # Gaussian cells can point an edge the wrong way, and cells drawn under it would then agree.
-        share = await _Share.of(await Pass.over(options, problem.on_rows(complete)))
-        problem = _redrawn(problem, share)
-        passes //= 2
-    for _ in range(passes):
-        fit = await Pass.over(options, problem, start=start)
-        problem, share = fit.problem, await _Share.of(fit)
-        del fit
-        problem, start = _redrawn(problem, share), share.rank[-1]
-    return problem
+    run = Run(options, problem)
+    state = await run.advance(await run.init(), lambda state: state.completion.share >= 0)
+    if int(state.status) & Status.IMPRECISE:
+        return await completed(options, dataclasses.replace(problem, precise=True))
+    return dataclasses.replace(problem, table=_filled(problem.table, state))
 
 
-def _gaps(problem: Problem) -> float:
-    """Return about the share of rows in which the two emptiest columns are not seen together."""
-    missing = problem.table.missing
-    return 0.0 if missing is None else float(np.sort(missing.mean(axis=0))[-2:].sum())
+class Run:
+    """One table's calls of the program."""
+
+    def __init__(self, options: Options, problem: Problem) -> None:
+        self.options, self.problem, self.design = options, problem, design_of(problem)
+        self.seed = problem.seed_of("order")
+        self.shifted: np.ndarray | None = None
+        table, parts = problem.table, options.custom_parts(problem.table)
+        static, self.custom = (None, list[Any]()) if parts is None else split_static(parts)
+        exact = suits_exact(*table.values.shape)
+        length = options.length("exact" if exact else "relocation")
+        self.recipe = Recipe(
+            noise=options.noise_name if parts is None or parts[0] is None else None,
+            exact=exact,
+            chains=length.chains,
+            warmup=length.warmup,
+            sweeps=length.sweeps,
+            lengthen=length.budget > 0,
+            robust=bool(options.robust),
+            augmented=table.missing is not None,
+            candidates=int(options.candidates),
+            slots=_slots(len(table.used), 0),
+            custom=static,
+        )
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether nothing needs the host between the stages."""
+        table = self.problem.table
+        most = _QUICK_CELLS if table.missing is None else _QUICK_CELLS_WITH_GAPS
+        saves = self.options.checkpoint is not None and not self.recipe.exact
+        small = len(table.used) <= _NARROW and table.values.size <= most
+        return small and not saves and not (self.options.robust and could_shift(table))
+
+    async def whole(self) -> Summary:
+        """Make one call. In a `vmap`, the tables that need more passes then get their own batch."""
+        summary = await self._call(
+            program.whole, self.seed, self.design, np.bool_(not await vectorised())
+        )
+        if int(summary.status) & Status.RETRY:
+            summary = await self._call(program.whole, self.seed, self.design, np.True_)
+        return summary
+
+    async def by_stages(self) -> Summary | None:
+        """Make a call for each stage, or return None as soon as one needs more precision."""
+        state = await self.advance(await self.init(), lambda state: state.checks == Checks.DONE)
+        if self.options.robust and state.findings is not None and could_shift(self.problem.table):
+            state = await self._levelled(state)
+        state = await self.advance(state, lambda state: False)
+        if int(state.status) & Status.IMPRECISE:
+            return None
+        return await self._call(program.finish, self.design, state)
+
+    async def init(self) -> State:
+        return await self._call(program.init, self.seed, self.design)
+
+    async def advance(self, state: State, reached: Any) -> State:
+        """Run stages until `reached(state)`, the end, or a loss of precision."""
+        while not (state.stage == Stage.DONE or state.status & Status.IMPRECISE or reached(state)):
+            stage = Stage(int(state.stage))
+            if stage == Stage.START:  # The last pass's moments hold a copy of the table.
+                state = state._replace(moments=None)  # type: ignore[arg-type]
+            state = await (self._repeat if stage in _LONG_STAGES else self._step)(stage, state)
+        return state
+
+    async def _step(self, stage: Stage, state: State) -> State:
+        # Only the stages that fit and draw depend on the slots, so only those compile anew.
+        slots = _slots(len(state.rank), state.slots if stage in (Stage.FIT, Stage.DRAW) else 0)
+        static = self.recipe._replace(slots=slots), stage
+
+        def arguments(state: State) -> tuple:
+            return self.custom, self.seed, self.design, state.seen_by(stage), np.float32(_CALL_WORK)
+
+        if stage != Stage.SAMPLE:
+            updates = await self.problem.place.call(program.step, *arguments(state), static=static)
+            return state._replace(**updates)
+        # One call for each chain, so that they can have a core each.
+        sampler = state.sampler
+        chains = (take(sampler.chains, [chain]) for chain in range(self.recipe.chains))
+        calls = [arguments(state._replace(sampler=sampler._replace(chains=c))) for c in chains]
+        ends = await self.problem.place.map(program.step, calls, static)
+        chains = jax.tree.map(
+            lambda *p: np.concatenate(p), *(end["sampler"].chains for end in ends)
+        )
+        return state._replace(stage=ends[0]["stage"], sampler=sampler._replace(chains=chains))
+
+    async def _repeat(self, stage: Stage, state: State) -> State:
+        """Run a long stage to its end, from its checkpoint if it has one."""
+        inputs = repr(self.recipe), self.custom, self.seed, self.design, state.seen_by(stage)
+        saved = Checkpoint(self.options.checkpoint, *inputs)
+        if saved.exists():
+            state = state._replace(**saved.load({"stage": state.stage, "sampler": state.sampler}))
+        with progress_bar(self.options.label(_LONG_STAGES[stage]), None) as advance:
+            while state.stage == stage:
+                state = await self._step(stage, state)
+                if saved.due(bool(state.stage != stage)):
+                    saved.save({"stage": state.stage, "sampler": state.sampler})
+                advance(1)
+        return state
+
+    async def _levelled(self, state: State) -> State:
+        """Start again on centred arms, if their levels differ once the faulty rows are gone."""
+        table, kept = _filled(self.problem.table, state), np.flatnonzero(state.used)
+        table = table.select(kept) if len(kept) < len(table.rows) else table
+        errors = await self._call(program.residuals, self.design, state)
+        self.shifted = shifted(table, errors[:, kept], np.asarray(state.tally.graph))
+        if not self.shifted.any():
+            return state
+        checks = Checks.DUE if len(kept) == len(self.problem.table.rows) else Checks.ROWS_SETTLED
+        self.problem = dataclasses.replace(self.problem, table=levelled(table))
+        self.design = design_of(self.problem)
+        return (await self.init())._replace(checks=np.asarray(checks, np.int32))  # type: ignore[arg-type]
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        return self.problem.place.call(function, self.custom, *arguments, static=(self.recipe,))
 
 
-def _imputations(problem: Problem) -> int:
-    """The more is missing, the more slowly the passes forget each other."""
-    gaps = _gaps(problem)
-    return int(np.clip(60 * gaps, 4, 24)) if gaps else 1
+def _filled(table: Table, state: State) -> Table:
+    if table.missing is None or state.completion is None:
+        return table
+    drawn = np.asarray(state.completion.values)[: len(table.rows)]
+    return table.with_values(np.where(table.missing, drawn, table.values))
 
 
-def _redrawn(problem: Problem, share: _Share) -> Problem:
-    """Draw the missing cells under the share's last graph."""
-    table, graphs = problem.table, share.edges
-    source, target = np.searchsorted(table.used, graphs[:2])
-    weights = np.zeros((len(table.used),) * 2)
-    weights[source, target] = graphs.weights[-1, -1] * table.scale[source] / table.scale[target]
-    table = filled_under(problem.table, weights, np.random.default_rng(problem.entropy("cells")))
-    return dataclasses.replace(problem, table=table, imputation=problem.imputation + 1)
-
-
-def _least_settled(passes: list[Diagnostics]) -> Diagnostics:
-    if len(passes) == 1:
-        return passes[0]
-    return max(passes, key=lambda own: (len(own.problems), own.max_r_hat))
-
-
-def _best_orderings(problem: Problem, shares: list[_Share], count: int) -> BestOrderings:
-    rank = np.concatenate([share.rank for share in shares])
-    score = np.concatenate([share.score for share in shares])
-    hashes = rank @ _SALT[: rank.shape[1]]
-    _, first, visits = np.unique(hashes, return_index=True, return_counts=True)
-    best = np.lexsort((first, -visits, -score[first]))[:count]
-    columns, score = problem.table.used[np.argsort(rank[first[best]])], score[first[best]]
-    return BestOrderings(columns, visits[best] / len(rank), score.astype(float) - score[0])
+def _slots(variables: int, wanted: Any) -> int:
+    """Round the most sources that any target wants up, so that tables share compiled code."""
+    if variables <= _NARROW:
+        return variables - 1
+    return min(1 << (max(int(wanted), _LEAST_SLOTS) - 1).bit_length(), variables - 1)

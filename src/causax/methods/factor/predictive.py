@@ -16,7 +16,7 @@ from scipy.special import logsumexp
 
 from causax import kernels
 from causax.kernels.density import FactorDraw, prior_log_weights, sequential_log_weights
-from causax.kernels.noise import GAUSSIAN_BELOW
+from causax.kernels.limits import GAUSSIAN_BELOW
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.sampling import take

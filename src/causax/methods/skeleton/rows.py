@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from causax.kernels.limits import LEAST_ARM
 from causax.tables import DataError, Table, detect
-from causax.tables.interventions import LEAST_ARM, Marks
+from causax.tables.interventions import Marks
 from causax.tables.messages import listing
 
 # On fewer rows, hardly any link could pass its tests.

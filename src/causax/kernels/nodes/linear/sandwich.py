@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.linalg import matmul
-from causax.kernels.order.moments import Moments, Square
+from causax.kernels.nodes.moments import Moments, Square
 
 # The estimate starts from this many rows' worth of even noise, since a few rows can all be quiet.
 _EVEN_ROWS = 4
@@ -29,7 +29,7 @@ def sandwich(
     """
 
     def of_sources(part: Moments) -> tuple[Array, ...]:
-        used, squares = part.own_rows.astype(float), part.values**2
+        used, squares = part.target_rows.astype(float), part.values**2
         errors = used * part.residuals(unmixing) ** 2
         return matmul(used, squares).T, matmul(used, squares**2).T, matmul(errors, squares).T
 
@@ -37,7 +37,7 @@ def sandwich(
         source, own = parent_in(slot)
 
         def of_parents(part: Moments) -> list[Array]:
-            squares = part.own_rows * part.residuals(own) ** 2
+            squares = part.target_rows * part.residuals(own) ** 2
             terms = squares, squares**2, squares * part.residuals(unmixing) ** 2
             return [term.sum(axis=1)[None] for term in terms]
 

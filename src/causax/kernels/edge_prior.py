@@ -1,24 +1,96 @@
-"""The prior on edges, learned from all pairs at once: how many there are, and how strong.
+"""Priors on the edges that an ordering allows."""
 
-A graph of strong edges makes a faint one less believable, and a dense graph makes it more so.
-The density and the distribution of effects are summed over a grid.
-"""
+import abc
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
+from causax.kernels.base import Scalar
 from causax.kernels.linalg import matmul
 from causax.kernels.xla import barrier, constant, log_sum
+
+Square = Float[Array, "source target"]
 
 # Distributions of an effect's size, per standard deviation of its source and of the noise.
 _CENTRES = np.array([0, 0, 0, 0, 0, 0.6, 1, 2, 0, 0.3])[:, None]
 _WIDTHS = np.array([0.2, 0.35, 0.6, 1.5, 10, 0.17, 0.3, 0.6, 300, 0.13])[:, None]
+# The weights of `_blends`, chosen on simulations of strong, faint and mixed edges.
 _BLEND_PRIOR = [1] * 5 + [4] * 3 + [1] * 3 + [3]
+# Points on the grid of densities, which are then under one nat apart up to 1,000 variables.
 _DENSITIES = 16
 # With more mass on complete graphs, a dense graph of faint edges gains all the missing ones.
 _COMPLETE = 0.002
+
+
+class EdgePrior(eqx.Module):
+    """The prior odds of each edge, given that its source comes before its target.
+
+    A subclass needs only `log_odds`.
+    """
+
+    @abc.abstractmethod
+    def log_odds(self, density: Scalar) -> Scalar | Square:
+        """Return one number or a matrix, in a graph that links about this share of the pairs."""
+
+    def given_effects(
+        self, effect: Square, error: Square, before: Square, density: Scalar
+    ) -> tuple[Square, Square]:
+        """Return each edge's posterior and prior log odds, as `edge_odds` does."""
+        odds = jnp.broadcast_to(self.log_odds(density), effect.shape)
+        return odds + slab_evidence(effect, error), odds
+
+    def among(self, columns: Int[np.ndarray, " variable"], count: int) -> "EdgePrior":
+        """Return the prior for some of a table's `count` columns; a fit may set others aside."""
+        return self
+
+
+class LearnedSparsity(EdgePrior):
+    """The default: how many edges there are, and how strong, is learned from all pairs at once.
+
+    A graph of strong edges makes a faint one less believable, and a dense graph makes it more so.
+    """
+
+    def log_odds(self, density: Scalar) -> Scalar:
+        return jnp.log(density / (1 - density))
+
+    def given_effects(
+        self, effect: Square, error: Square, before: Square, density: Scalar
+    ) -> tuple[Square, Square]:
+        return edge_odds(effect, error, before)
+
+
+class IndependentEdges(EdgePrior):
+    """Each edge has a fixed probability: one for all, or a `[source, target]` matrix."""
+
+    probability: Float[ArrayLike, "..."]
+
+    def __init__(self, probability: Float[ArrayLike, "..."]) -> None:
+        if not isinstance(probability, jax.core.Tracer):
+            probability = np.asarray(probability, float)
+            shape = probability.shape
+            if shape not in ((), shape[:1] * 2):
+                raise ValueError(f"probability must be one number or a square matrix, not {shape}.")
+            edges = probability[~np.eye(shape[0], dtype=bool)] if shape else probability
+            if not ((edges > 0) & (edges < 1)).all():
+                raise ValueError(
+                    "Each edge's probability must be between 0 and 1. Give the edges that are"
+                    " certain or impossible as knowledge."
+                )
+        self.probability = probability
+
+    def log_odds(self, density: Scalar) -> Scalar | Square:
+        chance = jnp.asarray(self.probability, float)
+        chance = jnp.where(jnp.eye(len(chance)), 0.5, chance) if chance.ndim else chance
+        return jnp.log(chance) - jnp.log1p(-chance)
+
+    def among(self, columns: Int[np.ndarray, " variable"], count: int) -> "IndependentEdges":
+        chance = np.asarray(self.probability)
+        if chance.ndim and len(chance) != count:
+            raise ValueError(f"The prior is for {len(chance)} columns, and the table has {count}.")
+        return IndependentEdges(chance[np.ix_(columns, columns)]) if chance.ndim else self
 
 
 def edge_odds(
@@ -30,6 +102,7 @@ def edge_odds(
 
     `before` is the probability that it does, and `error` is the standard error of `effect`. With
     the Gaussian prior `slab_variance` on the effect, those prior log odds give the same posterior.
+    The density and the distribution of effects are summed over a grid.
     """
     size, variance = jnp.abs(effect).ravel()[None], error.ravel()[None] ** 2
     centres, total = constant(_CENTRES), variance + constant(_WIDTHS**2)
@@ -49,8 +122,8 @@ def edge_odds(
     posterior = log_prior[:, None] + np.log(_BLEND_PRIOR)[None] + jax.lax.map(evidence, densities)
     posterior = jnp.exp(posterior - log_sum(posterior.ravel()))
 
-    def add(sums: Array, own: tuple[Array, Array]) -> tuple[Array, None]:
-        density, weight = own
+    def add(sums: Array, point: tuple[Array, Array]) -> tuple[Array, None]:
+        density, weight = point
         absent = barrier(weight[:, None] * (1 - density) / (1 - density + density * factors))
         present = absent * factors * density / (1 - density)
         return sums + jnp.stack([present.sum(axis=0), absent.sum(axis=0)]), None

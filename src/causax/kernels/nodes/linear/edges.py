@@ -4,68 +4,41 @@ Each draw starts from its listed parent sets, and takes one Gibbs pass over the 
 ordering allows. That reaches the sets that no list holds, under the refitted likelihood.
 """
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from causax.kernels.base import Rules, Scalar
-from causax.kernels.order.moments import Moments
-from causax.kernels.order.refit import Refit, Slots, Square, best_slots, held_inverse, unbiased
-from causax.kernels.order.score import Orderings, ParentSets
-from causax.kernels.order.sparsity import edge_odds, slab_evidence, slab_variance
+from causax.kernels.edge_prior import EdgePrior, slab_evidence, slab_variance
+from causax.kernels.linalg import held_inverse
+from causax.kernels.nodes.base import likeliest_sources
+from causax.kernels.nodes.linear.refit import Refit, Slots, Square, unbiased
+from causax.kernels.nodes.moments import Moments
+from causax.kernels.nodes.sets import Orderings, ParentSets, Tally
 from causax.kernels.spike_slab import Regressions, draw_weights_in_order
 from causax.kernels.xla import barrier, look_up
 
 # The refitted likelihood holds for parent sets whose residual differs by this share of variance.
 _NEAR = 0.15
+# About this many regressions at a time stay in a core's cache.
 _BATCH = 400
+# Beyond these log odds an edge is in every draw, whatever its standard error.
 _CERTAIN = 20
 
 
-class Tally(NamedTuple):
-    """What the drawn orderings say of each pair, and the draw whose parent sets are commonest.
-
-    Each target's own commonest set would not do: where directions are open, those form no DAG.
-    """
-
-    before: Square
-    listed: Square
-    typical: ParentSets
-
-    @classmethod
-    def of(cls, sets: ParentSets, orderings: Orderings) -> "Tally":
-        """Summarise draws."""
-        rank, chosen, _ = orderings
-        members, target = jnp.asarray(sets.members), jnp.arange(rank.shape[1])
-        usage = jnp.zeros_like(sets.scores).at[chosen, target[None]].add(1 / len(rank))
-        before = (rank.T[:, None] < rank.T[None]).mean(axis=2, dtype=float)
-        listed = (members * usage[..., None]).sum(axis=0)
-        typical = jnp.asarray(chosen)[jnp.log(usage[chosen, target[None]]).sum(axis=1).argmax()]
-        return cls(
-            before,
-            listed.T,
-            jax.tree.map(lambda own: jnp.asarray(own)[typical[None], target[None]], sets),
-        )
-
-    @property
-    def graph(self) -> Bool[Array, "source target"]:
-        """The typical draw's edges."""
-        return self.typical.members[0].T
-
-
-def edge_priors(fitted: Refit, tally: Tally, rules: Rules | None) -> tuple[Square, Square]:
+def edge_priors(
+    fitted: Refit, tally: Tally, prior: EdgePrior, rules: Rules | None
+) -> tuple[Square, Square]:
     """Return each edge's prior log odds for `draw_edges`, and its claim to be drawn."""
     before, error = tally.before if rules is None else tally.before * rules.open, fitted.error
     if fitted.sandwich is not None:
         error = error * jnp.sqrt(jnp.maximum(fitted.sandwich, 1))
-    posterior, prior = edge_odds(fitted.effect, error, before)
+    posterior, odds = prior.given_effects(fitted.effect, error, before, tally.density)
     if fitted.sandwich is not None:  # The draws' likelihood has even noise, and is too sure.
         excess = slab_evidence(fitted.effect, fitted.error) - slab_evidence(fitted.effect, error)
-        prior -= jnp.where(posterior < _CERTAIN, excess, 0)
+        odds -= jnp.where(posterior < _CERTAIN, excess, 0)
     merit = jnp.maximum(tally.listed, before * jax.nn.sigmoid(posterior))
-    return prior if rules is None else rules.log_odds(prior), merit
+    return odds if rules is None else rules.log_odds(odds), merit
 
 
 def draw_edges(
@@ -81,10 +54,10 @@ def draw_edges(
 ) -> tuple[Slots, Float[Array, "draw slot target"]]:
     """Draw the weights of each target's `width` sources of most merit; zero is an absent edge.
 
-    `fitted` has been widened by `misfit`, and `edge_priors` gives `prior` and `merit`.
+    `fitted` has been tempered by `misfit`, and `edge_priors` gives `prior` and `merit`.
     """
     gram, rows = moments.cross, moments.counts[None]
-    slots, size = best_slots(merit, width), len(gram)
+    slots, size = likeliest_sources(merit, width), len(gram)
     target = jnp.arange(size, dtype=slots.dtype)[None]
     effect, error, parents, log_odds, plain, cross = (
         square[slots, target]
@@ -106,8 +79,8 @@ def draw_edges(
         stretch = barrier(jnp.tile(jnp.sqrt(fitted.sandwich[slots, target]), block))
     members, near, precision = barrier((members.reshape(width, -1), near, precision))
 
-    def draw(own: tuple[PRNGKeyArray, Array, Array]) -> Float[Array, "block slot target"]:
-        key, rank, chosen = own
+    def draw(part: tuple[PRNGKeyArray, Array, Array]) -> Float[Array, "block slot target"]:
+        key, rank, chosen = part
         at = (chosen * size + target).ravel()
         allowed = (rank[:, slots] < rank[:, None]).swapaxes(0, 1).reshape(width, -1)
         scale, close, start = barrier((look_up(precision, at), look_up(near, at), members[:, at]))

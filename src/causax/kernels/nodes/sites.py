@@ -7,7 +7,9 @@ those scales are shrunk together as far as the data allow (empirical Bayes).
 
 from typing import Any, NamedTuple
 
-from jaxtyping import Array, Float
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
 
 # A site's variance, as a share of the pooled one, in case its residuals are all zero.
 _LEAST_VARIANCE = 1e-6
@@ -40,3 +42,18 @@ class SiteScales(NamedTuple):
         variance = xp.exp(shrunk)
         variance *= xp.maximum((squares / variance).sum(axis=0, keepdims=True) / total, 1e-12)
         return cls(xp.sqrt(variance), -(rows * xp.log(variance) + occam).sum(axis=0) / 2)
+
+
+def site_scales(
+    cells: Float[Array, "variable row"],
+    counted: Bool[Array, "#variable row"],
+    label: Int[Array, " row"],
+    sites: int,
+) -> Float[Array, "variable site"]:
+    """Return each site's spread of the counted cells, as a multiple of the pooled spread."""
+    counted = jnp.broadcast_to(counted, cells.shape).astype(cells.dtype)
+    rows = counted.sum(axis=1, keepdims=True)
+    squares = counted * (cells - (counted * cells).sum(axis=1, keepdims=True) / rows) ** 2
+    squares /= squares.sum(axis=1, keepdims=True) / rows + 1e-24
+    sums = (jax.ops.segment_sum(power.T, label, sites) for power in (counted, squares, squares**2))
+    return jnp.where(rows > 0, SiteScales.of(*sums).scale.T, 1)

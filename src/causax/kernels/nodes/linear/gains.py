@@ -16,8 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.order.moments import Moments
-from causax.kernels.order.residuals import Block, Residuals
+from causax.kernels.batching import batch_max
+from causax.kernels.nodes.linear.residuals import Block, Residuals
+from causax.kernels.nodes.moments import Moments
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.xla import barrier, log_sum
 
@@ -53,10 +54,10 @@ def noise_gains(
     shaped = jnp.concatenate([discrete, needed & (~discrete | (additive > 0))])
     jittered = jnp.concatenate([jnp.ones_like(variance[:1]), variance]) + _gaps(moments) ** 2 / 12
     gains = _each(shape_gain, moments, jnp.concatenate([alone, unmixing]), jittered, shaped)
-    own, gains = gains[:1], gains[1:]
-    sharper = jnp.where(additive > 0, additive * (gains - own), -jnp.inf)
+    marginal, gains = gains[:1], gains[1:]
+    sharper = jnp.where(additive > 0, additive * (gains - marginal), -jnp.inf)
     # A small pile adds about a nat for each of its rows. The rest of the shape is real, and lost.
-    real = (ties.lumped < 1)[None] * jnp.maximum(own - (ties.lumped * moments.counts)[None], 0)
+    real = (ties.lumped < 1)[None] * jnp.maximum(marginal - (ties.lumped * moments.counts)[None], 0)
     least = smooth * by_bayes - jnp.maximum(additive - smooth, 0) * real
     return jnp.where(discrete, jnp.maximum(least, sharper), gains)
 
@@ -102,7 +103,7 @@ def _each(
         residuals = Residuals(moments, unit.T, at % needed.shape[1])
         return gains.at[at].set(gain(residuals, variance.ravel()[at]), mode="drop")
 
-    blocks = (needed.sum() + width - 1) // width
+    blocks = (batch_max(needed.sum()) + width - 1) // width
     return jax.lax.fori_loop(0, blocks, score, jnp.zeros(count)).reshape(needed.shape)
 
 
@@ -119,7 +120,7 @@ def _discriminant(moments: Moments) -> Callable[[Residuals, Array], Array]:
     def tally(part: Moments) -> Float[Array, "power level target"]:
         columns = part.residuals(jnp.eye(len(moments.gram)))[None]
         level = sum(columns > cut for cut in _CUTS.tolist())
-        held = part.own_rows[None] & (level == jnp.arange(len(_CUTS) + 1)[:, None, None])
+        held = part.target_rows[None] & (level == jnp.arange(len(_CUTS) + 1)[:, None, None])
         return jnp.stack([jnp.where(held, columns**power, 0).sum(axis=2) for power in range(3)])
 
     rows, sums, squares = moments.summed(tally)

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from causax.kernels.batching import batch_max
 from causax.kernels.linalg import matmul
-from causax.kernels.order.moments import Moments
+from causax.kernels.nodes.moments import Moments
+from causax.kernels.nodes.sites import SiteScales
 from causax.kernels.order.shapes import KNOTS
-from causax.kernels.order.sites import SiteScales
 from causax.kernels.xla import barrier, constant, turns
 
+# The residuals of this many rows at a time stay in a core's cache.
 _ROW_BLOCK = 16
 
 Block = Float[Array, "row batch"]
@@ -35,20 +37,21 @@ class Residuals(NamedTuple):
 
     def total(self, add: Add, start: Array) -> Array:
         """Fold `add` over blocks of rows, and take out what the rows that do not count gave."""
-        (values, used, _, _, regimes, _, sites), unmixing = self.moments, self.unmixing
+        moments, unmixing = self.moments, self.unmixing
+        values, used, regimes, sites = moments.values, moments.used, moments.regimes, moments.sites
         if regimes is not None:
             unmixing = unmixing / regimes.scale[:, self.target]
             mean = (unmixing * regimes.mean[:, self.target]).sum(axis=0)
             inside, group = _in_blocks(regimes.used.T), regimes.group[self.target]
         blocks, unmixing = _in_blocks(values), barrier(unmixing)
         labels = None if sites is None else _in_blocks(sites.label)
-        count = jnp.where(used, turns(len(used)), 0).max() // _ROW_BLOCK + 1
+        count = batch_max(jnp.where(used, turns(len(used)), 0).max()) // _ROW_BLOCK + 1
 
         def add_block(block: Int[Array, ""], total: Array) -> Array:
-            own = barrier(matmul(blocks[block].astype(float), unmixing))
+            errors = barrier(matmul(blocks[block].astype(float), unmixing))
             if regimes is not None:
-                own = barrier(jnp.where(inside[block][:, group], own - mean[None], 0))
-            return add(total, own, None if labels is None else labels[block])
+                errors = barrier(jnp.where(inside[block][:, group], errors - mean[None], 0))
+            return add(total, errors, None if labels is None else labels[block])
 
         zero = add(start, jnp.zeros_like(unmixing[:1]), None if labels is None else labels[0, :1])
         spare = (count * _ROW_BLOCK).astype(float) - self.rows

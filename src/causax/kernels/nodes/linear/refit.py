@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.linalg import matmul
-from causax.kernels.noise import GAUSSIAN_BELOW
-from causax.kernels.order.moments import Moments, Square
-from causax.kernels.order.residuals import Residuals
-from causax.kernels.order.sandwich import sandwich
-from causax.kernels.order.score import rounding
+from causax.kernels.base import Scalar
+from causax.kernels.limits import GAUSSIAN_BELOW
+from causax.kernels.linalg import held_inverse, matmul, rounding
+from causax.kernels.nodes.base import likeliest_sources
+from causax.kernels.nodes.linear.residuals import Residuals
+from causax.kernels.nodes.linear.sandwich import sandwich
+from causax.kernels.nodes.moments import Moments, Square
 from causax.kernels.order.shapes import KNOTS, Shapes, influence
-from causax.kernels.xla import barrier, constant, log_sum, turns
+from causax.kernels.xla import barrier, constant, log_sum
 
 _NEWTON_STEPS = 12
 # The two fits of a weight differ by more than chance at this many standard errors (Hausman 1978).
@@ -58,7 +59,7 @@ class Refit(NamedTuple):
     plain: Bool[Array, " target"] | None = None
     sandwich: Square | None = None
 
-    def widened(self, misfit: float) -> "Refit":
+    def tempered(self, misfit: Scalar) -> "Refit":
         """Count the data as `misfit` times fewer rows. A sandwich variance holds as it is."""
         wide = self._replace(noise=self.noise * misfit, error=self.error * misfit**0.5)
         if self.sandwich is None or self.plain is None:
@@ -66,18 +67,12 @@ class Refit(NamedTuple):
         return wide._replace(sandwich=self.sandwich / jnp.where(self.plain, misfit, 1)[None])
 
 
-def best_slots(merit: Square, width: int) -> Slots:
-    """Return each target's `width` other variables of most merit, which must not be negative."""
-    merit = jnp.where(jnp.eye(len(merit), dtype=bool), -1, merit)
-    return jax.lax.top_k(merit.T.astype(jnp.float32), width)[1].T
-
-
 def refit(
     width: int, shapes: Shapes, moments: Moments, parents: Bool[Array, "source target"]
 ) -> Refit:
     """Fit each variable to its parents, at most `width` of them, by Fisher scoring."""
     gram, rows = moments.cross, moments.counts
-    slots, target = best_slots(parents.astype(float), width), jnp.arange(len(gram))[None]
+    slots, target = likeliest_sources(parents.astype(float), width), jnp.arange(len(gram))[None]
     among = moments.seen_by(target, slots[:, None], slots[None])
     inverse = held_inverse(among, parents[slots, target])
 
@@ -165,7 +160,7 @@ def _noise(
         cells, knots = part.residuals(unmixing), constant(KNOTS)[:, None, None]
         if scale is not None and part.sites is not None:
             cells /= scale[part.sites.label].T
-        return (part.own_rows[None] * jnp.abs(barrier(cells)[None] - knots)).sum(axis=2)
+        return (part.target_rows[None] * jnp.abs(barrier(cells)[None] - knots)).sum(axis=2)
 
     odds = barrier(shapes.log_weights(moments.summed(distances), moments.counts))
     gain = log_sum(odds)
@@ -180,7 +175,7 @@ def _pull(
 
     def means(part: Moments) -> tuple[Array, ...]:
         pull, rate = barrier(influence(slopes, part.residuals(unmixing)))
-        share = part.own_rows / moments.counts[:, None]
+        share = part.target_rows / moments.counts[:, None]
         powers = ((share * own).sum(axis=1) for own in (rate, pull, pull**2))
         return *powers, part.products(pull) / moments.counts[None]
 
@@ -191,19 +186,3 @@ def _pull(
 def unbiased(variance: Array, parents: Array, rows: Array) -> Array:
     """Correct a residual variance for the weights and the mean that were fitted."""
     return variance * rows / jnp.maximum(rows - parents - 1, 1)
-
-
-def held_inverse(
-    matrices: Float[Array, "slot slot target"], held: Bool[Array, "slot target"]
-) -> Float[Array, "slot slot target"]:
-    """Invert the held rows and columns of each matrix, and zero the rest."""
-    index, both = turns(len(held)), held[:, None] & held[None]
-
-    def sweep(swept: Array, k: Int[Array, ""]) -> tuple[Array, None]:
-        here = index == k
-        column = barrier(jnp.where(here[:, None], -1, swept[k]))
-        share = barrier(column / jnp.maximum(swept[k, k], rounding())[None])
-        rest = jnp.where((here[:, None] | here[None])[..., None], 0, swept)
-        return rest - column[:, None] * share[None], None
-
-    return jnp.where(both, -jax.lax.scan(sweep, jnp.where(both, matrices, 0), index)[0], 0)

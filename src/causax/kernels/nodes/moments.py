@@ -1,4 +1,4 @@
-"""A table as the ordering kernels see it: its rows and their correlations, for each target.
+"""A table as the scores see it: its rows and their correlations, for each target.
 
 Without interventions every target learns from the same rows. With them, a target's equation holds
 only in the rows where it was not set, and those rows are standardised anew.
@@ -12,13 +12,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.base import Data
+from causax.kernels.design import Design, Sites
 from causax.kernels.linalg import matmul
 from causax.kernels.ties import Ties
-from causax.kernels.xla import barrier
+from causax.kernels.xla import barrier, summed_in_parts
 
 Square = Float[Array, "source target"]
-
-_PART_CELLS = 2**17
 
 
 class Regimes(NamedTuple):
@@ -32,17 +31,11 @@ class Regimes(NamedTuple):
     scale: Square
 
 
-class Sites(NamedTuple):
-    """Each row's site, within which the columns are centred, and each mask's rows at each site."""
-
-    label: Int[Array, " row"]
-    rows: Float[Array, "site mask"]
-
-
 class Moments(NamedTuple):
     """A standardised table with its correlations. Rows that are not `used` are zero.
 
-    To save memory, `values` may be of a lower precision than the rest.
+    To save memory, `values` may be of a lower precision than the rest. `summary` is whatever
+    a node model has added.
     """
 
     values: Float[Array, "row variable"]
@@ -52,82 +45,57 @@ class Moments(NamedTuple):
     regimes: Regimes | None = None
     ties: Ties | None = None
     sites: Sites | None = None
+    summary: Any = None
 
     @classmethod
-    def of(
-        cls,
-        data: Data,
-        group: Int[Array, " target"] | None = None,
-        ties: Ties | None = None,
-        sites: Sites | None = None,
-    ) -> "Moments":
-        """Summarise a standardised table, in which a masked cell was set from outside.
-
-        With `group`, the mask has one row for each group of targets, which saves memory.
-        """
-        values = jnp.where(data.rows, data.values, 0).T
-        return cls.of_rows(values, data.mask, group, ties, sites)
-
-    @classmethod
-    def of_rows(
-        cls,
-        values: Float[Array, "row variable"],
-        mask: Bool[Array, "group row"],
-        group: Int[Array, " target"] | None = None,
-        ties: Ties | None = None,
-        sites: Sites | None = None,
-    ) -> "Moments":
-        """Do what `of` does without a copy, from rows that are zero where they are padding."""
+    def of(cls, data: Design | Data) -> "Moments":
+        """Summarise a standardised table. In a `Data`, a masked cell was set from outside."""
+        if isinstance(data, Data):
+            values, mask = jnp.where(data.rows, data.values, 0).T, data.mask
+            group, ties, sites = jnp.arange(len(data.values)), None, None
+        else:
+            values, mask, ties, sites = data.values, data.used[None], data.ties, data.sites
+            if data.experiment is not None:
+                mask, group = mask & data.experiment.applies, jnp.asarray(data.experiment.regime)
+        if sites is not None:
+            sites = sites._replace(rows=jnp.zeros_like(sites.rows).at[sites.label].add(mask.T))
         used, size = mask.any(axis=0), values.shape[1]
         rows = used.sum(dtype=float)
         whole = cls(values, used, jnp.eye(size), rows, None, ties, sites)
         whole = whole._replace(
-            gram=whole.summed(lambda own: matmul(own.values.T, own.values)) / rows
+            gram=whole.summed(lambda part: matmul(part.values.T, part.values)) / rows
         )
         if len(mask) == 1:
             return whole
 
         def summarise(kept: Bool[Array, " row"]) -> tuple[Array, ...]:
-            part, rows = whole._replace(used=kept), kept.sum(dtype=float)
-            mean = part.summed(lambda own: matmul(own.used.astype(float), own.values)) / rows
+            regime, rows = whole._replace(used=kept), jnp.maximum(kept.sum(dtype=float), 1)
+            mean = regime.summed(lambda part: matmul(part.used.astype(float), part.values)) / rows
 
-            def products(own: Moments) -> Array:
-                centred = jnp.where(own.used[:, None], own.values - mean[None], 0)
+            def products(part: Moments) -> Array:
+                centred = jnp.where(part.used[:, None], part.values - mean[None], 0)
                 return matmul(centred.T, centred)
 
-            gram = part.summed(products) / rows
+            gram = regime.summed(products) / rows
             # A column that is constant in these rows explains nothing there.
             scale = jnp.sqrt(jnp.where(jnp.diagonal(gram) > 1e-10, jnp.diagonal(gram), 1))
             gram = jnp.where(jnp.eye(size, dtype=bool), 1, gram / scale[:, None] / scale[None])
             return gram, rows, mean, scale
 
-        group = jnp.arange(size) if group is None else group
         gram, rows, mean, scale = jax.lax.map(summarise, mask)
         regimes = Regimes(group, mask, gram, rows[group], mean[group].T, scale[group].T)
         return whole._replace(regimes=regimes)
 
     def summed(self, sums: Callable[["Moments"], Any]) -> Any:
         """Add up a function of the rows, taking a long table in parts to bound the memory."""
-        length, size = self.values.shape
-        while length * size > _PART_CELLS and length > size and length % 2 == 0:
-            length //= 2
-        if length == len(self.values):
-            return sums(self._replace(values=self.values.astype(float)))
 
-        def of_part(number: Int[Array, ""] | int) -> Any:
-            def cut(rows: Array, axis: int = 0) -> Array:
-                return jax.lax.dynamic_slice_in_dim(rows, number * length, length, axis)
-
+        def of_part(cut: Callable[..., Array]) -> Any:
             regimes = self.regimes and self.regimes._replace(used=cut(self.regimes.used, 1))
             sites = self.sites and self.sites._replace(label=cut(self.sites.label))
             part = self._replace(values=cut(self.values).astype(float), used=cut(self.used))
             return sums(part._replace(regimes=regimes, sites=sites))
 
-        def add(number: Int[Array, ""], total: Any) -> Any:
-            return jax.tree.map(jnp.add, total, of_part(number))
-
-        start = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_part, 0))
-        return jax.lax.fori_loop(0, len(self.values) // length, add, start)
+        return summed_in_parts(of_part, *self.values.shape)
 
     @property
     def counts(self) -> Float[Array, " #target"]:
@@ -135,7 +103,7 @@ class Moments(NamedTuple):
         return self.rows[None] if self.regimes is None else self.regimes.rows
 
     @property
-    def own_rows(self) -> Bool[Array, "#target row"]:
+    def target_rows(self) -> Bool[Array, "#target row"]:
         return self.used[None] if self.regimes is None else self.regimes.used[self.regimes.group]
 
     @property
@@ -151,10 +119,6 @@ class Moments(NamedTuple):
         if self.regimes is None:
             return 1.0
         return self.regimes.scale.diagonal()[None] / self.regimes.scale
-
-    def without_values(self) -> "Moments":
-        """Leave the cells out, for a trip between host and device that does not need them."""
-        return self._replace(values=None)  # type: ignore[arg-type]
 
     def site_rows(self, target: Int[Array, " batch"]) -> Float[Array, "site #batch"]:
         """Count the rows that each target learns from at each site."""
@@ -173,10 +137,10 @@ class Moments(NamedTuple):
         if self.regimes is None:
             return matmul(self.gram, weights)
         each = jnp.arange(len(weights)), weights.T
-        return jax.lax.map(lambda own: matmul(self.seen_by(own[0]), own[1]), each).T
+        return jax.lax.map(lambda pair: matmul(self.seen_by(pair[0]), pair[1]), each).T
 
     def residuals(self, unmixing: Square) -> Float[Array, "target row"]:
-        """Return each target's combination of the columns. Only its `own_rows` have a meaning."""
+        """Return each target's combination of the columns, which holds in its `target_rows`."""
         if self.regimes is None:
             return matmul(unmixing.T, barrier(self.values.T))
         unmixing /= self.regimes.scale
@@ -187,6 +151,6 @@ class Moments(NamedTuple):
         """Sum each column times each target's cells, over that target's rows."""
         if self.regimes is None:
             return matmul(cells, self.values).T
-        cells = jnp.where(self.own_rows, cells, 0)
+        cells = jnp.where(self.target_rows, cells, 0)
         centring = self.regimes.mean * cells.sum(axis=1)[None]
         return (matmul(cells, self.values).T - centring) / self.regimes.scale

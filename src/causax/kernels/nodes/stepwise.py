@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.order.moments import Moments
-from causax.kernels.order.score import overfit, rounding
+from causax.kernels.limits import MAX_PARENTS
+from causax.kernels.linalg import rounding
+from causax.kernels.nodes.moments import Moments
+from causax.kernels.nodes.sets import overfit
 from causax.kernels.xla import arg_max, barrier, look_up, put
-
-MAX_PARENTS = 128
 
 Problems = Float[Array, "problem variable"]
 Columns = Float[Array, "step problem variable"]

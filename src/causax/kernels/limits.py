@@ -1,0 +1,16 @@
+"""Thresholds that kernels and fits share. It imports nothing, so that a fit can start quickly."""
+
+# The search gives no variable more parents than this.
+MAX_PARENTS = 128
+# Noise counts as Gaussian unless its own shape fits better by this many nats.
+GAUSSIAN_BELOW = 2.0
+# An arm of an experiment needs this many rows to have a level of its own.
+LEAST_ARM = 10
+# Past these, scoring every parent set costs more than a search. The work is sets times rows.
+_ALWAYS_EXACT, _EVER_EXACT, _EXACT_WORK = 8, 12, 2e8
+
+
+def suits_exact(rows: int, variables: int) -> bool:
+    """Whether to sum over every parent set, and not to search."""
+    cheap = variables <= _EVER_EXACT and variables * 2 ** (variables - 1) * rows <= _EXACT_WORK
+    return cheap or variables <= _ALWAYS_EXACT
