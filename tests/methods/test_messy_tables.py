@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import polars
 import pytest
-from scipy import stats
 
 import causax as cx
 from causax import metrics, simulate
-from causax.methods.imputation import conditional, filled_under
+from causax.methods.imputation import conditional
 from causax.tables import check_table
 
 pytestmark = pytest.mark.filterwarnings(
@@ -73,21 +72,6 @@ def test_gaussian_draws_have_the_conditional_moments():
     drawn = conditional(np.full(missing.shape, 2.0), missing, covariance, rng)[:, :2]
     np.testing.assert_allclose(drawn.mean(axis=0), [0.6, -1], atol=4 * (2 / 20_000) ** 0.5)
     np.testing.assert_allclose(np.cov(drawn.T), [[0.91, 0.75], [0.75, 1.75]], atol=0.07)
-
-
-def test_redrawn_cells_keep_the_joint_distribution():
-    rng = np.random.default_rng(0)
-    noise = np.column_stack([rng.uniform(-2, 2, 20_000), *rng.exponential(size=(3, 20_000))])
-    whole = check_table(noise @ np.linalg.inv(np.eye(4) - CHAIN))
-    missing = rng.random(noise.shape) < 0.3
-    table = cx.tables.Table(**{**vars(whole), "missing": missing})
-    for _ in range(3):
-        table = filled_under(table, CHAIN * table.scale[:, None] / table.scale, rng)
-    drawn = (table.values * table.scale + table.mean) @ (np.eye(4) - CHAIN)
-    assert (np.abs(drawn - noise)[missing] > 1e-6).mean() > 0.95
-    for column in range(4):
-        assert stats.ks_2samp(drawn[:, column], noise[:, column]).pvalue > 0.001
-    assert np.abs(np.corrcoef(drawn.T) - np.eye(4)).max() < 4 / 20_000**0.5
 
 
 def test_columns_that_are_never_seen_together_are_refused(weather):

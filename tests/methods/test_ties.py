@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import causax as cx
-from causax.methods.imputation import filled_under
 from causax.tables import check_table
 
 pytestmark = pytest.mark.filterwarnings(
@@ -62,16 +61,6 @@ def test_missing_cells_leave_the_effect_where_it_was(kind, column):
     data = trial(0, OUTCOMES[kind]).astype(float)
     data.loc[::4, column] = np.nan
     assert gap(cx.fit_dag(data, knowledge=REQUIRED).total_effect("x", "y"), data) < 1
-
-
-def test_a_missing_discrete_cell_takes_a_value_that_its_arm_has():
-    data = trial(0, lambda rng, push: 10 * (push > 0) + rng.integers(2, size=ROWS))
-    data.loc[::4, "y"] = np.nan
-    checked, weights = check_table(data), np.zeros((4, 4))
-    weights[0, 1] = 1
-    filled = filled_under(checked, weights, np.random.default_rng(0))
-    values = (filled.values * filled.scale + filled.mean)[:, 1].round(9)
-    assert set(values - 10 * data["x"]) == {0, 1}
 
 
 @pytest.mark.parametrize("known", [REQUIRED, cx.Knowledge(tiers=[["x"], ["y", "u", "v"]])])

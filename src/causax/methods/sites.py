@@ -3,36 +3,28 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 
 from causax.kernels.nodes.sites import SiteScales
 from causax.tables import Table
 
-Cells = Float[np.ndarray, "variable row"]
-
-
-def noise_scales(
-    errors: Cells, site: Int[np.ndarray, " row"], counted: Bool[np.ndarray, "variable row"]
-) -> Float[np.ndarray, "variable site"]:
-    """Return each site's spread of the `counted` cells, as a multiple of the pooled spread."""
-
-    def of_variable(own: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        if not kept.any():
-            return np.ones(site.max() + 1)
-        squares = kept * (own - own[kept].mean()) ** 2 / (own[kept].var() + 1e-24)
-        sums = (np.bincount(site, power)[:, None] for power in (kept, squares, squares**2))
-        return np.asarray(SiteScales.of(*sums).scale)[:, 0]
-
-    return np.array([of_variable(*own) for own in zip(errors, counted, strict=True)])
-
 
 def site_spread(table: Table) -> Float[np.ndarray, " row"]:
     """Return the spread of each row's site: its median over the columns that have a density."""
-    if table.groups is None or table.discrete.all():
+    if (site := table.groups) is None or table.discrete.all():
         return np.ones(len(table.rows))
-    counted = np.ones(table.values.shape, bool) if table.missing is None else ~table.missing
-    scales = noise_scales(table.values.T, table.groups, counted.T)[~table.discrete]
-    return np.exp(np.median(np.log(scales), axis=0))[table.groups]
+
+    def scales(column: int) -> Float[np.ndarray, " site"]:
+        cells = table.values[:, column]
+        seen = np.ones(len(cells), bool) if table.missing is None else ~table.missing[:, column]
+        if not seen.any():
+            return np.ones(site.max() + 1)
+        squares = seen * (cells - cells[seen].mean()) ** 2 / (cells[seen].var() + 1e-24)
+        sums = (np.bincount(site, power)[:, None] for power in (seen, squares, squares**2))
+        return np.asarray(SiteScales.of(*sums).scale)[:, 0]
+
+    each = [scales(column) for column in np.flatnonzero(~table.discrete).tolist()]
+    return np.exp(np.median(np.log(each), axis=0))[site]
 
 
 def evened(table: Table, spread: Float[np.ndarray, " row"]) -> Table:

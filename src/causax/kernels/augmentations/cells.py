@@ -5,6 +5,7 @@ noises' densities, and a Gaussian in their place would blur the shapes that give
 cell is redrawn by importance resampling, with its old value as one of the candidates.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from causax.kernels import draws
 from causax.kernels.augmentations.densities import Density, Noise
 from causax.kernels.augmentations.loops import for_blocks, for_each
 from causax.kernels.augmentations.matching import SET, Donors
+from causax.kernels.batching import when
 from causax.kernels.design import Design
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.xla import barrier, put
@@ -101,7 +103,7 @@ def redraw_cells(
     assert design.missing is not None
     unmixing = (jnp.eye(size) - weights).astype(values.dtype)
     errors = jnp.einsum("st,rs->tr", unmixing, values, precision="highest")
-    noise = jax.lax.map(lambda own: Noise.fit(shapes, design, *own), (jnp.arange(size), errors))
+    noise = jax.lax.map(lambda row: Noise.fit(shapes, design, *row), (jnp.arange(size), errors))
     incomplete = design.missing.any(axis=0)
 
     def sweep(number: Index, table: tuple[Values, Errors]) -> tuple[Values, Errors]:
@@ -109,13 +111,15 @@ def redraw_cells(
             values, errors = table
             equations = Equations(design, noise, errors, unmixing[column])
             column_key = jax.random.fold_in(key, number * size + column)
-            old = barrier(values[:, column])
+            old = barrier(values[:, column].astype(float))
             new = _redraw_column(
                 column_key, equations, values, weights, column, old, gaussian & (number == 0)
             )
+            # To save memory, the table may be of a lower precision than the work on it.
+            new, move = new.astype(values.dtype), (new - old).astype(values.dtype)
 
             def shift(target: Index, errors: Errors) -> Errors:
-                return errors.at[target].add(unmixing[column, target] * (new - old))
+                return put(errors, target, errors[target] + unmixing[column, target] * move)
 
             return put(values, column, new, 1), for_each(equations.slopes != 0, shift, errors)
 
@@ -155,8 +159,10 @@ def _redraw_column(
                 matched | forced & (seen & forced).any(),
             )
         nobody = Donors(old, old, jnp.int32(0), jnp.int32(0))
-        parts = jax.random.fold_in(key, len(old)), old, fitted, seen
-        donors = jax.lax.cond((missing & matched).any(), Donors.of, lambda *_: nobody, *parts)
+        resample = functools.partial(
+            Donors.of, jax.random.fold_in(key, len(old)), old, fitted, seen
+        )
+        donors = when((missing & matched).any(), resample, nobody)
 
     def redraw(rows: Int[Array, " block"], cells: Float[Array, " row"]) -> Float[Array, " row"]:
         block_key, shape = jax.random.fold_in(key, rows[0]), (_CANDIDATES, len(rows))

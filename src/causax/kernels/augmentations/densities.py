@@ -79,7 +79,7 @@ class Noise(NamedTuple):
         counted = design.rows_of(target)
         counted = jnp.where(counted.any(), counted, design.used)
         rows = counted.sum(dtype=float)
-        mean = jnp.where(counted, errors, 0).sum() / rows
+        mean = jnp.where(counted, errors, 0).sum(dtype=float) / rows
         errors = jnp.where(counted, errors - mean, 0)
         spread = jnp.sqrt((errors**2).sum(keepdims=True) / rows) + _LEAST_SPREAD
         residuals, ties = errors / spread, design.ties

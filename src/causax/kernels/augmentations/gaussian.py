@@ -1,5 +1,7 @@
 """Missing cells under a joint Gaussian, which needs no graph and so can start a chain."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
@@ -9,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.augmentations.loops import for_blocks
 from causax.kernels.linalg import matmul, ridge
+from causax.kernels.xla import summed_in_parts
 
 Values = Float[Array, "row variable"]
 
@@ -29,9 +32,12 @@ def gaussian_fill(
     incomplete = used & missing.any(axis=1)
 
     def fit_and_draw(number: Int[Array, ""], values: Values) -> Values:
-        kept = jnp.where(used[:, None], values, 0)
-        mean = kept.sum(axis=0) / rows
-        covariance = jnp.matmul(kept.T, kept, precision="highest") / rows - jnp.outer(mean, mean)
+        def sums(cut: Callable[[Array], Array]) -> tuple[Array, Array]:
+            kept = jnp.where(cut(used)[:, None], cut(values).astype(float), 0)
+            return kept.sum(axis=0) / rows, matmul(kept.T, kept) / rows
+
+        mean, products = summed_in_parts(sums, *values.shape)
+        covariance = products - jnp.outer(mean, mean)
         root = jnp.linalg.cholesky(covariance + ridge(size, rows) * jnp.eye(size))
         whitening = solve_triangular(root, jnp.eye(size), lower=True)
         precision = matmul(whitening.T, whitening)
@@ -44,7 +50,7 @@ def gaussian_fill(
             noise = draws.normal(jax.random.fold_in(round_key, block[0]), old.shape)
             pull = matmul(noise - matmul(old - mean[None], whitening.T), whitening)
             moves = jax.vmap(_solve, (None, 0, 0))(precision, free, pull)
-            return values.at[block].set(old + moves)
+            return values.at[block].set((old + moves).astype(values.dtype))
 
         return for_blocks(incomplete, draw, values)
 

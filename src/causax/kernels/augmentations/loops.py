@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from causax.kernels.batching import batch_max
+
 Carry = TypeVar("Carry")
 
 # A block is this share of the rows, so that a short table's few missing cells fill most of one.
@@ -41,7 +43,11 @@ def for_blocks(
     size = min(max(len(marked) // _BLOCKS, _LEAST_BLOCK), _MOST_BLOCK)
     rows = jnp.pad(listed(marked), (0, -len(marked) % size), constant_values=len(marked))
     blocks, count = rows.reshape(-1, size), -(-marked.sum(dtype=jnp.int32) // size)
-    return jax.lax.fori_loop(0, count, lambda number, carry: body(blocks[number], carry), start)
+
+    def turn(number: Int[Array, ""], carry: Carry) -> Carry:
+        return body(blocks[number], carry)
+
+    return jax.lax.fori_loop(0, batch_max(count), turn, start)
 
 
 def listed(marked: Bool[Array, " row"]) -> Int[Array, " row"]:
