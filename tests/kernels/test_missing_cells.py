@@ -147,3 +147,13 @@ def test_each_table_of_a_batch_follows_its_own_schedule(double):
     assert (starts[:, :4] < 0).all() and starts[:, 4:].ravel().tolist() == list(range(24))
     assert afresh[3, :72:6].all() and (rows[3, :72:6] == (~masks[3].any(axis=1)).sum()).all()
     assert share[3, 72] == 24 and (rows[3, 1::6] == 600).all()
+
+
+def test_float32_cells_stay_so_under_float64_sums():
+    rng, chain = np.random.default_rng(0), MissingCells()
+    with jax.enable_x64():
+        design = Design.of(np.where(rng.random((600, 4)) < 0.1, np.nan, skewed(rng, 600) @ MIXING))
+        design = design._replace(values=design.values.astype(np.float32))
+        first = jax.eval_shape(chain.init, KEY, design, 250)
+        second = jax.eval_shape(chain.step, KEY, first, design, CHAIN, SHAPES)
+    assert first.values.dtype == second.values.dtype == np.float32

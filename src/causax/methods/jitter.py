@@ -49,8 +49,3 @@ class Jitter(NamedTuple):
         for column, width in self.widths.items():
             added[column] = np.mean(width**2) / 12
         return added * self.table.scale**2
-
-
-def jittered(table: Table, rng: np.random.Generator) -> Table:
-    """Add uniform noise of mean zero to the tied columns."""
-    return Jitter.of(table).added(rng)

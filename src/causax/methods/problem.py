@@ -12,9 +12,7 @@ from causax.checks import check_whole
 from causax.kernels import Data, Rules
 from causax.methods.constraints import blind_spots, edge_rules
 from causax.methods.imputation import filled_roughly
-from causax.methods.jitter import jittered
-from causax.methods.options import MAX_INPUT_CELLS, Options
-from causax.methods.sites import evened, site_spread
+from causax.methods.options import MAX_INPUT_CELLS
 from causax.sampling.lockstep import pooled
 from causax.sampling.steps import Place
 from causax.tables import Knowledge, Table, check_table, check_tables
@@ -22,11 +20,14 @@ from causax.tables.columns import check_cells
 from causax.tables.interventions import Groups, Interventions, check_interventions, group_names
 from causax.tables.kinds import column_name
 from causax.tables.knowledge import check_knowledge
+from causax.tables.table import least_variances
 
 # Below this variance in some direction, float32 cannot resolve the noise.
 _NEARLY_SINGULAR = 1e-3
 # The error of a float32 variance, which a log likelihood multiplies by the rows.
 _ROUNDING = 5e-8
+# With this many rows a column, the least variance is right to a factor of two; more add little.
+_LEAST_COMPLETE, _MOST_COMPLETE = 12, 2**16
 # On a smaller table a GPU mostly waits between launches, and the CPU is several times quicker.
 _GPU_CELLS = 150_000
 _ALIGNMENT = 64
@@ -74,12 +75,6 @@ class Problem:
         rng = np.random.default_rng(self.entropy("start"))
         return dataclasses.replace(self, table=filled_roughly(self.table, rng))
 
-    def smoothed(self, options: Options) -> "Problem":
-        """Suit the Gibbs samplers, whose columns each have one density for all rows."""
-        rng = np.random.default_rng(self.entropy("jitter"))
-        table = self.table if options.paper else jittered(self.table, rng)
-        return dataclasses.replace(self, table=evened(table, site_spread(self.table)))
-
     def on_rows(self, rows: Bool[np.ndarray, " row"]) -> "Problem":
         """Keep only some rows."""
         if rows.all():
@@ -112,16 +107,25 @@ class Problem:
         """The names of the modelled columns."""
         return [self.table.names[column] for column in self.table.used]
 
+    @functools.cached_property
+    def _least_variance(self) -> float:
+        """Missing cells hold their column's mean and hide a thin direction, so ask whole rows."""
+        table, size = self.table, len(self.table.used)
+        if table.missing is None or table.complete.sum() < _LEAST_COMPLETE * size:
+            return table.least_variance
+        rows = np.flatnonzero(table.complete)
+        return float(least_variances(table.values[rows[:: 1 + len(rows) // _MOST_COMPLETE]].T))
+
     @property
     def fine(self) -> bool:
         """Whether the cells themselves need float64, and not only the sums over them."""
-        return self.precise or self.table.least_variance < _NEARLY_SINGULAR
+        return self.precise or self._least_variance < _NEARLY_SINGULAR
 
     @functools.cached_property
     def place(self) -> Place:
         """The precision and the kind of device that suit the table."""
         values = self.table.values
-        long = self.table.least_variance < _ROUNDING * len(values)
+        long = self._least_variance < _ROUNDING * len(values)
         return Place(self.fine or long, values.size < _GPU_CELLS)
 
     def data(self, hidden: Bool[np.ndarray, "row mask"] | None = None) -> Data:
