@@ -49,6 +49,13 @@ def test_missing_cells_widen_the_intervals_and_keep_the_graph(weather):
     assert widths[2] > 1.25 * widths[0] and "311 in 'wet'" in fit.notes[-1]
 
 
+def test_missing_cells_do_not_hide_that_a_table_needs_float64(weather):
+    assert cx.fit_dag(with_gaps(weather)).settings["precision"] == 32
+    close = weather.moon + np.random.default_rng(0).laplace(0, 0.035, 1000)
+    fit = cx.fit_dag(with_gaps(weather.assign(close=close)))
+    assert fit.settings["precision"] == 64 and fit.edge_probability[3:, 3:].sum() > 0.99
+
+
 def test_a_wide_table_with_few_complete_rows():
     truth = simulate.sparse_dag(50, 1000, noise="laplace")
     table = with_gaps(truth.data)

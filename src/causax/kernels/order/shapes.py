@@ -56,7 +56,8 @@ class Shapes(NamedTuple):
     def named(noise: str = "adaptive") -> "Shapes":
         """Return the shapes of the "adaptive", "laplace" or "student_t" family."""
         check_choice("noise", noise, tuple(_FAMILIES))
-        return _named(noise)
+        # JAX would remember a shared array at the first precision that it met.
+        return jax.tree.map(np.copy, _named(noise))
 
     @staticmethod
     def of_densities(densities: Iterable[Density], gaussian: float = 0.5) -> "Shapes":
