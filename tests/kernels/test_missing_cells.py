@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from causax.kernels import Shapes
+from causax.kernels import DagPosterior, Shapes
 from causax.kernels.augmentations.cells import redraw_cells
 from causax.kernels.augmentations.densities import Density, Noise
 from causax.kernels.augmentations.gaussian import gaussian_fill
@@ -157,3 +157,11 @@ def test_float32_cells_stay_so_under_float64_sums():
         first = jax.eval_shape(chain.init, KEY, design, 250)
         second = jax.eval_shape(chain.step, KEY, first, design, CHAIN, SHAPES)
     assert first.values.dtype == second.values.dtype == np.float32
+
+
+def test_one_posterior_serves_both_precisions():
+    posterior = DagPosterior(augmentation=MissingCells())
+    for double, kind in (False, np.float32), (True, np.float64):
+        with jax.enable_x64(double):
+            lowered = jax.jit(posterior).lower(KEY, np.ones((100, 3)))
+        assert lowered.out_info.weights.dtype == kind

@@ -112,4 +112,12 @@ def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
 
     rejoined.__name__ = function.__name__
     jitted = jax.jit(rejoined, static_argnums=0)
-    return functools.wraps(function)(lambda *arguments: jitted(*split_static(arguments)))
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        static, traced = split_static(arguments)
+        shared = [isinstance(leaf, np.ndarray) and leaf.dtype == float for leaf in traced]
+        pairs = zip(traced, shared, strict=True)
+        return jitted(static, [constant(leaf) if flag else leaf for leaf, flag in pairs])
+
+    return call
