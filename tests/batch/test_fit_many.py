@@ -260,4 +260,5 @@ def test_the_gpu_check_needs_few_packages():
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
-    assert b"mean gap to the CPU" in done.stdout and b"16 tables" in done.stdout
+    for name in b"DagPosterior", b"fit_many":
+        assert name + b": 8 tables" in done.stdout and name + b": mean gap" in done.stdout

@@ -52,7 +52,7 @@ def parser() -> argparse.ArgumentParser:
     command = _add_command(
         commands, "gpu-check", "compare the GPU's fits with the CPU's; time them"
     )
-    command.add_argument("--quick", action="store_true", help="one small check, on any device")
+    command.add_argument("--quick", action="store_true", help="two small checks, on any device")
     return top
 
 
