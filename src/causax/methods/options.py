@@ -124,7 +124,7 @@ class Options:
     def length(self, stage: str) -> Length:
         """Return the length of one stage's chains."""
         length = (_PAPER_LENGTHS if self.paper else _DEFAULT_LENGTHS)[stage]
-        if stage == "trial":
+        if stage == "trial" or self.chains is self.warmup is self.sweeps is None:
             return length
         given = {name: getattr(self, name) for name in ("chains", "warmup", "sweeps")}
         given = {name: int(value) for name, value in given.items() if value is not None}
@@ -206,7 +206,7 @@ class Options:
             )
         length = self.length("relocation")
         if length.chains * length.sweeps * size > MAX_ORDER_DRAWS:
-            raise ValueError(
+            raise DataError(
                 f"With {size} columns, chains times sweeps can be at most"
                 f" {MAX_ORDER_DRAWS // size:,}: every draw is kept."
             )

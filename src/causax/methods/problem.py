@@ -30,7 +30,8 @@ _ROUNDING = 5e-8
 _LEAST_COMPLETE, _MOST_COMPLETE = 12, 2**16
 # On a smaller table a GPU mostly waits between launches, and the CPU is several times quicker.
 _GPU_CELLS = 150_000
-_ALIGNMENT = 64
+# The bytes of a cache line, and the cells from which aligning them is cheaper than a copy.
+_ALIGNMENT, _ALIGNED_CELLS = 64, 2**15
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -60,10 +61,10 @@ class Problem:
         check_knowledge(knowledge)
         check_interventions(interventions)
         marked = bool(interventions or group_names(groups))
-        table = await pooled(_check_together, marked, (data, interventions, groups))
+        table = await pooled(_checked, marked, (data, interventions, groups))
         if table.forced is not None:
             table = dataclasses.replace(table, notes=(*table.notes, *blind_spots(table)))
-        grouped = tuple(column_name(table.names, own) for own in group_names(groups))
+        grouped = tuple(column_name(table.names, label) for label in group_names(groups))
         problem = cls(table, seed, knowledge, grouped)
         problem.rules  # noqa: B018  Wrong knowledge is refused before any work.
         return problem
@@ -90,9 +91,8 @@ class Problem:
         """What a result's settings record of the knowledge and the interventions."""
         forced, counts = self.table.forced, None
         if forced is not None:
-            counts = {
-                n: int(own) for n, own in zip(self.names, forced.sum(axis=0), strict=True) if own
-            }
+            times = zip(self.names, forced.sum(axis=0).tolist(), strict=True)
+            counts = {name: rows for name, rows in times if rows}
         return {
             "knowledge": self.knowledge and self.knowledge.as_lists(self.table.names),
             "interventions": counts,
@@ -200,11 +200,13 @@ def padded_length(rows: int) -> int:
 
 def _aligned_zeros(count: int, kind: np.dtype) -> np.ndarray:
     """Return zeros that XLA can read in place. It copies what does not start on a cache line."""
+    if count < _ALIGNED_CELLS:
+        return np.zeros(count, kind)
     spare = np.zeros(count + _ALIGNMENT // kind.itemsize, kind)
     return spare[-spare.ctypes.data % _ALIGNMENT // kind.itemsize :][:count]
 
 
-def _check_together(layout: Any, marked: bool, parts: list[tuple]) -> Sequence[Table | Exception]:
+def _checked(layout: Any, marked: bool, parts: list[tuple]) -> Sequence[Table | Exception]:
     for data, *_ in parts:
         check_cells(data, MAX_INPUT_CELLS)
     if marked:

@@ -17,6 +17,10 @@ from causax.results import BestOrderings, DagResult, Diagnostics, EdgeDraws
 from causax.sampling import r_hat
 from causax.tables import Table
 
+# Draws keep the precision that they were made in, unless two columns' scales are this many times
+# apart: the squares of their weights would then come near the end of float32's range.
+_WIDEST_UNITS = 1e12
+
 
 def labelled(
     options: Options,
@@ -72,13 +76,18 @@ def named_findings(table: Table, findings: Findings) -> dict[str, Any]:
 def _edge_draws(table: Table, summary: Any, units: np.ndarray) -> EdgeDraws:
     """Keep the slots that hold an edge. Each share of the draws has its own slots."""
     shares, size, parts = int(summary.shares), len(table.used), []
+    kind = summary.weights.dtype if units.max() < _WIDEST_UNITS else float
     for share in range(shares):
         source, draws = summary.source[share], np.s_[..., share::shares]
         slots = np.flatnonzero(summary.held[source, np.arange(len(source)) % size])
         source, target = source[slots], slots % size
-        weights = summary.weights[slots][draws].transpose(1, 2, 0) * units[source, target]
-        included = summary.included[slots][draws].transpose(1, 2, 0)
-        parts.append(EdgeDraws(table.used[source], table.used[target], weights, included))
+        weights = summary.weights.take(slots, axis=0).astype(kind, copy=False)
+        # NumPy is several times quicker on one long axis than on two short ones.
+        flat = weights.reshape(len(slots), summary.weights[0].size)
+        flat *= units[source, target, None].astype(kind)
+        included = summary.included.take(slots, axis=0)
+        by_edge = weights[draws].transpose(1, 2, 0), included[draws].transpose(1, 2, 0)
+        parts.append(EdgeDraws(table.used[source], table.used[target], *by_edge))
     return parts[0] if shares == 1 else EdgeDraws.join(parts)
 
 
