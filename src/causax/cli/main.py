@@ -13,17 +13,20 @@ from typing import Any
 from causax.cli.arguments import parser
 
 _FAILURES = ValueError, OSError, FloatingPointError, MemoryError, RuntimeError, ImportError
+# The new objects between two searches for garbage. The imports leave half a million that never die,
+# and searching them as often as Python would takes a fifth of a run.
+_OBJECTS_IN_A_RUN, _OBJECTS_IN_A_JOB = 1_000_000, 200_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    if argv is None:
-        # The imports leave a million objects that never die; sweeping them takes a fifth of a run.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = parser().parse_args(argv)
+    if argv is None:
+        long_job = arguments.command in ("batch", "sweep")
+        gc.set_threshold(_OBJECTS_IN_A_JOB if long_job else _OBJECTS_IN_A_RUN)
+        atexit.register(gc.freeze)
     previous = signal.signal(signal.SIGINT, _stop)
     try:
         from causax.cli import commands
