@@ -163,7 +163,7 @@ class Options:
         lengths = {"chains": length.chains, "warmup": length.warmup, "sweeps": length.sweeps}
         settings = {"preset": self.preset, "noise": self.noise_name, **lengths}
         if self.model is not None:
-            settings |= {"model": type(self.model).__name__, "noise": None}
+            settings |= dict.fromkeys(["model", "noise"], type(self.model).__name__)
         return settings if self.prior is None else settings | {"prior": type(self.prior).__name__}
 
     def check_size(self, table: Table, advice: str) -> None:

@@ -89,18 +89,21 @@ class DagResult(Result):
     _FIGURES = "graph", "matrix", "traces", "residuals"
 
     @property
-    def checks(self) -> list[Check]:
-        """Whether the noise is non-Gaussian, the residuals independent, and the chains agreed."""
+    def _noise_check(self) -> Check:
         # Setting a variable shows the direction of its edges, whatever the noise.
         blind = set(self.gaussian_variables).difference(self.settings.get("interventions") or ())
         gaussian = np.flatnonzero([name in blind for name in self.names])
         linked = (self.link_probability[np.ix_(gaussian, gaussian)] > 0.5).any(axis=0)
-        noise = noise_check([self.names[at] for at in gaussian[linked]], self.gaussian_edges)
-        return [
-            noise,
-            residual_check(self.dependent_pairs),
-            chain_check(self.diagnostics, self.names),
-        ]
+        return noise_check([self.names[at] for at in gaussian[linked]], self.gaussian_edges)
+
+    @property
+    def checks(self) -> list[Check]:
+        """Whether the noise is non-Gaussian, the residuals independent, and the chains agreed."""
+        # A node model of the user's own may say nothing of its noise, and have no residuals.
+        checks = [self._noise_check] if self.settings.get("noise", True) else []
+        if self.residuals.size or "model" not in self.settings:
+            checks.append(residual_check(self.dependent_pairs))
+        return [*checks, chain_check(self.diagnostics, self.names)]
 
     @functools.cached_property
     def orderings(self) -> pd.DataFrame:
@@ -277,7 +280,7 @@ class DagResult(Result):
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")
         title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely link')}"
-        edges, noise = self.summary(), self.checks[0]
+        edges, noise = self.summary(), self._noise_check
         table = format_table(
             edges.iloc[:, :-1] if set(edges["status"]) <= {status.FOUND} else edges
         )

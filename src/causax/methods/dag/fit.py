@@ -110,7 +110,7 @@ def _complete_rows(problem: Problem) -> Problem:
     if problem.table.missing is None:
         return problem
     rows = problem.table.complete
-    which = f"A model of your own uses the {rows.sum():,} rows with no missing cell"
+    which = f"A model of your own uses only the {rows.sum():,} rows with no missing cell"
     if rows.sum() < MIN_ROWS or detect.constants(problem.table.values[rows].T).any():
         raise DataError(f"{which}, and these are too few: leave out the emptiest columns.")
     table = problem.on_rows(rows).table

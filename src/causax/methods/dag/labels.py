@@ -38,6 +38,8 @@ def labelled(
     settings |= {"imputations": int(summary.shares) * recipe.augmented, **problem.assumptions}
     settings["discrete"] = list(problem.named(table.discrete))
     settings |= options.settings(recipe)
+    if options.model is not None and np.isnan(summary.gain).all():
+        settings["noise"] = None
     rows, kept = given.table.rows, summary.used[: len(table.rows)]
     whole = len(table.rows) == len(rows) and kept.all()
     listed, gaussian = np.count_nonzero(summary.visits), summary.gain < GAUSSIAN_BELOW

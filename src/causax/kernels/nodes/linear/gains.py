@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from causax.kernels.batching import batch_max
+from causax.kernels.batching import batch_any, batch_max
 from causax.kernels.nodes.linear.residuals import Block, Residuals
 from causax.kernels.nodes.moments import Moments
 from causax.kernels.order.shapes import Shapes
@@ -39,9 +39,25 @@ def noise_gains(
     needed: Bool[Array, "set target"],
 ) -> Sets:
     """Return the gain of each residual `values @ unmixing`. Only those `needed` cost anything."""
+    parts = unmixing, variance, needed
+    if moments.ties is None:
+        return _each(functools.partial(_shape_gain, shapes), moments, *parts)
+    return jax.lax.cond(
+        batch_any(moments.ties.discrete.any()),
+        lambda: _gains_with_ties(shapes, moments, *parts),
+        lambda: noise_gains(shapes, moments._replace(ties=None), *parts),
+    )
+
+
+def _gains_with_ties(
+    shapes: Shapes,
+    moments: Moments,
+    unmixing: Unmixing,
+    variance: Sets,
+    needed: Bool[Array, "set target"],
+) -> Sets:
     ties, shape_gain = moments.ties, functools.partial(_shape_gain, shapes)
-    if ties is None:
-        return _each(shape_gain, moments, unmixing, variance, needed)
+    assert ties is not None
     alone, discrete = jnp.eye(len(moments.gram))[None], ties.discrete[None]
     weights, explained = alone - unmixing, jnp.maximum(1 - variance, 1e-12)
     # Each equation counts as far as the parents suit it. With others it would read a direction
