@@ -167,7 +167,8 @@ def _step(
     key = jax.random.fold_in(key, state.attempt * len(Stage) + stage)
     parts = posterior.model, posterior.prior, posterior.sampler_for(design), posterior.augmentation
     run = stages.Pass(*parts, posterior.robust, posterior.retry, key, design, state, work)
-    updates = getattr(run, stage.name.lower())()
+    with jax.named_scope(name := stage.name.lower()):
+        updates = getattr(run, name)()
     # Plain numbers take the types of the fields that they replace.
     for name, old in state._asdict().items():
         if name in updates and isinstance(old, jax.Array):

@@ -125,7 +125,7 @@ class Searched(eqx.Module):
         search = _search_for(score)
         start = search.init(None, moments, when(afresh, first_rank, rank))  # type: ignore[arg-type]
         rounds = Rounds(start, jnp.zeros((2, self.rounds)), jnp.int32(0), jnp.array(False))
-        shapes = jax.eval_shape(self._before_chains, search, rounds, moments)
+        shapes = jax.eval_shape(lambda: self._before_chains(search, rounds, moments))
         return jax.tree.map(jnp.zeros_like, shapes)._replace(rounds=rounds)
 
     def sets(self, sampler: SearchedState) -> ParentSets:

@@ -16,7 +16,7 @@ from causax.kernels.nodes.linear.refit import Refit, Slots, Square, unbiased
 from causax.kernels.nodes.moments import Moments
 from causax.kernels.nodes.sets import Orderings, ParentSets, Tally
 from causax.kernels.spike_slab import Regressions, draw_weights_in_order
-from causax.kernels.xla import barrier, look_up
+from causax.kernels.xla import barrier, fold, look_up
 
 # The refitted likelihood holds for parent sets whose residual differs by this share of variance.
 _NEAR = 0.15
@@ -91,7 +91,8 @@ def draw_edges(
         problem = Regressions(grams * scale[None, None], linear * scale[None], wide, odds)
         weights, included = draw_weights_in_order(key, problem, start)
         if fitted.sandwich is not None:  # Only the spread within one graph is restated.
-            centre = (held_inverse(grams, included) * linear[:, None]).sum(axis=0)
+            inverse = held_inverse(grams, barrier(included))
+            centre = barrier(fold(jnp.add, inverse * linear[:, None]))
             weights += (stretch - 1) * (weights - centre)
         return weights.reshape(width, block, size).swapaxes(0, 1)
 
