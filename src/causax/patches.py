@@ -15,7 +15,6 @@ from types import ModuleType
 from typing import Any
 
 _IMPORTED_AT = time.time()
-_SOURCE = Path(__file__).parent
 # Each module and class, with its members as the import left them.
 _ORIGINALS: list[tuple[Any, dict[str, Any]]] = []
 
@@ -57,17 +56,17 @@ def is_patched() -> bool:
 
 def source_digest() -> str | None:
     """Return a digest of our source, or None if there is none or it changed after the import."""
-    files = sorted(_SOURCE.rglob("*.py"))
+    files, digest = _source()
     # Some installers keep a file's old time of modification.
     changes = [at for status in map(Path.stat, files) for at in (status.st_mtime, status.st_ctime)]
-    if not files or any(_IMPORTED_AT <= at <= time.time() for at in changes):
-        return None
-    return _digest_of(*files)
+    now = time.time()
+    return digest if files and not any(_IMPORTED_AT <= at <= now for at in changes) else None
 
 
 @functools.cache
-def _digest_of(*files: Path) -> str:
-    return hashlib.sha256(b"\0".join(map(Path.read_bytes, files))).hexdigest()
+def _source() -> tuple[list[Path], str]:
+    files = sorted(Path(__file__).parent.rglob("*.py"), key=str)
+    return files, hashlib.sha256(b"\0".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def _members(owner: Any) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from causax.lazy import lazy_names
 if TYPE_CHECKING:
     from causax.kernels.augmentations.base import Augmentation, Completion
     from causax.kernels.augmentations.missing import MissingCells
-    from causax.kernels.base import Cycle, Data, Kernel, Rules, metropolis
+    from causax.kernels.base import Data, Kernel, Rules, metropolis
     from causax.kernels.blocked import BlockedFactorGibbs
+    from causax.kernels.cycle import Cycle
     from causax.kernels.dag import DagGibbs, DagState
     from causax.kernels.design import Design
     from causax.kernels.edge_prior import EdgePrior, IndependentEdges, LearnedSparsity

@@ -1,8 +1,7 @@
-"""What every kernel shares: its data, its protocol, composition, and the Metropolis rule."""
+"""What every kernel shares: its data, its protocol, and the Metropolis rule."""
 
 from typing import Any, NamedTuple, Protocol
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
@@ -56,26 +55,6 @@ class Kernel(Protocol):
 
     def step(self, key: PRNGKeyArray, state: Any, data: Any) -> tuple[Any, Any]:
         """Return the next state, and information that only an observer needs."""
-
-
-class Cycle(eqx.Module):
-    """Kernels that share one kind of state, applied in turn. The first one supplies the start."""
-
-    kernels: tuple[Kernel, ...]
-
-    def __init__(self, *kernels: Kernel) -> None:
-        self.kernels = kernels
-
-    def init(self, key: PRNGKeyArray, data: Any, *start: Any, **named: Any) -> Any:
-        """Start the first kernel, which gets any further arguments, such as `rank`."""
-        return self.kernels[0].init(key, data, *start, **named)
-
-    def step(self, key: PRNGKeyArray, state: Any, data: Any) -> tuple[Any, tuple[Any, ...]]:
-        infos, keys = [], jax.random.split(key, len(self.kernels))
-        for kernel, step_key in zip(self.kernels, keys, strict=True):
-            state, info = kernel.step(step_key, state, data)
-            infos.append(info)
-        return state, tuple(infos)
 
 
 def metropolis(

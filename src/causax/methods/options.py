@@ -139,18 +139,18 @@ class Options:
         """Return the driver's options for a stage with this label."""
         return {"progress": self.label(text), "checkpoint": self.checkpoint}
 
-    def factor_sweep(self, least_variance: float) -> kernels.FactorModel:
+    def factor_sweep(self, least_variance: float) -> "kernels.FactorModel":
         if self.paper:
             return kernels.FactorGibbs(self.factors, self._family(shared=True))
         floor = min(1e-3, 0.02 * least_variance)
         return kernels.BlockedFactorGibbs(self.factors, self._family(), level_floor=floor)
 
-    def permutation_search(self, variables: int) -> kernels.PermutationMH:
+    def permutation_search(self, variables: int) -> "kernels.PermutationMH":
         """The swaps grow as the square. With the current state, they fill whole vectors."""
         proposals = LANES * min(math.ceil(variables**2 / 128), 8) - 1
         return kernels.PermutationMH(proposals, always_both=self.paper)
 
-    def dag_sweep(self, rules: kernels.Rules | None = None) -> kernels.DagGibbs:
+    def dag_sweep(self, rules: kernels.Rules | None = None) -> "kernels.DagGibbs":
         if self.paper:
             prior = kernels.SpikeSlab(4.0, 10.0, 0.9, 100.0, 0.01)
             return kernels.DagGibbs(
@@ -211,7 +211,7 @@ class Options:
                 f" {MAX_ORDER_DRAWS // size:,}: every draw is kept."
             )
 
-    def _family(self, shared: bool = False) -> kernels.NoiseFamily:
+    def _family(self, shared: bool = False) -> "kernels.NoiseFamily":
         if self._custom_noise:
             if not isinstance(self.noise, kernels.NoiseFamily):
                 raise TypeError("The Gibbs samplers need a NoiseFamily as noise, not Shapes.")

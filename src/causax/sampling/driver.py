@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray, Shaped, UInt32
 
 from causax.checks import check_whole
+from causax.kernels.base import Kernel
 from causax.sampling.checkpoint import Checkpoint, Folder
 from causax.sampling.layout import Layout, each, stack, take
 from causax.sampling.progress import progress_bar
 from causax.sampling.threads import check_stop, in_threads
-
-if TYPE_CHECKING:  # A fit that loads its program need not import Equinox.
-    from causax.kernels.base import Kernel
 
 Observer = Callable[[Any, Any, Any, Any], Any]
 
@@ -84,7 +82,7 @@ def keep_info(kernel: Any, state: Any, info: Any, data: Any) -> Any:
 
 
 def sample(
-    kernel: "Kernel",
+    kernel: Kernel,
     key: PRNGKeyArray,
     data: Any,
     schedule: Schedule,
@@ -101,7 +99,7 @@ def sample(
 
 
 def sample_many(
-    kernel: "Kernel",
+    kernel: Kernel,
     keys: Shaped[PRNGKeyArray, " table"],
     data: Any,
     schedule: Schedule,
