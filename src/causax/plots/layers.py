@@ -2,9 +2,9 @@
 
 import itertools
 
+import networkx as nx
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.optimize import linprog
 
 Edge = tuple[int, int]
 Order = Int[np.ndarray, " node"]
@@ -41,12 +41,17 @@ def layered(edges: list[Edge]) -> tuple[list[list[int]], list[list[int]]]:
 def _ranks(edges: list[Edge]) -> list[int]:
     """Make the edges as short as they can be, in all, with each at least one layer long.
 
-    The corners of this linear program are whole numbers, so the simplex method finds such ranks.
+    This linear program is the dual of a cheapest flow, whose edges are exactly one layer long.
     """
-    source, target = np.eye(np.max(edges) + 1)[np.transpose(edges)]
-    length = target - source
-    rank = linprog(length.sum(axis=0), -length, -np.ones(len(edges)), method="highs-ds").x
-    return np.rint(rank - rank.min()).astype(int).tolist()
+    graph = nx.DiGraph()
+    graph.add_edges_from(edges, weight=-1)
+    for node, attributes in graph.nodes.items():
+        attributes["demand"] = graph.in_degree(node) - graph.out_degree(node)
+    flow = nx.min_cost_flow(graph)
+    graph.add_edges_from([(other, one) for one, other in edges if flow[one][other]], weight=1)
+    graph.add_edges_from([("top", node) for node in flow], weight=0)
+    height = nx.single_source_bellman_ford_path_length(graph, "top")
+    return [-height[node] for node in range(len(flow))]
 
 
 def _untangled(orders: list[Order], joins: list[Joins], sweeps: int) -> list[Order]:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.optimize import isotonic_regression
 
 from causax.plots.layers import Edge, layered
 
@@ -125,8 +124,21 @@ def _spread(
     for layer in (layers + layers[::-1]) * _RELAXATIONS:
         packed = np.cumsum(room[layer]) - room[layer] / 2
         wanted = (np.bincount(one, x[other]) / degree)[layer] - packed
-        x[layer] = packed + isotonic_regression(wanted, weights=degree[layer]).x
+        x[layer] = packed + _isotonic(wanted, degree[layer])
     return x
+
+
+def _isotonic(values: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, " node"]:
+    """Return the nearest rising sequence. SciPy's takes longer to import than a report to draw."""
+    pools: list[tuple[float, float, int]] = []
+    for mean, weight in zip(values.tolist(), weights.tolist(), strict=True):
+        size = 1
+        while pools and pools[-1][0] > mean:
+            before, held, count = pools.pop()
+            mean += (before - mean) * held / (held + weight)
+            weight, size = weight + held, size + count
+        pools.append((mean, weight, size))
+    return np.array([mean for mean, _, size in pools for _ in range(size)])
 
 
 def _ports(steps: np.ndarray, x: Float[np.ndarray, " node"], boxes: Points) -> dict[Edge, float]:
