@@ -1,7 +1,8 @@
 """What the host does for each table of a clean 3-D array in `fit_many`, at d=10 and N=500.
 
 A GPU can be no quicker than the host that feeds it. The vmapped path is forced on the CPU, and
-the chunks run one after another, so that processor time can be split at each compiled call.
+the chunks run in this thread. Its processor time outside the compiled calls is the host's work;
+XLA's threads stand for the device.
 """
 
 import collections
@@ -33,9 +34,9 @@ def tables(count):
 
 
 def processor_time(work):
-    start = time.process_time()
+    start = time.thread_time()
     result = work()
-    return time.process_time() - start, result
+    return time.thread_time() - start, result
 
 
 def size(tree):
@@ -47,7 +48,6 @@ def counted(given, chunk):
     totals, run = collections.Counter(), Compiled.__call__
 
     def watched(program, *arguments):
-        jax.block_until_ready(arguments)
         seconds, results = processor_time(lambda: jax.block_until_ready(run(program, *arguments)))
         totals.update(compiled=seconds, calls=1, sent=size(arguments), fetched=size(results))
         return results
@@ -76,7 +76,6 @@ def fits(quick):
         "round trips a chunk": totals["calls"] / CHUNKS,
         "kB sent a table": totals["sent"] / count / 1e3,
         "kB fetched a table": totals["fetched"] / count / 1e3,
-        "compiled ms a table": 1e3 * totals["compiled"] / count,
     }
 
 
