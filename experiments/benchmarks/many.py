@@ -77,8 +77,8 @@ def against_loop(quick):
 
 
 def host(quick):
-    """Milliseconds for each table outside compiled code, which is what a GPU would wait for."""
-    for options, count in [({}, 8)] if quick else [({}, 1024), ({"preset": "paper"}, 8)]:
+    """Milliseconds a table outside compiled code under the preset; host_work.py has the default."""
+    for options, count in [({}, 8)] if quick else [({"preset": "paper"}, 8)]:
         given, spent = tables(count), []
         originals = {name: getattr(steps, name) for name in ("_answer_calls", "_answer_chains")}
 

@@ -1,4 +1,4 @@
-"""The steps that a fit can wait for: compiled calls, chains, and NumPy work on the host."""
+"""The steps that a fit can wait for: compiled calls, and chains."""
 
 import contextlib
 import itertools
@@ -14,9 +14,6 @@ from causax.sampling.driver import Samples, Schedule, as_key, sample_many
 from causax.sampling.layout import Layout, stack, stack_leaves, take, unstack
 from causax.sampling.lockstep import current_layout, pooled
 from causax.sampling.threads import check_stop, in_threads
-
-# NumPy is quickest on about this many cells at a time, which stay in a core's cache.
-_HOST_CELLS = 2**16
 
 
 class Place(NamedTuple):
@@ -71,11 +68,6 @@ async def vectorised() -> bool:
     return layout is not None and layout.vectorised
 
 
-def on_host(function: Callable[..., Any], *arrays: np.ndarray | None) -> Awaitable[Any]:
-    """Apply a NumPy function whose arguments and results have a leading axis of data sets."""
-    return pooled(_answer_on_host, (function, shapes_of(arrays)), arrays)
-
-
 def _answer_calls(layout: Layout | None, kind: tuple, parts: list[list[list]]) -> list[Any]:
     place, function, static, structure, _ = kind
     calls = [leaves for part in parts for leaves in part]
@@ -120,9 +112,3 @@ def _answer_chains(layout: Layout | None, kind: tuple, parts: list[tuple]) -> li
         return [
             take(found, slice(len(part[3]))) for found, part in zip(run(filled), parts, strict=True)
         ]
-
-
-def _answer_on_host(layout: Layout | None, kind: tuple, parts: list[tuple]) -> list[Any]:
-    step = max(1, _HOST_CELLS // parts[0][0].size)
-    blocks = (stack(parts[first : first + step]) for first in range(0, len(parts), step))
-    return [found for block in blocks for found in unstack(kind[0](*block))]
