@@ -67,8 +67,8 @@ SPELLINGS = {
     "R, and rows end in a comma": lambda f: rows_end_in(
         ",", text(f, index=True, index_label=False)
     ),
-    "R, and all end in a comma": lambda f: text(
-        f, index=True, index_label=False, lineterminator=",\n"
+    "R, and all end in a comma": lambda f: text(f, index=True, index_label=False).replace(
+        "\n", ",\n"
     ),
 }
 
