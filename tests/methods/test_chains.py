@@ -93,9 +93,19 @@ def test_an_ordering_is_read_from_a_dags_loadings():
     assert read_ordering(-3 * loadings) == tuple(truth.order)
 
 
-def test_the_local_search_mends_bad_suggestions():
+def test_the_least_gaussian_residuals_put_a_seldom_visited_ordering_among_the_candidates():
     truth = simulate.sparse_dag(6, 2000, degree=5, noise="uniform", seed=0)
-    backwards = np.argsort(truth.order[::-1])[None, None]
-    found = best_found(backwards, np.eye(6)[None, None], truth.data.to_numpy(), 10)
+    rng = np.random.default_rng(0)
+    wrong = [truth.order[::-1]] * 3 + [rng.permutation(6) for _ in range(3)] * 2
+    ranks = np.argsort([*wrong, truth.order])[None]
+    found = best_found(ranks, np.eye(6)[None, None], truth.data.to_numpy(), 5)
+    assert len(found.orderings) == 5
     assert metrics.ordering_errors(found.orderings[0], truth) == 0
-    assert found.usage[found.orderings.index(tuple(truth.order[::-1]))] == 1
+    assert found.usage[found.orderings.index(tuple(truth.order[::-1]))] == 0.3
+
+
+def test_a_second_guess_wins_where_every_chain_is_wrong():
+    truth = simulate.sparse_dag(6, 2000, degree=5, noise="uniform", seed=0)
+    backwards, guess = np.argsort(truth.order[::-1])[None, None], tuple(truth.order)
+    found = best_found(backwards, np.eye(6)[None, None], truth.data.to_numpy(), 1, [guess])
+    assert found.orderings == [guess]

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 
 from causax import kernels
 from causax.kernels.dag import gaussian_fit
+from causax.kernels.order.start import first_ordering
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
 from causax.methods.constraints import obedient, parentless
 from causax.methods.dag import program
@@ -106,7 +107,7 @@ async def run_dag(
 
     `score(draws)` replaces the choice by training likelihood. `known` holds more candidates.
     """
-    found = _candidates(options, problem, search).joined(known)
+    found = await _candidates(options, problem, search, known)
     found = found.reordered(
         lambda order: obedient(np.array(order), problem.table, problem.knowledge)
     )
@@ -146,11 +147,18 @@ def _outside_equations(table: Table) -> Bool[np.ndarray, "row variable"] | None:
     return np.any(marks, axis=0) if marks else None
 
 
-def _candidates(options: Options, problem: Problem, search: Run) -> Candidates:
-    ranks = search.draws["rank"]
+async def _candidates(
+    options: Options, problem: Problem, search: Run, known: Sequence[Ordering]
+) -> Candidates:
+    ranks, count, others = search.draws["rank"], options.candidates, []
     if options.paper:
-        return most_visited(ranks, options.candidates)
-    return best_found(ranks, unit_loadings(search.draws), problem.table.values, options.candidates)
+        return most_visited(ranks, count).joined(known)
+    if not known:
+        # Now and then every chain suggests wrongly, so the "order" method's start competes too.
+        start = await problem.place.call(first_ordering, design_of(problem, filled=True))
+        others.append(tuple(start.tolist()))
+    loadings = unit_loadings(search.draws)
+    return best_found(ranks, loadings, problem.table.values, count, others).joined(known)
 
 
 def _fit(options: Options, problem: Problem, draws: dict[str, Any]) -> float:

@@ -1,20 +1,27 @@
 """Candidate orderings of the variables, from a factor model's chains."""
 
 import collections
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.linalg import solve_triangular
 from scipy.optimize import linear_sum_assignment
 
 Ordering = tuple[int, ...]
 
-_READ_DRAWS = 40
-_CLIMBS = 4
-_SEARCH_ROWS = 10_000
+# Orderings are read from about this many draws of the loadings, and as many visits are considered.
+_CONSIDERED = 100
+# The residuals of this many rows show their shape well enough to rank orderings.
+_SCORED_ROWS = 10_000
+# This share of the candidates are the factor model's favourites, whatever their residuals.
+_FAVOURITES = 2 / 5
+# Spacings count as at least this many standard deviations, or ties would gain without limit.
+_LEAST_SPACING = 0.01
+# This much on each variance keeps a column that the others determine from failing a factorisation.
+_RIDGE = 1e-10
 
 
 class Candidates(NamedTuple):
@@ -47,23 +54,22 @@ def best_found(
     loadings: Float[np.ndarray, "chain draw factor variable"],
     values: Float[np.ndarray, "row variable"],
     count: int,
+    others: Sequence[Ordering] = (),
 ) -> Candidates:
-    """Return a mix of the orderings that the factor model suggests and the best ones near them.
+    """Return the factor model's favourite orderings, and those with the least Gaussian noise.
 
-    The factor model sees sparsity, and the local search sees only how far from Gaussian the
-    residuals are. Either can be right where the other is wrong.
+    The factor model sees sparsity, and the residuals show only how far from Gaussian they are.
+    Either can be right where the other is wrong. `others` compete on their residuals alone.
     """
     visits = _visits(ranks)
     draws = loadings.reshape(-1, *loadings.shape[2:]).astype(float)
-    read = collections.Counter(map(read_ordering, draws[:: max(1, len(draws) // _READ_DRAWS)]))
-    pairs = itertools.zip_longest(read.most_common(count), visits.most_common(count))
+    read = collections.Counter(map(read_ordering, draws[:: max(1, len(draws) // _CONSIDERED)]))
+    pairs = itertools.zip_longest(read.most_common(), visits.most_common(max(count, _CONSIDERED)))
     suggested = [entry[0] for pair in pairs for entry in pair if entry]
-    gain = _residual_gain(values[:: -(-len(values) // _SEARCH_ROWS)])
-    scores = {ordering: _score(ordering, gain) for ordering in suggested}
-    for start in sorted(scores, key=scores.__getitem__, reverse=True)[:_CLIMBS]:
-        scores |= _climb(start, gain)
-    best = sorted(scores, key=scores.__getitem__, reverse=True)
-    mixed = dict.fromkeys([best[0], *suggested[: count * 2 // 5], *best])
+    columns = np.ascontiguousarray(values[:: -(-len(values) // _SCORED_ROWS)].T)
+    pool = dict.fromkeys([*suggested, *others])
+    best = sorted(pool, key=lambda order: _entropy(columns[list(order)]))
+    mixed = dict.fromkeys([best[0], *suggested[: int(count * _FAVOURITES)], *best])
     return _with_usage(list(mixed)[:count], visits)
 
 
@@ -78,56 +84,21 @@ def read_ordering(loadings: Float[np.ndarray, "factor variable"]) -> Ordering:
     return tuple(ordering)
 
 
-Gain = Callable[[int, frozenset[int]], float]
+def _entropy(columns: Float[np.ndarray, "variable row"]) -> float:
+    """Sum the entropies of the standardised residuals of each column on those before it.
 
-
-def _residual_gain(values: Float[np.ndarray, "row variable"]) -> Gain:
-    """Return minus the entropy of a variable's standardised residual, summed over rows.
-
-    The entropy comes from the spacings of the sorted residuals, so it suits any shape. The
+    An entropy comes from the spacings of the sorted residuals, so it suits any shape. The
     residuals' scales are left out, because their product is the same for every ordering.
     """
-    rows, size = values.shape
-    columns = np.ascontiguousarray(values.T)
-    gram = columns @ values + (1e-10 * rows + (rows < 2 * size)) * np.eye(size)
+    size, rows = columns.shape
+    gram = columns @ columns.T + _RIDGE * rows * np.eye(size)
+    residuals = np.sort(solve_triangular(np.linalg.cholesky(gram), columns, lower=True))
     index, reach = np.arange(rows), round(rows**0.5)
     above, below = np.minimum(index + reach, rows - 1), np.maximum(index - reach, 0)
-
-    @functools.lru_cache(maxsize=8 * size**2)
-    def gain(variable: int, before: frozenset[int]) -> float:
-        kept, weights = list(before), np.zeros(size)
-        weights[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], gram[kept, variable])
-        residual = np.sort(columns[variable] - weights @ columns)
-        # The floor keeps tied values from counting as infinitely far from Gaussian.
-        return -np.log((residual[above] - residual[below]) / (residual.std() + 1e-300) + 0.01).sum()
-
-    return gain
-
-
-def _score(ordering: Ordering, gain: Gain) -> float:
-    return sum(gain(variable, frozenset(ordering[:at])) for at, variable in enumerate(ordering))
-
-
-def _climb(ordering: Ordering, gain: Gain) -> dict[Ordering, float]:
-    """Move each variable to its best place until none moves; return the best orderings seen."""
-    seen, previous = {ordering: _score(ordering, gain)}, None
-    while ordering != previous:
-        previous = ordering
-        for variable in previous:
-            rest = tuple(other for other in ordering if other != variable)
-            before = [frozenset(rest[:at]) for at in range(len(ordering))]
-            passing = [
-                gain(v, s) - gain(v, s | {variable}) for v, s in zip(rest, before, strict=False)
-            ]
-            scores = np.cumsum([0, *passing]) + [gain(variable, others) for others in before]
-            scores += seen[ordering] - scores[ordering.index(variable)]
-            places = {
-                (*rest[:at], variable, *rest[at:]): scores[at] for at in np.argsort(-scores)[:3]
-            }
-            seen = places | seen
-            best = next(iter(places))
-            ordering = best if seen[best] > seen[ordering] + 1e-6 else ordering
-    return seen
+    spacings = (residuals[:, above] - residuals[:, below]) / (
+        residuals.std(axis=1)[:, None] + 1e-300
+    )
+    return float(np.log(spacings + _LEAST_SPACING).sum())
 
 
 def _visits(ranks: Int[np.ndarray, "chain draw variable"]) -> collections.Counter[Ordering]:
