@@ -243,7 +243,9 @@ def test_several_devices_share_the_work_and_change_no_result(tmp_path):
     subprocess.run(command, check=True, env=os.environ | {"JAX_NUM_CPU_DEVICES": "3"})
     with np.load(tmp_path / "a.npz") as saved:
         weights, loadings = saved.values()
-    np.testing.assert_array_equal(weights, [f.weights for f in cx.fit_many(cx.fit_dag, tables(7))])
+    # The same draws, but a sharded program may round their last bit otherwise.
+    unsharded = [fit.weights for fit in cx.fit_many(cx.fit_dag, tables(7))]
+    np.testing.assert_allclose(weights, unsharded, rtol=0, atol=1e-6)
     here = cx.fit_many(cx.fit_factors, tables(4), **SHORT)
     np.testing.assert_allclose(
         loadings, [fit.loadings for fit in here], atol=0.05
