@@ -12,6 +12,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from causax.kernels.xla import at_working_precision, joined, put, split_static
+
+# About this many small data sets at once keep a GPU busy.
+_LEAST_LANES = 1024
+
 
 @jax.custom_batching.custom_vmap
 def batch_max(count: Int[Array, ""]) -> Int[Array, ""]:
@@ -39,6 +44,60 @@ def when(flag: Bool[Array, ""], compute: Callable[[], Any], otherwise: Any) -> A
     return jax.lax.cond(
         batch_any(flag), lambda: select(flag, compute(), otherwise), lambda: otherwise
     )
+
+
+def where_needed(
+    flag: Bool[Array, ""], function: Callable[..., Any], old: Any, *arguments: Any
+) -> Any:
+    """Return `function(*arguments)` if the flag holds, and otherwise `old`.
+
+    A large `vmap` is cut into lanes of a few data sets, and each lane takes its flagged ones in
+    turn. A few stragglers then cost one turn, and not a pass over the whole batch. Lanes are runs
+    of neighbours, so a sharded batch stays sharded. `function` must close over no traced value.
+    """
+    static, traced = split_static(arguments)
+
+    def alone(flag: Array, old: Any, traced: list) -> Any:
+        return select(flag, function(*joined(static, traced)), old)
+
+    def in_lanes(size: int, batched: list, flag: Array, old: Any, traced: list) -> tuple[Any, Any]:
+        depth = max(n for n in range(1, max(size // _LEAST_LANES, 1) + 1) if size % n == 0)
+        flag, old = jax.tree.map(
+            lambda leaf, has_axis: (
+                leaf if has_axis else jnp.broadcast_to(leaf, (size, *leaf.shape))
+            ),
+            [flag, old],
+            list(batched[:2]),
+        )
+        shared = [not has_axis for has_axis in batched[2]]
+        axes, all_batched = (
+            (0, 0, [None if s else 0 for s in shared]),
+            jax.tree.map(lambda _: True, old),
+        )
+        if depth == 1:
+            return jax.vmap(alone, axes)(flag, old, traced), all_batched
+
+        def lane(pending: Array, done: Any, traced: list) -> Any:
+            def turn(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+                (pending, done), at = carry, carry[0].argmax()
+                parts = [leaf if s else leaf[at] for leaf, s in zip(traced, shared, strict=True)]
+                new = alone(pending[at], jax.tree.map(lambda leaf: leaf[at], done), parts)
+                return put(pending, at, False), jax.tree.map(lambda a, b: put(a, at, b), done, new)
+
+            return jax.lax.while_loop(
+                lambda carry: batch_any(carry[0].any()), turn, (pending, done)
+            )[1]
+
+        def cut(leaf: Array) -> Array:
+            return leaf.reshape(size // depth, depth, *leaf.shape[1:])
+
+        traced = [leaf if s else cut(leaf) for leaf, s in zip(traced, shared, strict=True)]
+        done = jax.vmap(lane, axes)(*jax.tree.map(cut, (flag, old)), traced)
+        return jax.tree.map(lambda leaf: leaf.reshape(size, *leaf.shape[2:]), done), all_batched
+
+    run = jax.custom_batching.custom_vmap(alone)
+    run.def_vmap(in_lanes)
+    return run(flag, old, at_working_precision(traced))
 
 
 def each_chain(run: Callable[[Any], Any], chains: Any) -> Any:

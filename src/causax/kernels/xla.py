@@ -104,6 +104,12 @@ def joined(static: Any, traced: list[Any]) -> Any:
     )
 
 
+def at_working_precision(leaves: list[Any]) -> list[Any]:
+    """Apply `constant` to the NumPy arrays of float64."""
+    shared = [isinstance(leaf, np.ndarray) and leaf.dtype == float for leaf in leaves]
+    return [constant(leaf) if flag else leaf for leaf, flag in zip(leaves, shared, strict=True)]
+
+
 def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
     """Trace a function once for each shape, so that asking for its results' shapes is free."""
 
@@ -116,8 +122,6 @@ def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         static, traced = split_static(arguments)
-        shared = [isinstance(leaf, np.ndarray) and leaf.dtype == float for leaf in traced]
-        pairs = zip(traced, shared, strict=True)
-        return jitted(static, [constant(leaf) if flag else leaf for leaf, flag in pairs])
+        return jitted(static, at_working_precision(traced))
 
     return call

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, Real
 
 from causax.kernels.augmentations.base import Augmentation
 from causax.kernels.base import Scalar
-from causax.kernels.batching import batch_max, select
+from causax.kernels.batching import batch_max, where_needed
 from causax.kernels.convergence import R_HAT_LIMIT
 from causax.kernels.design import Design
 from causax.kernels.edge_prior import EdgePrior, LearnedSparsity
@@ -20,7 +20,7 @@ from causax.kernels.nodes.base import NodeModel
 from causax.kernels.nodes.linear.model import Linear
 from causax.kernels.order import stages
 from causax.kernels.order.samplers import Exact, Searched
-from causax.kernels.order.state import MADE_BY, Checks, Posterior, Stage, State, Status, Updates
+from causax.kernels.order.state import Checks, Posterior, Stage, State, Status, Updates
 from causax.kernels.xla import traced_once
 
 _NO_ANSWER = Status.BAD_CELL | Status.CONSTANT_COLUMN | Status.NOT_FINITE
@@ -62,18 +62,21 @@ class DagPosterior(eqx.Module):
         design = x if isinstance(x, Design) else Design.of(x)
         state, route = self.init(key, design), self.route(design)
         # A loop's state has every part from the start, so ask the stages for their shapes.
-        for stage in (stage for stage in route if stage in MADE_BY or stage == Stage.KEEP):
+        changed = {}
+        for stage in route:
             made = jax.eval_shape(functools.partial(self.step, stage, key, design), state)
             new = {name: part for name, part in made.items() if getattr(state, name) is None}
-            state = state._replace(**jax.tree.map(jnp.zeros_like, new))
+            state, changed[stage] = state._replace(**jax.tree.map(jnp.zeros_like, new)), list(made)
 
         def earliest(state: State) -> Int[Array, ""]:
             return -batch_max(-state.stage)
 
         def advance(stage: Stage, state: State) -> State:
-            updates = self.step(stage, key, design, state)
-            old = {name: getattr(state, name) for name in updates}
-            return state._replace(**select(state.stage == stage, updates, old))
+            old = {name: getattr(state, name) for name in changed[stage]}
+            parts = self, stage, key, design, state.seen_by(stage)
+            return state._replace(
+                **where_needed(state.stage == stage, DagPosterior.step, old, *parts)
+            )
 
         def one_pass(state: State) -> State:
             # In a batch, a stage waits for the tables that went back, and then serves all at once.
