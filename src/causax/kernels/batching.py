@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, Bool, Int
 
 from causax.kernels.xla import at_working_precision, joined, put, split_static
@@ -98,6 +99,34 @@ def where_needed(
     run = jax.custom_batching.custom_vmap(alone)
     run.def_vmap(in_lanes)
     return run(flag, old, at_working_precision(traced))
+
+
+def on_each_device(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Return `function(*arguments)`. A `vmap` over an explicitly sharded axis runs on each device.
+
+    JAX cannot follow explicit shardings, which `jax.make_mesh` gives, through indexing and loops.
+    """
+    static, traced = split_static(arguments)
+
+    def alone(traced: list) -> Any:
+        return function(*joined(static, traced))
+
+    def batch(size: int, batched: list, traced: list) -> tuple[Any, Any]:
+        run = jax.vmap(alone, ([0 if has_axis else None for has_axis in batched[0]],))
+        given = zip(traced, batched[0], strict=True)
+        shardings = [jax.typeof(leaf).sharding for leaf, has_axis in given if has_axis]
+        for sharding in [sharding for sharding in shardings if sharding.spec[0] is not None][:1]:
+            axis = PartitionSpec(sharding.spec[0])
+            specs = [axis if has_axis else PartitionSpec() for has_axis in batched[0]]
+            run = jax.shard_map(
+                run, mesh=sharding.mesh, in_specs=(specs,), out_specs=axis, check_vma=False
+            )
+        results = run(traced)
+        return results, jax.tree.map(lambda _: True, results)
+
+    run = jax.custom_batching.custom_vmap(alone)
+    run.def_vmap(batch)
+    return run(at_working_precision(traced))
 
 
 def each_chain(run: Callable[[Any], Any], chains: Any) -> Any:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, Real
 
 from causax.kernels.augmentations.base import Augmentation
 from causax.kernels.base import Scalar
-from causax.kernels.batching import batch_max, where_needed
+from causax.kernels.batching import batch_max, on_each_device, where_needed
 from causax.kernels.convergence import R_HAT_LIMIT
 from causax.kernels.design import Design
 from causax.kernels.edge_prior import EdgePrior, LearnedSparsity
@@ -59,6 +59,11 @@ class DagPosterior(eqx.Module):
 
     def __call__(self, key: PRNGKeyArray, x: Design | Real[ArrayLike, "..."]) -> Posterior:
         """Return the posterior for an array in any units, or for a `Design`."""
+        return on_each_device(
+            DagPosterior._run, self, key, x if isinstance(x, Design) else jnp.asarray(x, float)
+        )
+
+    def _run(self, key: PRNGKeyArray, x: Design | Real[ArrayLike, "..."]) -> Posterior:
         design = x if isinstance(x, Design) else Design.of(x)
         state, route = self.init(key, design), self.route(design)
         # A loop's state has every part from the start, so ask the stages for their shapes.
