@@ -13,6 +13,7 @@ import pytest
 import causax as cx
 from causax import kernels as k
 from causax import simulate
+from causax.kernels import batching
 
 KEY, ROWS, SIZE = jax.random.key(0), 400, 5
 pytestmark = pytest.mark.filterwarnings("ignore::causax.DataWarning")
@@ -59,10 +60,14 @@ def by_case(batch):
 
 @pytest.fixture(scope="module")
 def batched():
+    """The nine tables run in three lanes, as a large batch would."""
+
     def run(keys, tables, retry):
         return jax.vmap(k.DagPosterior(retry=retry))(keys, tables)
 
-    program = jax.jit(run)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batching, "_LEAST_LANES", 3)
+        program = jax.jit(run).lower(KEYS, BATCH, True).compile()
     return lambda retry=True: by_case(jax.device_get(program(KEYS, BATCH, retry)))
 
 
@@ -117,11 +122,13 @@ def test_the_search_works_in_a_batch_and_reports_its_limits():
     truths = [table(seed, size=14) for seed in range(2)]
     hub = simulate.sparse_dag(14, ROWS, degree=2, hubs=1, hub_parents=11)
     tables = np.array([truth.data for truth in (*truths, hub)])
-    posterior = k.DagPosterior(k.Linear(width=8), orderings=k.Searched(rounds=30))
+    posterior = k.DagPosterior(k.Linear(width=8), orderings=k.Searched(rounds=8))
     found = jax.jit(jax.vmap(posterior))(KEYS[:3], tables)
     for probability, truth in zip(found.edge_probability, truths, strict=False):
         assert ((probability > 0.5) != truth.adjacency).sum() <= 1
-    assert found.status[:2].tolist() == [0, 0] and found.status[2] & k.Status.TOO_NARROW
+    assert [bool(status & k.Status.TOO_NARROW) for status in found.status] == [False, False, True]
+    # It takes nine rounds to know that eight have found nothing better.
+    assert (found.status & k.Status.SEARCH_CUT_SHORT).all()
 
 
 def test_a_design_carries_padding_interventions_rules_and_missing_cells():
@@ -164,19 +171,20 @@ def test_a_wrong_shape_is_refused(shape):
 
 
 SHARDED = """
-import jax, numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+import sys, jax, numpy as np
 from causax import kernels, simulate
 
 truths = [simulate.sparse_dag(3, 300, degree=1.5, noise="uniform", seed=seed) for seed in range(4)]
-sharding = NamedSharding(Mesh(np.array(jax.devices()), "table"), PartitionSpec("table"))
+mesh = jax.make_mesh((2,), ("table",), (getattr(jax.sharding.AxisType, sys.argv[1]),))
 batch = jax.random.split(jax.random.key(0), 4), np.array([truth.data for truth in truths])
-found = jax.jit(jax.vmap(kernels.DagPosterior()))(*jax.device_put(batch, sharding))
+batch = jax.device_put(batch, jax.NamedSharding(mesh, jax.P("table")))
+found = jax.jit(jax.vmap(kernels.DagPosterior()))(*batch)
 assert found.weights.sharding.shard_shape(found.weights.shape) == (2, 3, 3)
-assert ((found.edge_probability > 0.5) == np.array([truth.adjacency for truth in truths])).all()
+assert ((np.asarray(found.edge_probability) > 0.5) == [truth.adjacency for truth in truths]).all()
 """
 
 
-def test_a_sharded_batch_stays_sharded():
+@pytest.mark.parametrize("axes", ["Auto", "Explicit"])
+def test_a_sharded_batch_stays_sharded(axes):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-    subprocess.run([sys.executable, "-c", SHARDED], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", SHARDED, axes], env=environment, check=True)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import causax as cx
 from causax import metrics, simulate
 from causax.kernels import limits
+from causax.methods.dag import labels
 from causax.results.summary_graph import summary_graph
 
 CHAIN = pd.DataFrame(
@@ -204,6 +205,21 @@ def test_noise_gives_a_nearly_empty_graph_however_short_the_table(shape):
     dag = cx.fit_dag(np.random.default_rng(0).normal(size=shape))
     assert dag.adjacency.sum() <= 1
     assert dag.edge_probability.max() < 0.9
+
+
+def test_a_search_that_is_cut_short_says_so(monkeypatch):
+    diagnose = labels._diagnostics
+    monkeypatch.setattr(labels, "MAX_PARENTS", 2)
+    monkeypatch.setattr(
+        labels,
+        "_diagnostics",
+        lambda *parts: diagnose(*parts[:2], parts[2]._replace(settled=False)),
+    )
+    with pytest.warns(cx.ConvergenceWarning) as caught:
+        dag = cx.fit_dag(simulate.sparse_dag(30, 500).data)
+    assert not dag.diagnostics.converged
+    assert "still improving" in str(caught[0].message)
+    assert "limit of 2 parents" in str(caught[1].message)
 
 
 @pytest.mark.parametrize(

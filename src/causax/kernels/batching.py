@@ -5,6 +5,7 @@ length differs selects its whole state at every turn. Taking the decision for th
 keeps them real branches and plain loops.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -61,44 +62,45 @@ def where_needed(
     def alone(flag: Array, old: Any, traced: list) -> Any:
         return select(flag, function(*joined(static, traced)), old)
 
-    def in_lanes(size: int, batched: list, flag: Array, old: Any, traced: list) -> tuple[Any, Any]:
-        depth = max(n for n in range(1, max(size // _LEAST_LANES, 1) + 1) if size % n == 0)
-        flag, old = jax.tree.map(
-            lambda leaf, has_axis: (
-                leaf if has_axis else jnp.broadcast_to(leaf, (size, *leaf.shape))
-            ),
-            [flag, old],
-            list(batched[:2]),
-        )
-        shared = [not has_axis for has_axis in batched[2]]
-        axes, all_batched = (
-            (0, 0, [None if s else 0 for s in shared]),
-            jax.tree.map(lambda _: True, old),
-        )
-        if depth == 1:
-            return jax.vmap(alone, axes)(flag, old, traced), all_batched
+    def batch(size: int, batched: list, flag: Array, old: Any, traced: list) -> tuple[Any, Any]:
+        def with_axis(leaf: Array, has_axis: bool) -> Array:
+            return leaf if has_axis else jnp.broadcast_to(leaf, (size, *leaf.shape))
 
-        def lane(pending: Array, done: Any, traced: list) -> Any:
-            def turn(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-                (pending, done), at = carry, carry[0].argmax()
-                parts = [leaf if s else leaf[at] for leaf, s in zip(traced, shared, strict=True)]
-                new = alone(pending[at], jax.tree.map(lambda leaf: leaf[at], done), parts)
-                return put(pending, at, False), jax.tree.map(lambda a, b: put(a, at, b), done, new)
-
-            return jax.lax.while_loop(
-                lambda carry: batch_any(carry[0].any()), turn, (pending, done)
-            )[1]
-
-        def cut(leaf: Array) -> Array:
-            return leaf.reshape(size // depth, depth, *leaf.shape[1:])
-
-        traced = [leaf if s else cut(leaf) for leaf, s in zip(traced, shared, strict=True)]
-        done = jax.vmap(lane, axes)(*jax.tree.map(cut, (flag, old)), traced)
-        return jax.tree.map(lambda leaf: leaf.reshape(size, *leaf.shape[2:]), done), all_batched
+        flag, old = jax.tree.map(with_axis, [flag, old], list(batched[:2]))
+        return _in_lanes(alone, flag, old, traced, batched[2]), jax.tree.map(lambda _: True, old)
 
     run = jax.custom_batching.custom_vmap(alone)
-    run.def_vmap(in_lanes)
+    run.def_vmap(batch)
     return run(flag, old, at_working_precision(traced))
+
+
+def _in_lanes(
+    alone: Callable[..., Any], flags: Array, old: Any, traced: list, batched: list[bool]
+) -> Any:
+    size, axes = len(flags), (0, 0, [0 if has_axis else None for has_axis in batched])
+    depth = max(n for n in range(1, max(size // _LEAST_LANES, 1) + 1) if size % n == 0)
+    if depth == 1:
+        return jax.vmap(alone, axes)(flags, old, traced)
+
+    def each_batched(change: Callable[[Array], Array], leaves: list) -> list:
+        pairs = zip(leaves, batched, strict=True)
+        return [change(leaf) if has_axis else leaf for leaf, has_axis in pairs]
+
+    def lane(pending: Bool[Array, " depth"], done: Any, traced: list) -> Any:
+        def turn(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            pending, done = carry
+            pick = operator.itemgetter(at := pending.argmax())
+            new = alone(pending[at], jax.tree.map(pick, done), each_batched(pick, traced))
+            done = jax.tree.map(lambda stack, leaf: put(stack, at, leaf), done, new)
+            return pending.at[at].set(False), done
+
+        return jax.lax.while_loop(lambda at: batch_any(at[0].any()), turn, (pending, done))[1]
+
+    def cut(leaf: Array) -> Array:
+        return leaf.reshape(size // depth, depth, *leaf.shape[1:])
+
+    done = jax.vmap(lane, axes)(cut(flags), jax.tree.map(cut, old), each_batched(cut, traced))
+    return jax.tree.map(lambda leaf: leaf.reshape(size, *leaf.shape[2:]), done)
 
 
 def on_each_device(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -23,6 +23,10 @@ _BLEND_PRIOR = [1] * 5 + [4] * 3 + [1] * 3 + [3]
 _DENSITIES = 16
 # With more mass on complete graphs, a dense graph of faint edges gains all the missing ones.
 _COMPLETE = 0.002
+# Past this many nats an edge is certain, and only the ratios between distributions still matter.
+_CERTAIN = 40
+# Larger prior log odds would change no draw, and could overflow.
+_MOST_ODDS = 30
 
 
 class EdgePrior(eqx.Module):
@@ -108,8 +112,9 @@ def edge_odds(
     centres, total = constant(_CENTRES), variance + constant(_WIDTHS**2)
     slabs = _log_normal(size - centres, total)
     slabs = barrier(slabs + jnp.log((1 + jnp.exp(-2 * size * centres / total)) / 2))
-    # Past 40 nats an edge is certain, and only the ratios between distributions still matter.
-    null = barrier(jnp.maximum(_log_normal(size, variance), slabs.max(axis=0, keepdims=True) - 40))
+    null = barrier(
+        jnp.maximum(_log_normal(size, variance), slabs.max(axis=0, keepdims=True) - _CERTAIN)
+    )
     factors = barrier(matmul(constant(_blends()), jnp.exp(slabs - null)))
 
     # Where the order is in doubt, so are the other parents that the effect was measured with.
@@ -131,7 +136,8 @@ def edge_odds(
     present, absent = jax.lax.scan(add, jnp.zeros((2, before.size)), (densities, posterior))[0]
     odds = jnp.log(present) - jnp.log(absent)
     prior = odds + (null - _log_normal(size, variance + slab_variance(size)))[0]
-    return odds.reshape(before.shape), jnp.clip(prior, -30, 30).reshape(before.shape)
+    prior = jnp.clip(prior, -_MOST_ODDS, _MOST_ODDS)
+    return odds.reshape(before.shape), prior.reshape(before.shape)
 
 
 def slab_evidence(effect: Float[Array, "..."], error: Float[Array, "..."]) -> Float[Array, "..."]:

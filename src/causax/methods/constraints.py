@@ -1,7 +1,7 @@
 """What knowledge and interventions say of a table's edges and orderings."""
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
 from causax.kernels import design
 from causax.kernels.base import Rules
@@ -61,27 +61,6 @@ def edge_rules(table: Table, knowledge: Knowledge | None) -> Rules | None:
         raise DataError(f"{table.names[column]!r} must have under {MAX_PARENTS} required parents.")
     forbidden |= hidden
     return Rules(required, forbidden) if required.any() or forbidden.any() else None  # type: ignore[arg-type]
-
-
-def obedient(
-    ordering: Int[np.ndarray, " place"], table: Table, knowledge: Knowledge | None
-) -> Int[np.ndarray, " place"]:
-    """Delay variables until after their required parents and, if possible, the earlier tiers."""
-    if knowledge is None:
-        return ordering
-    required, later = (
-        knowledge.matrices(table)[0],
-        Knowledge(tiers=knowledge.tiers).matrices(table)[1],
-    )
-    parents, elders, left, placed = required.sum(axis=0), later.sum(axis=1), np.array(ordering), []
-    while len(left):
-        placed.append(first := left[np.argmin(2 * (parents[left] > 0) + (elders[left] > 0))])
-        parents, elders, left = (
-            parents - required[first],
-            elders - later[:, first],
-            left[left != first],
-        )
-    return np.array(placed)
 
 
 def oriented(table: Table, rules: Rules | None) -> Bool[np.ndarray, "source target"]:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 # A site's variance, as a share of the pooled one, in case its residuals are all zero.
 _LEAST_VARIANCE = 1e-6
+# The kurtosis and the shrinkage depend on each other, and have settled by then.
 _ROUNDS = 3
 
 

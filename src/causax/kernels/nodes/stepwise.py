@@ -17,6 +17,9 @@ from causax.kernels.nodes.moments import Moments
 from causax.kernels.nodes.sets import overfit
 from causax.kernels.xla import arg_max, barrier, look_up, put
 
+# A parent leaves only when it is plainly not worth its penalty, or rounding could make it cycle.
+_HYSTERESIS = 0.99
+
 Problems = Float[Array, "problem variable"]
 Columns = Float[Array, "step problem variable"]
 
@@ -50,12 +53,12 @@ def select_parents(
     ones = jnp.ones((problems, size))
 
     def select(columns: Columns, target: tuple[Any, ...]) -> tuple[Columns, tuple]:
-        cross, *own = target
+        cross, *problem = target
         pivots, variance = jnp.zeros(columns.shape[:2]), ones[:, 0]
         parts = columns, pivots, ones < 0, 0 * variance, ones, ones * cross[None], variance
         end = jax.lax.while_loop(
             lambda swept: swept.going & (swept.steps < len(columns)),
-            lambda swept: _step(moments, swept, *own),
+            lambda swept: _step(moments, swept, *problem),
             _Swept(jnp.bool_(True), jnp.uint32(0), *parts),
         )
         return end.columns, (jnp.where(end.chosen, end.cross, 0), end.variance)
@@ -86,7 +89,7 @@ def _step(
     to_add = jnp.where(size < MAX_PARENTS, variance * (1 - 1 / ratio(size)), jnp.inf)
     to_add, to_stay = barrier((to_add[:, None], (variance * (ratio(size - 1) - 1))[:, None]))
     change = cross**2 / diagonal
-    merit = jnp.where(chosen & (-change < 0.99 * to_stay), 1 + change / to_stay, 0)
+    merit = jnp.where(chosen & (-change < _HYSTERESIS * to_stay), 1 + change / to_stay, 0)
     add = allowed & (diagonal > rounding()) & (change > to_add)
     merit = jnp.where(add, 1 + change / to_add, merit)
     if required is not None:

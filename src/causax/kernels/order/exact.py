@@ -106,4 +106,4 @@ def _layers(size: int) -> Int[np.ndarray, "layer subset"]:
     """The subsets of each size from 1 up, repeated to one length."""
     counts = np.bitwise_count(np.arange(2**size))
     layers = [np.flatnonzero(counts == count) for count in range(1, size + 1)]
-    return np.array([np.resize(own, max(map(len, layers))) for own in layers], np.int32)
+    return np.array([np.resize(layer, max(map(len, layers))) for layer in layers], np.int32)

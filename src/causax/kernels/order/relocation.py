@@ -19,11 +19,12 @@ from causax.kernels.xla import LANES, arg_max, barrier, log_sum, look_up, put, t
 
 Rank = Int[Array, " variable"]
 
-_WORD = 16
+# The sets in one packed word: as many as a CPU's vector holds.
+_WORD = LANES
 
 
 class PackedSets(NamedTuple):
-    """Priced parent sets, with one bit for each set that holds a source."""
+    """Parent sets with their final scores, with one bit for each set that holds a source."""
 
     words: UInt32[Array, "source word target"]
     scores: Float[Array, "set target"]
@@ -108,7 +109,7 @@ class Relocation(eqx.Module):
 
         def move(carry: tuple[OrderState, Array], turn: tuple) -> tuple[tuple, Array]:
             (rank, late), current = carry
-            mover, holds, needs, own_scores, waits = barrier(turn)
+            mover, holds, needs, mover_scores, waits = barrier(turn)
             old = rank[mover]
             is_mover, after = rank == old, rank > old
             rest = barrier(rank - after)  # The places with the mover taken out.
@@ -129,17 +130,17 @@ class Relocation(eqx.Module):
             # Each of the mover's own sets is allowed from some place on.
             needs = barrier(_unpack(needs) * (rest + 1)[None])
             first = barrier(needs.max(axis=1))
-            own = jnp.where(first[:, None] <= places[None], own_scores[:, None], IMPOSSIBLE)
-            own = barrier(log_sum(own))
-            odds = own + jax.lax.cumsum(benefit, reverse=True)
+            fits = jnp.where(first[:, None] <= places[None], mover_scores[:, None], IMPOSSIBLE)
+            fits = barrier(log_sum(fits))
+            odds = fits + jax.lax.cumsum(benefit, reverse=True)
             odds = barrier(jnp.where(places <= last, odds, IMPOSSIBLE))
             new = _choose((odds - odds.max()) / self.temperature, waits)
 
             passed = barrier((rest >= new) != after)
-            own_late = barrier((needs > new).sum(axis=1, dtype=late.dtype))
-            late = put(barrier(jnp.where(passed[None], crossed, late)), mover, own_late, axis=1)
+            mover_late = barrier((needs > new).sum(axis=1, dtype=late.dtype))
+            late = put(barrier(jnp.where(passed[None], crossed, late)), mover, mover_late, axis=1)
             rank = jnp.where(is_mover, new, rest + (rest >= new))
-            current = jnp.where(is_mover, look_up(own, new), jnp.where(passed, other, current))
+            current = jnp.where(is_mover, look_up(fits, new), jnp.where(passed, other, current))
             return (OrderState(rank, late), current), new != old
 
         waits = -jnp.log(draws.uniform(move_key, (real, size)))

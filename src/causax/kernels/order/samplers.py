@@ -17,7 +17,7 @@ from causax.kernels.order.exact import SubsetSums
 from causax.kernels.order.relocation import OrderState, PackedSets, Rank, Relocation
 from causax.kernels.order.score import Score
 from causax.kernels.order.search import ParentSearch, ParentSearchState
-from causax.kernels.order.start import first_ordering, obedient
+from causax.kernels.order.start import elders, first_ordering, obedient
 from causax.kernels.order.state import Stage, State, Trace, Updates
 from causax.kernels.xla import put
 
@@ -119,7 +119,8 @@ class Searched(eqx.Module):
 
         def first_rank() -> Rank:
             ordering = first_ordering(design)
-            ordering = ordering if score.rules is None else obedient(ordering, score.rules)
+            if score.rules is not None:
+                ordering = obedient(ordering, score.rules.required, elders(score.rules))
             return jnp.argsort(ordering).astype(jnp.int32)
 
         search = _search_for(score)

@@ -48,13 +48,9 @@ class Pass(NamedTuple):
         design = table.restandardised(units)
         moments = Moments.of(design)._replace(summary=self.model.summarise(design))
         afresh = jnp.array(True)
-        if state.completion is not None:
-            afresh = (
-                state.completion.afresh
-                | (state.attempt == 0)
-                | (state.checks == Checks.ON_TRIAL)
-                | (state.checks == Checks.ROWS_SETTLED)
-            )
+        if state.completion is not None:  # The last ordering may be the work of outliers.
+            new_rows = (state.checks == Checks.ON_TRIAL) | (state.checks == Checks.ROWS_SETTLED)
+            afresh = state.completion.afresh | (state.attempt == 0) | new_rows
         sampler = self.sampler.init(self.score, design, moments, state.rank, afresh)
         stage = self.sampler.stages[0]
         return {"stage": stage, "units": units, "moments": moments, "sampler": sampler}

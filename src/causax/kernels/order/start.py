@@ -48,13 +48,20 @@ def first_ordering(design: Design) -> Int[Array, " place"]:
     return jnp.concatenate(placed)
 
 
-def obedient(ordering: Int[Array, " place"], rules: Rules) -> Int[Array, " place"]:
-    """Delay variables until after their required parents and, if possible, the earlier tiers."""
-    required, forbidden = (edges & ~jnp.eye(len(ordering), dtype=bool) for edges in rules)
+def elders(rules: Rules) -> Bool[Array, "elder variable"]:
+    """Find the tiers: an elder cannot be a variable's child, and may cause all that it may."""
+    forbidden = rules.forbidden & ~jnp.eye(len(rules.forbidden), dtype=bool)
     barred, free = forbidden.astype(jnp.float32), (~forbidden).astype(jnp.float32)
-    # An elder cannot be the variable's child, and may cause all that the variable may cause.
-    elder = forbidden.T & ~forbidden & (matmul(barred, free.T) == 0)
-    required, elder = (edges[ordering][:, ordering] for edges in (required, elder))
+    return forbidden.T & ~forbidden & (matmul(barred, free.T) == 0)
+
+
+def obedient(
+    ordering: Int[Array, " place"],
+    required: Bool[Array, "source target"],
+    elder: Bool[Array, "source target"],
+) -> Int[Array, " place"]:
+    """Delay variables until after their required parents and, if possible, their elders."""
+    required, elder = (jnp.asarray(edges)[ordering][:, ordering] for edges in (required, elder))
 
     def place_next(left: Bool[Array, " place"], _: None) -> tuple[Array, Array]:
         waits = [(edges & left[:, None]).any(axis=0) for edges in (required, elder)]

@@ -10,9 +10,9 @@ from jaxtyping import Bool, Float
 
 from causax import kernels
 from causax.kernels.dag import gaussian_fit
-from causax.kernels.order.start import first_ordering
+from causax.kernels.order.start import first_ordering, obedient
 from causax.methods.chains import Quantities, Run, diagnose, judge, run_chains
-from causax.methods.constraints import obedient, parentless
+from causax.methods.constraints import parentless
 from causax.methods.dag import program
 from causax.methods.dag.candidates import Candidates, Ordering, best_found, most_visited
 from causax.methods.dag.design import design_of
@@ -107,10 +107,7 @@ async def run_dag(
 
     `score(draws)` replaces the choice by training likelihood. `known` holds more candidates.
     """
-    found = await _candidates(options, problem, search, known)
-    found = found.reordered(
-        lambda order: obedient(np.array(order), problem.table, problem.knowledge)
-    )
+    found = await _obeying(problem, await _candidates(options, problem, search, known))
     kernel, length = (
         options.dag_sweep(problem.rules),
         options.length("dag" if options.paper else "trial"),
@@ -138,6 +135,17 @@ async def run_dag(
             kernel, problem, data, length, "dag", _monitor, starts=starts, **running
         )
     return DagRun(run, found, scores, search)
+
+
+async def _obeying(problem: Problem, found: Candidates) -> Candidates:
+    """Move each candidate's variables behind their required parents and the earlier tiers."""
+    if (known := problem.knowledge) is None:
+        return found
+    later = Knowledge(tiers=known.tiers).matrices(problem.table)[1]
+    rules = known.matrices(problem.table)[0], later.T & ~np.eye(len(later), dtype=bool)
+    calls = [(np.array(ordering), *rules) for ordering in found.orderings]
+    moved = dict(zip(found.orderings, await problem.place.map(obedient, calls), strict=True))
+    return found.reordered(moved.__getitem__)
 
 
 def _outside_equations(table: Table) -> Bool[np.ndarray, "row variable"] | None:

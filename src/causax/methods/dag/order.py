@@ -1,6 +1,7 @@
 """The "order" method: prepare a table, run `DagPosterior` on it, and run again if need be."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -92,9 +93,8 @@ class Run:
 
     async def whole(self) -> Summary:
         """Make one call. In a `vmap`, the tables that need more passes then get their own batch."""
-        summary = await self._call(
-            program.whole, self.seed, self.design, np.bool_(not await vectorised())
-        )
+        retry = np.bool_(not await vectorised())
+        summary = await self._call(program.whole, self.seed, self.design, retry)
         if int(summary.status) & Status.RETRY:
             summary = await self._call(program.whole, self.seed, self.design, np.True_)
         return summary
@@ -112,7 +112,7 @@ class Run:
     async def init(self) -> State:
         return await self._call(program.init, self.seed, self.design)
 
-    async def advance(self, state: State, reached: Any) -> State:
+    async def advance(self, state: State, reached: Callable[[Any], Any]) -> State:
         """Run stages until `reached(state)`, the end, or a loss of precision."""
         while not (state.stage == Stage.DONE or state.status & Status.IMPRECISE or reached(state)):
             stage = Stage(int(state.stage))
@@ -137,14 +137,14 @@ class Run:
         chains = (take(sampler.chains, [chain]) for chain in range(self.recipe.chains))
         calls = [arguments(state._replace(sampler=sampler._replace(chains=c))) for c in chains]
         ends = await self.problem.place.map(program.step, calls, static)
-        chains = jax.tree.map(
-            lambda *p: np.concatenate(p), *(end["sampler"].chains for end in ends)
-        )
+        apart = [end["sampler"].chains for end in ends]
+        chains = jax.tree.map(lambda *parts: np.concatenate(parts), *apart)
         return state._replace(stage=ends[0]["stage"], sampler=sampler._replace(chains=chains))
 
     async def _repeat(self, stage: Stage, state: State) -> State:
         """Run a long stage to its end, from its checkpoint if it has one."""
-        inputs = repr(self.recipe), self.custom, self.seed, self.design, state.seen_by(stage)
+        method = self.recipe._replace(custom=self.options.custom_parts(self.problem.table))
+        inputs = method, self.seed, self.design, state.seen_by(stage)
         saved = Checkpoint(self.options.checkpoint, *inputs)
         if saved.exists():
             state = state._replace(**saved.load({"stage": state.stage, "sampler": state.sampler}))

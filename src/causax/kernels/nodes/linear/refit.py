@@ -20,7 +20,10 @@ from causax.kernels.nodes.moments import Moments, Square
 from causax.kernels.order.shapes import KNOTS, Shapes, influence
 from causax.kernels.xla import barrier, constant, log_sum
 
+# Most fits settle in two steps. One that has not by now is trusted no more than least squares.
 _NEWTON_STEPS = 12
+# The variance grows by this over the root of the rows, which made simulated intervals cover.
+_SHAPE_ALLOWANCE = 3.5
 # The two fits of a weight differ by more than chance at this many standard errors (Hausman 1978).
 _DISAGREEMENT = 3.5
 # A source is taken to act on a target beyond this many standard errors.
@@ -67,6 +70,16 @@ class Refit(NamedTuple):
         return wide._replace(sandwich=self.sandwich / jnp.where(self.plain, misfit, 1)[None])
 
 
+class _Climb(NamedTuple):
+    """Fisher scoring so far. `length` is the last step's, in squared standard errors."""
+
+    weights: Square
+    cross: Square
+    noise: Float[Array, " target"]
+    length: Float[Array, " target"]
+    steps: Int[Array, ""]
+
+
 def refit(
     width: int, shapes: Shapes, moments: Moments, parents: Bool[Array, "source target"]
 ) -> Refit:
@@ -100,19 +113,19 @@ def refit(
         treated = ((parents | omitted) & ties.few[:, None]).any(axis=0)
         plain, smooth = plain | ties.tied | treated, ~ties.discrete
 
-    def climb(carry: Any) -> Any:
-        curvature, scatter, gradient = _pull(moments, slopes, unmixing(carry[0]))
+    def climb(at: _Climb) -> _Climb:
+        curvature, scatter, gradient = _pull(moments, slopes, unmixing(at.weights))
         step = gradient * (spread / curvature)[None]
         # The sandwich variance, as a share of that of least squares, which stands if it is less.
         noise = jnp.where((curvature > 0) & smooth, jnp.minimum(scatter / curvature**2, 1), 1)
-        cross = jnp.where(noise[None] < 1, moments.times(carry[0]) + step, gram)
-        moved = barrier(solve(cross)) - carry[0]
-        return carry[0] + moved, cross, noise, squared_length(moved) / noise, carry[4] + 1
+        cross = jnp.where(noise[None] < 1, moments.times(at.weights) + step, gram)
+        moved = barrier(solve(cross)) - at.weights
+        return _Climb(at.weights + moved, cross, noise, squared_length(moved) / noise, at.steps + 1)
 
     robust, cross, noise, length, _ = jax.lax.while_loop(
-        lambda carry: (carry[3].max() > 1) & (carry[4] < _NEWTON_STEPS),
+        lambda at: (at.length.max() > 1) & (at.steps < _NEWTON_STEPS),
         climb,
-        (least, gram, spread, 2 + spread, jnp.int32(0)),
+        _Climb(least, gram, spread, 2 + spread, jnp.int32(0)),
     )
     count = parents.sum(axis=0)
     apart = jnp.sqrt(squared_length(robust - least)) > jnp.sqrt(count) + _DISAGREEMENT - 1
@@ -122,12 +135,13 @@ def refit(
     weights = jnp.where(plain[None], least, robust)
     # The shape was fitted to these same rows, so it promises more precision than it gives. So
     # does a fit that has not settled.
-    noise = jnp.minimum(noise * (1 + 3.5 / jnp.sqrt(rows)) * jnp.maximum(length, 1), 1)
+    noise = jnp.minimum(noise * (1 + _SHAPE_ALLOWANCE / jnp.sqrt(rows)) * jnp.maximum(length, 1), 1)
     noise = jnp.where(plain, 1, noise) * unbiased(spread**2, count, rows)
 
-    def explained(own: tuple[Array, ...]) -> Float[Array, " source"]:
-        shared = moments.seen_by(*own[:2])
-        return (matmul(own[2], shared) * shared).sum(axis=0)
+    def explained(equation: tuple[Array, ...]) -> Float[Array, " source"]:
+        target, sources, inverse = equation
+        shared = moments.seen_by(target, sources)
+        return (matmul(inverse, shared) * shared).sum(axis=0)
 
     # The variance of each source that the target's other parents leave unexplained.
     spare = 1 - jax.lax.map(explained, (target[0], slots.T, inverse.T)).T
@@ -176,7 +190,7 @@ def _pull(
     def means(part: Moments) -> tuple[Array, ...]:
         pull, rate = barrier(influence(slopes, part.residuals(unmixing)))
         share = part.target_rows / moments.counts[:, None]
-        powers = ((share * own).sum(axis=1) for own in (rate, pull, pull**2))
+        powers = ((share * term).sum(axis=1) for term in (rate, pull, pull**2))
         return *powers, part.products(pull) / moments.counts[None]
 
     curvature, mean, square, gradient = moments.summed(means)

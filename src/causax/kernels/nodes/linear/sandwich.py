@@ -34,10 +34,10 @@ def sandwich(
         return matmul(used, squares).T, matmul(used, squares**2).T, matmul(errors, squares).T
 
     def refine(slot: Int[Array, ""], factors: Square) -> Square:
-        source, own = parent_in(slot)
+        source, leverage = parent_in(slot)
 
         def of_parents(part: Moments) -> list[Array]:
-            squares = part.target_rows * part.residuals(own) ** 2
+            squares = part.target_rows * part.residuals(leverage) ** 2
             terms = squares, squares**2, squares * part.residuals(unmixing) ** 2
             return [term.sum(axis=1)[None] for term in terms]
 
