@@ -20,6 +20,8 @@ from causax.sampling.cache import Executable, cached
 CPU_OPTIONS = {
     # XLA stops at 256-bit vectors unless told; the wider ones make random draws twice as quick.
     "xla_cpu_prefer_vector_width": 512,
+    # LLVM spends a twentieth of its time on these hints, and no sampler runs quicker for them.
+    "xla_llvm_enable_alias_scope_metadata": False,
     # JAX 0.10 drops optimisation barriers before it fuses, and then repeats the work behind them.
     # And handing halves of a small operation to two threads takes longer than doing it.
     "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
