@@ -45,11 +45,14 @@ def test_analyze_finds_the_example_and_a_similar_table_compiles_nothing(folder):
     assert pd.read_csv("out/edges.csv").query("in_summary")["q_value"].max() < 0.05
     assert {*summary["files"], "summary.json"} == {path.name for path in (folder / "out").iterdir()}
 
-    compiled = set((folder / "cache/programs").iterdir())
+    def programs():  # One that failed to load would be written again, as a new file.
+        return {path: path.stat().st_ino for path in (folder / "cache/programs").iterdir()}
+
+    compiled = programs()
     causax("simulate -d 4 -n 530 --seed 1 --out example")
     causax("analyze example/data.csv --out out")
     assert len(compiled) > 3
-    assert set((folder / "cache/programs").iterdir()) == compiled
+    assert programs() == compiled
 
 
 @pytest.mark.parametrize(

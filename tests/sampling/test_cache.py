@@ -106,6 +106,22 @@ def test_whatever_changes_a_program_changes_its_key(loads, monkeypatch):
     assert not loads() and loads()
 
 
+def test_a_sampler_is_loaded_and_draws_the_same(compilations):
+    data = jax.device_get(cx.kernels.Data.from_rows(np.random.default_rng(0).normal(size=(32, 2))))
+    kernel, key, runs = cx.kernels.DagGibbs(cx.kernels.Laplace()), jax.random.key(0), []
+    for _ in range(2):
+        compiling._PROGRAMS.clear(), compilations.clear()
+        runs.append(cx.sampling.sample(kernel, key, data, cx.sampling.Schedule(0, 2), chains=1))
+        assert bool(compilations) == (len(runs) == 1)
+    jax.tree.map(np.testing.assert_array_equal, *runs)
+
+
+def test_a_module_among_the_results_comes_back_whole():
+    for _ in range(2):
+        compiling._PROGRAMS.clear()
+        assert isinstance(compiled(xla.barrier)(cx.kernels.SpikeSlab()), cx.kernels.SpikeSlab)
+
+
 def test_static_arguments_with_other_values_are_other_programs():
     for _ in range(2):
         compiling._PROGRAMS.clear()

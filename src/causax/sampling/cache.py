@@ -24,13 +24,16 @@ class Executable(NamedTuple):
     equations: int
 
 
-def cached(program: Any, build: Callable[[], Executable]) -> Executable | None:
-    """Load the program that this describes, or build and save it. None if it cannot be cached."""
+def cached(program: Any, takes: Any, build: Callable[[], Executable]) -> Executable | None:
+    """Load the program that this describes, or build and save it. None if it cannot be cached.
+
+    `takes` is the structure of its arguments and keyword arguments.
+    """
     if not ((folder := cache_files.cache_folder()) and (key := program_key(program))):
         return None
     if content := cache_files.read(folder, key):
         with contextlib.suppress(Exception):  # What this process cannot load, it replaces.
-            return _loaded(content)
+            return _loaded(content, takes)
     with _events() as events:
         executable = build()
     # An executable that JAX took from a cache of its own would be saved without its machine code.
@@ -65,11 +68,14 @@ def _listen() -> None:
 def _saved(executable: Executable) -> bytes:
     devices = executable.run.runtime_executable().local_devices()  # type: ignore[union-attr]
     place = devices[0].platform, [device.id for device in devices]
-    return pickle.dumps((serialize(executable.run), place, executable.equations))
+    code, _, gives = serialize(executable.run)
+    if pickle.loads(pickle.dumps(gives)) != gives:  # As with an `eqx.Module` among the results.
+        raise pickle.PicklingError("The structure of the results would not come back.")
+    return pickle.dumps((code, gives, place, executable.equations))
 
 
-def _loaded(content: bytes) -> Executable:
-    (code, takes, gives), (platform, ids), equations = pickle.loads(content)
+def _loaded(content: bytes, takes: Any) -> Executable:
+    code, gives, (platform, ids), equations = pickle.loads(content)
     if b"lapack_" in content:
         _link_lapack()
     devices = {device.id: device for device in jax.local_devices(backend=platform)}

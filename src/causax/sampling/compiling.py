@@ -114,13 +114,13 @@ class _Program:
         def build() -> Executable:
             return Executable(traced().lower().compile(), _equations(traced().jaxpr))
 
-        source, leaves = self.key[0], jax.tree.leaves((arguments, named))
+        source, (leaves, structure) = self.key[0], jax.tree.flatten((arguments, named))
         # Only `jit` itself can be transformed, or step through a program to debug it.
         transformed = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
         plain = not (transformed or any(_DEBUGGING(jax.config)))
         with self._lock:
             if self.run is None:
-                found = cached((self.key, source.options), build) if plain else None
+                found = cached((self.key, source.options), structure, build) if plain else None
                 self.run, self.equations = found or (self.jitted, _equations(traced().jaxpr))
 
 
