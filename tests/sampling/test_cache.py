@@ -80,6 +80,23 @@ print(sum("compile_duration" in name for name in traced), len(traced))
     assert not any(b"secret" in entry.read_bytes() for entry in folder.iterdir())
 
 
+def test_a_later_process_loads_a_sampler_and_can_return_a_module():
+    script = """
+import jax, numpy as np
+from causax import kernels, sampling
+from causax.sampling.compiling import compiled
+from causax.kernels.xla import barrier
+assert isinstance(compiled(barrier)(kernels.SpikeSlab()), kernels.SpikeSlab)
+data = kernels.Data.from_rows(np.random.default_rng(0).normal(size=(32, 2)))
+kernel, key, names = kernels.DagGibbs(kernels.Laplace()), jax.random.key(0), []
+jax.monitoring.register_event_duration_secs_listener(lambda *_, **more: names.append(str(more)))
+run = sampling.sample(kernel, key, data, sampling.Schedule(0, 2), chains=1)
+print(any("_advance" in name for name in names), jax.tree.leaves(run))
+"""
+    first, second = (python(script).split(maxsplit=1) for _ in range(2))
+    assert (first[0], second[0]) == ("True", "False") and first[1] == second[1]
+
+
 def test_a_later_process_can_call_lapack_and_shard(folder):
     script = """
 import jax, numpy as np
@@ -104,22 +121,6 @@ def test_whatever_changes_a_program_changes_its_key(loads, monkeypatch):
     assert not loads(Layout.of(1).put(TERMS)) and loads(Layout.of(1).put(TERMS))
     monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=false")
     assert not loads() and loads()
-
-
-def test_a_sampler_is_loaded_and_draws_the_same(compilations):
-    data = jax.device_get(cx.kernels.Data.from_rows(np.random.default_rng(0).normal(size=(32, 2))))
-    kernel, key, runs = cx.kernels.DagGibbs(cx.kernels.Laplace()), jax.random.key(0), []
-    for _ in range(2):
-        compiling._PROGRAMS.clear(), compilations.clear()
-        runs.append(cx.sampling.sample(kernel, key, data, cx.sampling.Schedule(0, 2), chains=1))
-        assert bool(compilations) == (len(runs) == 1)
-    jax.tree.map(np.testing.assert_array_equal, *runs)
-
-
-def test_a_module_among_the_results_comes_back_whole():
-    for _ in range(2):
-        compiling._PROGRAMS.clear()
-        assert isinstance(compiled(xla.barrier)(cx.kernels.SpikeSlab()), cx.kernels.SpikeSlab)
 
 
 def test_static_arguments_with_other_values_are_other_programs():
