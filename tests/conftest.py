@@ -3,8 +3,19 @@ from pathlib import Path
 
 import jax
 import pytest
+from jaxtyping import install_import_hook
 
-from causax.sampling.cache import cache_compiled_code
+# Every call in these packages has its shape annotations checked. The others have hardly any, and
+# raise warnings that name the caller's line, which a wrapper would hide.
+CHECKED = "kernels sampling fdr tables plots results simulate metrics"
+CHECKED += " methods.dag methods.factor methods.skeleton methods.chains"
+install_import_hook([f"causax.{name}" for name in CHECKED.split()], "shape_checks.checked")
+
+from causax.sampling.cache import cache_compiled_code  # noqa: E402
+
+# Broadcasting that adds an axis is an error, here and in the commands that the tests start.
+rank_promotion = os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+jax.config.update("jax_numpy_rank_promotion", rank_promotion)
 
 # Test processes, and the commands that they start, share what they compile, apart from the user's.
 # JAX's cache takes what ours does not: the tests' own functions, and everything after a patch.

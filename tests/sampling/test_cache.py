@@ -1,3 +1,4 @@
+import inspect
 import os
 import shutil
 import subprocess
@@ -20,6 +21,8 @@ from causax.sampling.threads import in_threads
 
 pytestmark = pytest.mark.smoke
 TERMS = np.log(np.arange(1, 5, dtype=np.float32))
+# The wrappers that check shapes are not our code, so a program with one is never cached.
+log_sum, turns, fold, barrier = map(inspect.unwrap, (xla.log_sum, xla.turns, xla.fold, xla.barrier))
 
 
 def use_jax_cache(folder):
@@ -45,7 +48,7 @@ def folder(tmp_path, monkeypatch, compilations):
 def loads(compilations):
     """Run a small program as a new process would, and say whether it came from our cache."""
 
-    def run(terms=TERMS, function=xla.log_sum):
+    def run(terms=TERMS, function=log_sum):
         compiling._PROGRAMS.clear()
         compilations.clear()
         found = np.asarray(compiled(function)(terms))
@@ -127,7 +130,7 @@ def test_static_arguments_with_other_values_are_other_programs():
     for _ in range(2):
         compiling._PROGRAMS.clear()
         for count in 2, 3:
-            assert len(compiled(xla.turns, count)()) == count
+            assert len(compiled(turns, count)()) == count
 
 
 @pytest.mark.parametrize(
@@ -209,9 +212,9 @@ def test_other_peoples_code_is_never_kept(folder, loads):
 
     jax.tree_util.register_pytree_node(Terms, lambda t: (tuple(t), None), lambda _, t: Terms(t))
     loads(function=lambda terms: xla.log_sum(terms))
-    compiled(xla.fold, lambda one, two: one + two)(TERMS)
-    compiled(xla.fold, jax.jit(lambda one, two: one + two))(TERMS)
-    compiled(xla.barrier)(Terms([TERMS]))
+    compiled(fold, lambda one, two: one + two)(TERMS)
+    compiled(fold, jax.jit(lambda one, two: one + two))(TERMS)
+    compiled(barrier)(Terms([TERMS]))
     assert not folder.exists()
 
 
