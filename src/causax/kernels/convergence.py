@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 Draws = Float[Any, "chain draw quantity"]
 PerQuantity = Float[Any, " quantity"]
@@ -19,7 +19,7 @@ def ranked_r_hat(draws: Draws, normal_scores: Callable[[Draws], Draws]) -> PerQu
     return xp.fmax(plain_r_hat(normal_scores(halves)), plain_r_hat(normal_scores(folded)))
 
 
-def split(draws: Draws) -> Float[Any, "half half_draw quantity"]:
+def split(draws: Shaped[Any, "chain draw quantity"]) -> Float[Any, "half half_draw quantity"]:
     """Take each half of a chain as a chain, so that drift shows as disagreement."""
     xp, half = draws.__array_namespace__(), draws.shape[1] // 2
     return xp.concatenate([draws[:, :half], draws[:, -half:]]).astype(float)

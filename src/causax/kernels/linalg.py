@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Real, Shaped
 
 from causax.kernels.xla import LANES, barrier, put, turns
 
@@ -81,7 +81,7 @@ def add_diagonal(
     return matrices + jnp.eye(len(diagonal))[..., None] * diagonal[None]
 
 
-def ridge(variables: int, rows: Int[Array, ""]) -> Float[Array, ""]:
+def ridge(variables: int, rows: Real[Array, ""]) -> Float[Array, ""]:
     """Return what to add to a correlation matrix's diagonal so that a start can invert it.
 
     It fades quickly as rows outnumber variables, down to the level of rounding.

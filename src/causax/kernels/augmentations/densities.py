@@ -31,12 +31,12 @@ class Density(NamedTuple):
         The probability below that end.
     """
 
-    slopes: Float[Array, "*target knot+1"]
-    heights: Float[Array, "*target knot+1"]
-    below: Float[Array, "*target knot+1"]
+    slopes: Float[Array, "*target piece"]
+    heights: Float[Array, "*target piece"]
+    below: Float[Array, "*target piece"]
 
     @classmethod
-    def of(cls, slopes: Float[Array, " knot+1"]) -> "Density":
+    def of(cls, slopes: Float[Array, " piece"]) -> "Density":
         """Normalise the density that has these slopes."""
         slopes = jnp.where(jnp.abs(slopes) < _LEAST_SLOPE, _LEAST_SLOPE, slopes)
         heights = matmul(constant(_BETWEEN), slopes)

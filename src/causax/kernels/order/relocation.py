@@ -105,7 +105,7 @@ class Relocation(eqx.Module):
             """Add variables that have no parents or children, and stay last."""
             return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, size - real)])
 
-        scores = padded(data.scores)
+        words, scores = padded(data.words), padded(data.scores)
 
         def move(carry: tuple[OrderState, Array], turn: tuple) -> tuple[tuple, Array]:
             (rank, late), current = carry
@@ -144,9 +144,9 @@ class Relocation(eqx.Module):
             return (OrderState(rank, late), current), new != old
 
         waits = -jnp.log(draws.uniform(move_key, (real, size)))
-        each = turns(real), padded(data.words), padded(data.words.T), data.scores.T, waits
+        each = turns(real), words, padded(data.words.T), data.scores.T, waits
         start = OrderState(jnp.append(state.rank, places[real:]), padded(state.late))
-        terms = start.log_scores(data._replace(scores=scores))
+        terms = start.log_scores(PackedSets(words, scores))
         (end, _), moved = jax.lax.scan(move, (start, terms), each)
         state = OrderState(end.rank[:real], end.late[:, :real])
         return state, OrderInfo(moved.mean(dtype=float), state.draw(parent_key, data))

@@ -78,10 +78,10 @@ class Chains(NamedTuple):
     `sweep` is negative in the warm-up, and `moved` adds up the share of moves that were made.
     """
 
-    number: Int[Array, " chain"]
-    sweep: Int[Array, " chain"]
-    thin: Int[Array, " chain"]
-    moved: Float[Array, " chain"]
+    number: Int[Array, "*chain"]
+    sweep: Int[Array, "*chain"]
+    thin: Int[Array, "*chain"]
+    moved: Float[Array, "*chain"]
     order: OrderState
     drawn: Orderings
 

@@ -117,7 +117,7 @@ class Shapes(NamedTuple):
 
 
 def influence(
-    slopes: Float[Array, "variable knot+1"], residuals: Float[Array, "variable row"]
+    slopes: Float[Array, "variable piece"], residuals: Float[Array, "variable row"]
 ) -> tuple[Float[Array, "variable row"], Float[Array, "variable row"]]:
     """Return minus the log density's gradient, smoothed across the knots, and its derivative."""
     pull, rate = -slopes[:, :1], jnp.zeros_like(residuals)

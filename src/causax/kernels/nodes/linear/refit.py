@@ -162,7 +162,7 @@ def refit(
 
 def _noise(
     shapes: Shapes, moments: Moments, unmixing: Square
-) -> tuple[Float[Array, "target knot+1"], Float[Array, " target"], Bool[Array, " target"]]:
+) -> tuple[Float[Array, "target piece"], Float[Array, " target"], Bool[Array, " target"]]:
     """Return each noise's mean shape and its gain, and the targets whose noise differs by site."""
     size, scale = len(unmixing), None
     plain = jnp.zeros(size, bool)
@@ -183,7 +183,7 @@ def _noise(
 
 
 def _pull(
-    moments: Moments, slopes: Float[Array, "target knot+1"], unmixing: Square
+    moments: Moments, slopes: Float[Array, "target piece"], unmixing: Square
 ) -> tuple[Float[Array, " target"], Float[Array, " target"], Square]:
     """Return the influence's mean slope, its variance, and its mean product with each source."""
 
