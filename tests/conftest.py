@@ -2,14 +2,14 @@ import os
 from pathlib import Path
 
 import jax
+import jaxtyping
 import pytest
-from jaxtyping import install_import_hook
 
-# Every call in these packages has its shape annotations checked. The others have hardly any, and
+# Every call in these packages has its shape annotations checked. The others have few, and some
 # raise warnings that name the caller's line, which a wrapper would hide.
-CHECKED = "kernels sampling fdr tables plots results simulate metrics"
-CHECKED += " methods.dag methods.factor methods.skeleton methods.chains"
-install_import_hook([f"causax.{name}" for name in CHECKED.split()], "shape_checks.checked")
+CHECKED = ["kernels", "sampling", "fdr", "tables", "plots", "results", "simulate", "metrics"]
+CHECKED += ["methods.dag", "methods.factor", "methods.skeleton", "methods.chains"]
+jaxtyping.install_import_hook([f"causax.{name}" for name in CHECKED], "shape_checks.checked")
 
 from causax.sampling.cache import cache_compiled_code  # noqa: E402
 
@@ -26,6 +26,14 @@ os.environ.setdefault("CAUSAX_CACHE", os.environ["JAX_COMPILATION_CACHE_DIR"])
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 cache_compiled_code()
+
+
+@pytest.fixture
+def unchecked():
+    """Turn the shape checks off, so that a wrong argument gets the error that a user would see."""
+    jaxtyping.config.update("jaxtyping_disable", True)
+    yield
+    jaxtyping.config.update("jaxtyping_disable", False)
 
 
 @pytest.fixture

@@ -42,7 +42,9 @@ def _arrays_in(hint, prefix=""):
         return Any
     if issubclass(hint, AbstractArray):
         kind = Integer if hint.dtype is Int else hint.dtype  # Loops count in unsigned integers.
-        return kind[Any, prefix * (hint.index_variadic is None) + hint.dim_str]
+        fixed_axes = len(hint.dims) - (variadic := hint.index_variadic is not None)
+        array = kind[Any, prefix * (not variadic) + hint.dim_str]
+        return array if fixed_axes else array | int | float
     return _record(hint) if hasattr(hint, "_fields") else Any
 
 

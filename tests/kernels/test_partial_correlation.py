@@ -109,7 +109,7 @@ def test_the_tests_can_be_sharded(request):
     subprocess.run([sys.executable, "-c", SHARDED, request.path.parent], check=True)
 
 
-def test_wrong_shapes_and_types_are_refused():
+def test_wrong_shapes_and_types_are_refused(unchecked):
     with pytest.raises(ValueError, match="must be a square matrix"):
         partial_correlation_test(np.ones((50, 3)), 50, [0], [1], [[2]])
     with pytest.raises(ValueError, match=r"given \(tests, size\)"):

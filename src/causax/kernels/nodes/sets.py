@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Real
 
 from causax.kernels.base import Rules, Scalar
 from causax.kernels.linalg import matmul
@@ -147,7 +147,7 @@ def edge_density(edges: Scalar, variables: int) -> Scalar:
     return (edges + 1) / (variables * (variables - 1) / 2 + 3)
 
 
-def overfit(size: Float[Array, "..."], rows: Float[Array, "..."] | float) -> Float[Array, "..."]:
+def overfit(size: Float[Array, "..."], rows: Real[Array, "..."]) -> Float[Array, "..."]:
     """Return what parents gain by chance when rows are few, beyond what a fixed penalty covers."""
     return 2 * size * (size + 1) / jnp.maximum(rows - size - 2, 1e-3)
 

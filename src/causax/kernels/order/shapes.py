@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Key, PRNGKeyArray
 
 from causax.checks import check_choice
 from causax.kernels.linalg import matmul
@@ -136,7 +136,7 @@ def _named(noise: str) -> Shapes:
 
 @eqx.filter_jit
 def _prior_densities(
-    family: NoiseFamily, keys: PRNGKeyArray, grid: Float[Array, " point"]
+    family: NoiseFamily, keys: Key[Array, "draw step"], grid: Float[Array, " point"]
 ) -> Float[Array, "draw point"]:
     """Evaluate draws from a family's prior on a grid, in standard deviations from their means."""
     cell, mask = jnp.zeros((1, 1)), jnp.zeros((1, 1), bool)
@@ -144,7 +144,7 @@ def _prior_densities(
     def step(parameters: Any, key: PRNGKeyArray) -> tuple[Any, None]:
         return family.step(key, parameters, cell, mask)[0], None
 
-    def draw(keys: PRNGKeyArray) -> Float[Array, " point"]:
+    def draw(keys: Key[Array, " step"]) -> Float[Array, " point"]:
         parameters, _ = jax.lax.scan(step, family.init(cell, mask), keys)
         weight, mean, _ = family.cover(parameters)
         places = (weight * mean).sum() + jnp.sqrt(family.variance(parameters)) * grid
