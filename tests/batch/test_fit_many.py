@@ -210,7 +210,7 @@ def test_vmap_runs_the_search_and_the_gibbs_samplers():
 
 def test_calls_are_narrowed_to_the_devices_memory(monkeypatch):
     def square(vector):
-        return vector[:, None] * vector
+        return vector[:, None] * vector[None]
 
     wide = layout.Layout.of(64, vectorise=True)
     monkeypatch.setattr(layout, "_memory", lambda stats: 10 * 4 * 100**2)
