@@ -9,7 +9,8 @@ import networkx as nx
 import pytest
 
 ARCHITECTURE = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
-LAYERS = re.findall(r"^\| `(\w+)/` \|", ARCHITECTURE, re.MULTILINE)
+LAYER_TABLE = next(part for part in ARCHITECTURE.split("\n\n") if "| In `src/causax/`" in part)
+LAYERS = re.findall(r"^\| `(\w+)/` \|", LAYER_TABLE, re.MULTILINE)
 
 
 @pytest.fixture
