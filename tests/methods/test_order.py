@@ -178,6 +178,16 @@ def test_honest_heavy_tails_set_off_neither_guard(noise):
     assert sum(bool(cx.fit_dag(table).cautions) for table in tables) <= 3
 
 
+@pytest.mark.filterwarnings("ignore::causax.DataWarning")
+def test_very_heavy_tails_seldom_pass_for_wrong_cells():
+    rng, dropped = np.random.default_rng(0), []
+    for seed in range(80):
+        mixing = np.linalg.inv(np.eye(10) - simulate.sparse_dag(10, 20, seed=seed).weights)
+        dropped.append(len(cx.fit_dag(rng.lognormal(0, 1.5, (1000, 10)) @ mixing).outlying_rows))
+    # About a tenth do, and a third if a trial takes the spread from its trimmed rows.
+    assert np.count_nonzero(dropped) < 80 * (0.1 + 3 * (0.09 / 80) ** 0.5)
+
+
 def test_rare_events_are_no_outliers():
     rng = np.random.default_rng(0)
     first = rng.random(500) < 0.04

@@ -97,7 +97,10 @@ class Pass(NamedTuple):
         if not self.robust:
             return onward | {"findings": findings._replace(misfit=jnp.ones(()))}
 
-        distances = inspection.distances()
+        # A trial has dropped every extreme row, so a spread from its own rows would be too small.
+        tried = (state.checks == Checks.ON_TRIAL) & self.design.used[None]
+        counted = inspection.counted | (tried & ~self.design.set_in_part.T)
+        distances = inspection._replace(counted=counted).distances()
         outliers = Outliers.of(inspection, distances, state.fit.likely, state.checks == Checks.DUE)
         drop = outliers.dropped.any()
         restore = (state.checks == Checks.ON_TRIAL) & ~confirmed(state.suspects, distances)
