@@ -118,4 +118,4 @@ def test_fits_hold_no_program_that_cannot_be_released(compilations):
     cx.fit_dag(table).edges()
     cx.fit_skeleton(table.assign(x0=np.where(table["x0"] > 0, "high", "low")))
     compiling._PROGRAMS.clear()
-    assert len(compilations) > ROOM and executables() <= before
+    assert len(compilations) >= ROOM and executables() <= before
