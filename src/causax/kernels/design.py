@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from causax.kernels.base import Rules
 from causax.kernels.ties import Ties
-from causax.kernels.xla import LANES, summed_in_parts
+from causax.kernels.xla import LANES, Cut, summed_in_parts
 
 # A column that varies less than this among the used rows, as a share of its range, is constant.
 _LEAST_SPREAD = 1e-8
@@ -43,7 +43,7 @@ class Units(NamedTuple):
         count = jnp.maximum(counted.sum(axis=0), 1)
 
         def mean_of(term: Any) -> Float[Array, " variable"]:
-            def total(cut: Any) -> Array:
+            def total(cut: Cut) -> Array:
                 return jnp.where(cut(counted), term(cut(values).astype(float)), 0).sum(axis=0)
 
             return summed_in_parts(total, *values.shape) / count
@@ -153,10 +153,10 @@ class Design(NamedTuple):
         return self.used & jnp.asarray(applies)[jnp.asarray(regime)[target]]
 
     @property
-    def set_in_part(self) -> Bool[Array, "#row #variable"]:
+    def set_in_part(self) -> Bool[Array, "row #variable"]:
         """The forced cells, but for those of a treatment that was given out in every row."""
         if self.experiment is None:
-            return jnp.zeros((1, 1), bool)
+            return jnp.zeros((len(self.used), 1), bool)
         forced = self.experiment.forced
         return forced & (self.used[:, None] & ~forced).any(axis=0)[None]
 

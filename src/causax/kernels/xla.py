@@ -16,6 +16,9 @@ _UNROLLED = 8
 # A long table is summed in parts of about this many cells, which stay in a core's cache.
 _PART_CELLS = 2**17
 
+# `cut(array, axis=0)` takes some of the rows, which lie along that axis.
+Cut = Callable[..., Array]
+
 
 def barrier(arrays: Any) -> Any:
     """Compute arrays once. XLA would otherwise repeat their random draws for each reader."""
@@ -71,21 +74,43 @@ def parts_of(rows: int, most: int) -> int:
     return parts
 
 
-def summed_in_parts(sums: Callable[[Callable[..., Array]], Any], rows: int, size: int) -> Any:
-    """Add up `sums(cut)` over parts of a table, where `cut(array, axis=0)` takes a part's rows."""
+def all_rows(array: Array, axis: int = 0) -> Array:
+    """The `Cut` that takes every row."""
+    return array
+
+
+def summed_in_parts(sums: Callable[[Cut], Any], rows: int, size: int) -> Any:
+    """Add up `sums(cut)` over parts of a table, which bounds the temporary arrays."""
     parts = parts_of(rows, max(_PART_CELLS // size, size))
     if parts == 1:
-        return sums(lambda array, axis=0: array)
-
-    def of_part(number: Int[Array, ""] | int) -> Any:
-        first, length = number * (rows // parts), rows // parts
-        return sums(lambda array, axis=0: jax.lax.dynamic_slice_in_dim(array, first, length, axis))
+        return sums(all_rows)
 
     def add(number: Int[Array, ""], total: Any) -> Any:
-        return jax.tree.map(jnp.add, total, of_part(number))
+        return jax.tree.map(jnp.add, total, sums(_cut(number, rows // parts)))
 
-    start = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_part, 0))
-    return jax.lax.fori_loop(0, parts, add, start)
+    shapes = jax.eval_shape(lambda: sums(_cut(0, rows // parts)))
+    return jax.lax.fori_loop(0, parts, add, jax.tree.map(jnp.zeros_like, shapes))
+
+
+def joined_from_parts(compute: Callable[[Cut], Any], rows: int, size: int) -> Any:
+    """Return `compute(all_rows)`, whose last axis is the rows, a part of the table at a time."""
+    parts = parts_of(rows, max(_PART_CELLS // size, size))
+    if parts == 1:
+        return compute(all_rows)
+
+    def fill(number: Int[Array, ""], done: Any) -> Any:
+        def write(old: Array, new: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(old, new, number * (rows // parts), -1)
+
+        return jax.tree.map(write, done, compute(_cut(number, rows // parts)))
+
+    shapes = jax.eval_shape(lambda: compute(_cut(0, rows // parts)))
+    start = jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], rows), part.dtype), shapes)
+    return jax.lax.fori_loop(0, parts, fill, start)
+
+
+def _cut(number: Int[Array, ""] | int, length: int) -> Cut:
+    return lambda array, axis=0: jax.lax.dynamic_slice_in_dim(array, number * length, length, axis)
 
 
 def split_static(tree: Any) -> tuple[Hashable, list[Any]]:

@@ -15,7 +15,7 @@ from causax.kernels.base import Data
 from causax.kernels.design import Design, Sites
 from causax.kernels.linalg import matmul
 from causax.kernels.ties import Ties
-from causax.kernels.xla import barrier, summed_in_parts
+from causax.kernels.xla import Cut, barrier, summed_in_parts
 
 Square = Float[Array, "source target"]
 
@@ -89,7 +89,7 @@ class Moments(NamedTuple):
     def summed(self, sums: Callable[["Moments"], Any]) -> Any:
         """Add up a function of the rows, taking a long table in parts to bound the memory."""
 
-        def of_part(cut: Callable[..., Array]) -> Any:
+        def of_part(cut: Cut) -> Any:
             regimes = self.regimes and self.regimes._replace(used=cut(self.regimes.used, 1))
             sites = self.sites and self.sites._replace(label=cut(self.sites.label))
             part = self._replace(values=cut(self.values).astype(float), used=cut(self.used))

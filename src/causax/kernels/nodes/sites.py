@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from causax.kernels.xla import Cut, summed_in_parts
+
 # A site's variance, as a share of the pooled one, in case its residuals are all zero.
 _LEAST_VARIANCE = 1e-6
 # The kurtosis and the shrinkage depend on each other, and have settled by then.
@@ -52,9 +54,18 @@ def site_scales(
     sites: int,
 ) -> Float[Array, "variable site"]:
     """Return each site's spread of the counted cells, as a multiple of the pooled spread."""
-    counted = jnp.broadcast_to(counted, cells.shape).astype(cells.dtype)
-    rows = counted.sum(axis=1, keepdims=True)
-    squares = counted * (cells - (counted * cells).sum(axis=1, keepdims=True) / rows) ** 2
-    squares /= squares.sum(axis=1, keepdims=True) / rows + 1e-24
-    sums = (jax.ops.segment_sum(power.T, label, sites) for power in (counted, squares, squares**2))
-    return jnp.where(rows > 0, SiteScales.of(*sums).scale.T, 1)
+    size, length = cells.shape
+
+    def by_site(centre: Array | float, powers: tuple[int, ...]) -> list[Array]:
+        def sums(cut: Cut) -> list[Array]:
+            terms = (jnp.where(cut(counted, 1), (cut(cells, 1) - centre) ** n, 0) for n in powers)
+            return [jax.ops.segment_sum(term.T.astype(float), cut(label), sites) for term in terms]
+
+        return summed_in_parts(sums, length, size)
+
+    rows, totals = by_site(0.0, (0, 1))
+    count = jnp.maximum(rows.sum(axis=0, keepdims=True), 1)
+    squares, fourths = by_site((totals.sum(axis=0, keepdims=True) / count).T, (2, 4))
+    variance = squares.sum(axis=0, keepdims=True) / count + 1e-18
+    scale = SiteScales.of(rows, squares / variance, fourths / variance / variance).scale
+    return jnp.where(rows.any(axis=0)[:, None], scale.T, 1)

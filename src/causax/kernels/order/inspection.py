@@ -7,6 +7,7 @@ noise of its own, so its residual depends on its causes whatever the model, and 
 
 import math
 import statistics
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from causax.kernels.design import Design
 from causax.kernels.linalg import matmul
 from causax.kernels.nodes.sites import site_scales
 from causax.kernels.order.state import Findings
-from causax.kernels.xla import LANES, barrier, parts_of
+from causax.kernels.xla import LANES, Cut, all_rows, barrier, parts_of, summed_in_parts
 
 Cells = Float[Array, "variable row"]
 Counted = Bool[Array, "#variable row"]
@@ -47,42 +48,63 @@ _KEPT_ROWS, _QUANTILE_ROWS = 1000, 8192
 
 
 class Inspection(NamedTuple):
-    """Standardised residuals in every row, and the cells among them that the checks count."""
+    """Residuals in every row, and the cells among them that the checks count.
+
+    A long table's residuals are stored once, and standardised as each part of them is read.
+    """
 
     design: Design
     parents: Bool[Array, "source target"]
-    errors: Cells
+    raw: Cells
     counted: Counted
+    site_scale: Float[Array, "variable site"] | None
+    mean: Float[Array, "variable 1"] | float = 0.0
+    factor: Float[Array, "variable 1"] | float = 1.0
 
     @classmethod
-    def of(
-        cls, design: Design, parents: Bool[Array, "source target"], errors: Cells
-    ) -> "Inspection":
+    def of(cls, design: Design, parents: Bool[Array, "source target"], raw: Cells) -> "Inspection":
         """Even the sites out, and standardise. A cell that was set has no residual."""
-        errors, counted = errors.astype(jnp.float32), design.used[None] & ~design.set_in_part.T
+        raw, counted = raw.astype(jnp.float32), design.used[None] & ~design.set_in_part.T
+        scales = None
         if design.sites is not None:
-            label, count = design.sites.label, len(design.sites.rows)
-            scales = site_scales(errors, counted & ~_coarse(design)[:, None], label, count)
-            errors /= scales[:, label].astype(errors.dtype)
-        return cls(design, parents, barrier(_standardised(errors, counted)), counted)
+            smooth, sites = counted & ~_coarse(design)[:, None], len(design.sites.rows)
+            scales = site_scales(raw, smooth, design.sites.label, sites).astype(raw.dtype)
+        plain = cls(design, parents, raw, counted, scales)
 
-    def distances(self) -> Cells:
-        """Return each cell's distance from the median, in robust standard deviations."""
-        parts = parts_of(self.errors.shape[1], _QUANTILE_ROWS)
-        errors, counted = (_interleaved(cells, parts, 0) for cells in (self.errors, self.counted))
+        def mean_of(term: Callable[[Cells], Cells]) -> Float[Array, "variable 1"]:
+            def sums(cut: Cut) -> tuple[Array, Array]:
+                return _sums(term(plain.errors(cut)), cut(counted, 1))
+
+            return jnp.divide(*summed_in_parts(sums, *design.values.shape))
+
+        mean = mean_of(jnp.positive)
+        spread = jnp.sqrt(mean_of(lambda errors: (errors - mean) ** 2))
+        return plain._replace(mean=mean, factor=_inverse(spread))
+
+    def errors(self, cut: Cut) -> Cells:
+        """Return some rows' standardised residuals."""
+        errors = cut(self.raw, 1)
+        if self.design.sites is not None and self.site_scale is not None:
+            errors /= self.site_scale[:, cut(self.design.sites.label)]
+        return (errors - self.mean) * self.factor
+
+    def distances(self) -> Callable[[Cut], Cells]:
+        """Return what measures cells from the median, in robust standard deviations."""
+        sample = _interleaved(parts_of(self.raw.shape[1], _QUANTILE_ROWS), 0)
+        errors, counted = self.errors(sample), sample(self.counted, 1)
         median = _quantile(errors, counted, 0.5, -1, 1)
-        log_distance = barrier(jnp.log(jnp.abs(errors - median)))
+        log_distance = jnp.log(jnp.abs(errors - median))
         bulk = jnp.exp(_quantile(log_distance, counted, _BULK, math.log(_LEAST_SPREAD), 2))
         # A rare value of a coarse column is no outlier.
-        judged = ~self.design.set_in_part.T & ~_coarse(self.design)[:, None]
-        return jnp.where(judged, jnp.abs(self.errors - median) * (_BULK_REACH / bulk), 0)
+        factor = barrier(jnp.where(_coarse(self.design)[:, None], 0, _BULK_REACH / bulk))
+        return lambda cut: jnp.abs(self.errors(cut) - median) * factor
 
     def findings(self) -> Findings:
         """Test each residual against bent copies of the others, which ought to find nothing.
 
         Nonlinearity, rounding and hidden causes pass these as readily as the test for a faint edge.
         """
-        size, rows = len(self.errors), self.design.used.sum(dtype=float)
+        size, rows = len(self.raw), self.design.used.sum(dtype=float)
         even, odd, linear, sizes = self._products().astype(float)
         squares = (even**2 + odd**2) / rows
         excess = jnp.maximum(squares / 2 - _CHANCE - math.log(size), 0) * (1 - jnp.eye(size))
@@ -95,13 +117,13 @@ class Inspection(NamedTuple):
         return Findings(jnp.where(misfit > _IGNORED_BELOW, misfit, 1), dependence, *self._sample())
 
     def _products(self) -> Float[Array, "4 variable variable"]:
-        size, rows = self.errors.shape
+        size, rows = self.raw.shape
         tested = ~(_coarse(self.design) & self.parents.any(axis=0))[:, None]
         parts = parts_of(rows, _QUANTILE_ROWS)
 
         def add_part(part: Int[Array, ""], total: Array) -> Array:
-            errors, counted = (_interleaved(c, parts, part) for c in (self.errors, self.counted))
-            return total + _bent_products(errors * tested, counted)
+            cut = _interleaved(parts, part)
+            return total + _bent_products(barrier(self.errors(cut) * tested), cut(self.counted, 1))
 
         return jax.lax.fori_loop(0, parts, add_part, jnp.zeros((4, size, size), jnp.float32))
 
@@ -109,7 +131,7 @@ class Inspection(NamedTuple):
         used, missing, experiment = self.design.used, self.design.missing, self.design.experiment
         last = jnp.where(used, jnp.arange(len(used)), 0).max()
         rows = jnp.arange(min(len(used), _KEPT_ROWS)) * (last // _KEPT_ROWS + 1)
-        kept = self.errors.T[rows]
+        kept = self.errors(lambda array, axis=0: jnp.take(array, rows, axis, mode="clip")).T
         for cells in missing, experiment and experiment.forced:
             kept = kept if cells is None else jnp.where(cells[rows], jnp.nan, kept)
         return kept, used[rows] & (rows <= last)
@@ -121,12 +143,15 @@ def _coarse(design: Design) -> Bool[Array, " variable"]:
     return design.ties.lumped == 1
 
 
-def _interleaved(cells: Array, parts: int, part: Int[Array, ""] | int) -> Array:
-    """Return one part of the rows, taken from all over the table in case that is sorted."""
-    if parts == 1:
-        return cells
-    runs = cells.reshape(len(cells), -1, parts, math.gcd(cells.shape[1] // parts, LANES))
-    return runs[:, :, part].reshape(len(cells), -1)
+def _interleaved(parts: int, part: Int[Array, ""] | int) -> Cut:
+    """Take one part of the rows from all over the table, in case that is sorted."""
+
+    def cut(array: Array, axis: int = 0) -> Array:
+        *others, rows = array.shape  # The rows are the last axis of all that is cut here.
+        runs = array.reshape(*others, -1, parts, math.gcd(rows // parts, LANES))
+        return runs[..., part, :].reshape(*others, -1)
+
+    return all_rows if parts == 1 else cut
 
 
 def _bent_products(errors: Cells, counted: Counted) -> Float[Array, "4 variable variable"]:
@@ -144,17 +169,25 @@ def _bent_products(errors: Cells, counted: Counted) -> Float[Array, "4 variable 
     return jnp.concatenate([plain, matmul(copies[0], barrier(copies[0].T))[None]])
 
 
+def _sums(cells: Float[Array, "... row"], counted: Bool[Array, "... row"]) -> tuple[Array, Array]:
+    """Return the sum of the counted cells, and their number, which is kept above zero."""
+    count = counted.sum(axis=-1, keepdims=True, dtype=cells.dtype) + 1e-12
+    return jnp.where(counted, cells, 0).sum(axis=-1, keepdims=True), count
+
+
 def _mean(cells: Float[Array, "... row"], counted: Bool[Array, "... row"]) -> Array:
-    count = jnp.maximum(counted.sum(axis=-1, keepdims=True, dtype=cells.dtype), 1)
-    return jnp.where(counted, cells, 0).sum(axis=-1, keepdims=True) / count
+    return jnp.divide(*_sums(cells, counted))
 
 
 def _standardised(
     cells: Float[Array, "... row"], counted: Bool[Array, "... row"], least: float = _LEAST_SPREAD
 ) -> Float[Array, "... row"]:
     cells = cells - _mean(cells, counted)
-    spread = jnp.sqrt(_mean(cells**2, counted))
-    return cells * ((spread > _LEAST_SPREAD) / jnp.maximum(spread, least))
+    return cells * _inverse(jnp.sqrt(_mean(cells**2, counted)), least)
+
+
+def _inverse(spread: Array, least: float = _LEAST_SPREAD) -> Array:
+    return (spread > _LEAST_SPREAD) / jnp.maximum(spread, least)
 
 
 def _quantile(

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.batching import when
 from causax.kernels.design import Design, oriented
 from causax.kernels.limits import LEAST_ARM
 from causax.kernels.linalg import matmul
-from causax.kernels.order.inspection import Cells, Inspection
-from causax.kernels.xla import barrier
+from causax.kernels.order.inspection import Inspection
+from causax.kernels.xla import Cut, barrier, joined_from_parts, summed_in_parts
 
 Rows = Bool[Array, " row"]
 Marks = Bool[Array, "variable row"]
@@ -27,73 +27,79 @@ _MOST_DROPPED = 0.4
 
 
 class Outliers(NamedTuple):
-    """The rows to drop, and those among them that are only suspected of a fault so far."""
+    """The rows to drop, and those among them that are only suspected of a fault so far.
+
+    An earlier pass's suspects are `confirmed` if most upset two equations that were fitted
+    without them.
+    """
 
     dropped: Rows
     suspects: Rows
+    confirmed: Bool[Array, ""]
 
     @classmethod
     def of(
-        cls,
-        inspection: Inspection,
-        distances: Cells,
-        likely: Float[Array, "source target"],
-        due: Bool[Array, ""],
+        cls, inspection: Inspection, likely: Float[Array, "source target"], on_trial: Rows
     ) -> "Outliers":
-        """Judge the residuals' `distances`, if that is `due`. `likely` has the edges' chances."""
-        design = inspection.design
-        judged = inspection.counted & ~_outcomes(design, likely > 0.5)[:, None]
-        extreme, far = barrier([judged & (distances > reach) for reach in (_EXTREME, _FAR)])
+        """Judge the residuals. `likely` has the edges' chances, and `on_trial` earlier suspects."""
+        design, distances = inspection.design, inspection.distances()
+        judged, shape = ~_outcomes(design, likely > 0.5)[:, None], design.values.shape
+        free = ~design.set_in_part.T
 
-        def find() -> Outliers:
-            shared = _shared_extremes(extreme, design.used.sum(dtype=float))
-            suspects = _hidden_extremes(inspection, far) & ~shared.any()
-            faulty = shared | suspects
+        def marks(cut: Cut) -> list[Marks]:
+            counted = cut(inspection.counted, 1) & judged
+            return [counted & (distances(cut) > reach) for reach in (_EXTREME, _FAR)]
+
+        def tally(cut: Cut) -> tuple[Array, ...]:
+            extreme, far = marks(cut)
+            cells = barrier(extreme.astype(jnp.float32))
+            held = jnp.where(far, inspection.errors(cut) ** 2, 0).sum(axis=1)
+            upset = (cut(free, 1) & (distances(cut) > _EXTREME)).sum(axis=0, dtype=jnp.int16) > 1
+            votes = jnp.where(cut(on_trial), 2 * upset.astype(jnp.int32) - 1, 0).sum()
+            return (
+                matmul(cells, barrier(cells.T)),
+                held,
+                cut(inspection.counted, 1).sum(axis=1),
+                votes,
+            )
+
+        shared, held, rows, votes = summed_in_parts(tally, *shape)
+        linked = _linked(shared, rows.max())
+        # Wrong cells in one column can hide: the fit makes it an effect of its neighbours, or
+        # links it to none. Then they hold most of a childless variable's residual variance.
+        hiding = ~inspection.parents.any(axis=1) & (held > _SUSPECT_SHARE * rows) & ~linked.any()
+
+        def by_row(cut: Cut) -> tuple[Rows, ...]:
+            extreme, far = marks(cut)
+            partnered = matmul(linked.astype(jnp.float32), barrier(extreme.astype(jnp.float32))) > 0
+            suspects = (far & hiding[:, None]).any(axis=0)
+            return extreme.any(axis=0), (extreme & partnered).any(axis=0) | suspects, suspects
+
+        def find() -> tuple[Rows, Rows]:
+            *options, suspects = joined_from_parts(by_row, *shape)
             # Dropping every extreme row is better, as that keeps the others' residuals independent.
-            options = jnp.stack([extreme.any(axis=0) & faulty.any(), faulty])
-            options, safe = jax.vmap(lambda marked: _droppable(design, marked))(options)
-            return cls(jnp.where(safe[0], options[0], options[1] & safe[1]), suspects)
+            rows, safe = jax.vmap(lambda marked: _droppable(design, marked))(jnp.stack(options))
+            return jnp.where(safe[0], rows[0], rows[1] & safe[1]), suspects
 
         none = jnp.zeros_like(design.used)
-        signs = far.any() | (_upset(extreme).sum() >= _LEAST_SHARED)
-        return when(due & signs, find, cls(none, none))
+        dropped, suspects = when(linked.any() | hiding.any(), find, (none, none))
+        return cls(dropped, suspects, votes > 0)
 
 
-def confirmed(suspects: Rows, distances: Cells) -> Bool[Array, ""]:
-    """Whether most suspects upset two equations, once those have been fitted without them."""
-    return 2 * (suspects & _upset(distances > _EXTREME)).sum() > suspects.sum()
-
-
-def _upset(extreme: Marks) -> Rows:
-    return extreme.sum(axis=0, dtype=jnp.int16) > 1
-
-
-def _shared_extremes(extreme: Marks, rows: Float[Array, ""]) -> Rows:
-    """Mark the rows in which two variables are extreme, if that happens more than by chance.
+def _linked(
+    shared: Float[Array, "variable variable"], rows: Int[Array, ""]
+) -> Bool[Array, "variable variable"]:
+    """Mark the pairs whose extremes share more rows than chance would give.
 
     A wrong cell upsets its children's residuals as well as its own, where a large draw of
     honest noise upsets one.
     """
-    size, cells = len(extreme), extreme.astype(jnp.float32)
-    shared = matmul(cells, barrier(cells.T))
-    expected = shared.diagonal()[None] * shared.diagonal()[:, None] / rows
+    size, expected = len(shared), shared.diagonal()[None] * shared.diagonal()[:, None] / rows
     # The log of the Poisson tail, by Stirling's formula and a geometric series.
     log_tail = shared * jnp.log(expected / shared) + shared - expected
     log_tail -= jnp.log(2 * jnp.pi * shared) / 2 + jnp.log1p(-expected / (shared + 1))
-    linked = (shared >= jnp.maximum(_LEAST_SHARED, 2 * expected)) & ~jnp.eye(size, dtype=bool)
-    linked &= log_tail < jnp.log(_FALSE_ALARMS / size**2)
-    return (extreme & (matmul(linked.astype(cells.dtype), cells) > 0)).any(axis=0)
-
-
-def _hidden_extremes(inspection: Inspection, far: Marks) -> Rows:
-    """Mark the far cells that hold most of a childless variable's residual variance.
-
-    Wrong cells in one column can hide so: the fit makes it an effect of its neighbours, or links
-    it to none.
-    """
-    held = jnp.where(far, inspection.errors**2, 0).sum(axis=1) / inspection.counted.sum(axis=1)
-    hiding = ~inspection.parents.any(axis=1) & (held > _SUSPECT_SHARE)
-    return (far & hiding[:, None]).any(axis=0)
+    often = (shared >= jnp.maximum(_LEAST_SHARED, 2 * expected)) & ~jnp.eye(size, dtype=bool)
+    return often & (log_tail < jnp.log(_FALSE_ALARMS / size**2))
 
 
 def _droppable(design: Design, marked: Rows) -> tuple[Rows, Bool[Array, ""]]:
@@ -106,7 +112,12 @@ def _droppable(design: Design, marked: Rows) -> tuple[Rows, Bool[Array, ""]]:
         real = (rows >= LEAST_ARM) | design.set_in_part.any(axis=1)
         marked &= ~(real & (gone > _MOST_DROPPED * rows))
     kept = design.used & ~marked
-    varies = (kept[:, None] & (design.values != design.values[kept.argmax()][None])).any(axis=0)
+    first = design.values[kept.argmax()][None]
+
+    def differing(cut: Cut) -> Bool[Array, " variable"]:
+        return (cut(kept)[:, None] & (cut(design.values) != first)).any(axis=0)
+
+    varies = summed_in_parts(differing, *design.values.shape)
     return marked, varies.all() & (marked.sum() <= _MOST_DROPPED * design.used.sum())
 
 

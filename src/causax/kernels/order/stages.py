@@ -14,10 +14,11 @@ from causax.kernels.edge_prior import EdgePrior
 from causax.kernels.nodes.base import NodeModel
 from causax.kernels.nodes.moments import Moments
 from causax.kernels.order.inspection import Inspection
-from causax.kernels.order.outliers import Outliers, confirmed
+from causax.kernels.order.outliers import Outliers
 from causax.kernels.order.score import Score
 from causax.kernels.order.shapes import Shapes
 from causax.kernels.order.state import Checks, Draws, Stage, State, Status, Updates
+from causax.kernels.xla import Cut, joined_from_parts
 
 # Every edge that is at least this likely needs a slot in the draws.
 _DRAWN_ABOVE = 0.01
@@ -100,16 +101,16 @@ class Pass(NamedTuple):
         # A trial has dropped every extreme row, so a spread from its own rows would be too small.
         tried = (state.checks == Checks.ON_TRIAL) & self.design.used[None]
         counted = inspection.counted | (tried & ~self.design.set_in_part.T)
-        distances = inspection._replace(counted=counted).distances()
-        outliers = Outliers.of(inspection, distances, state.fit.likely, state.checks == Checks.DUE)
-        drop = outliers.dropped.any()
-        restore = (state.checks == Checks.ON_TRIAL) & ~confirmed(state.suspects, distances)
+        inspection = inspection._replace(counted=counted)
+        outliers = Outliers.of(inspection, state.fit.likely, state.suspects)
+        drop = (state.checks == Checks.DUE) & outliers.dropped.any()
+        restore = (state.checks == Checks.ON_TRIAL) & ~outliers.confirmed
         new_rows, tempered = drop | restore, findings.misfit > 1
         on_trial = jnp.where(drop & outliers.suspects.any(), Checks.ON_TRIAL, Checks.ROWS_SETTLED)
         back = {
             "stage": jnp.where(new_rows, Stage.START, self.sampler.stages[0]),
             "checks": jnp.where(new_rows, on_trial, Checks.DONE),
-            "used": jnp.where(restore, self.design.used, state.used & ~outliers.dropped),
+            "used": jnp.where(restore, self.design.used, state.used & ~(drop & outliers.dropped)),
             "temper": jnp.where(new_rows, 1, findings.misfit),
             "attempt": state.attempt + 1,
         }
@@ -182,7 +183,14 @@ class Pass(NamedTuple):
 def inspected(model: NodeModel, design: Design, state: State) -> Inspection | None:
     """Return the typical graph's residuals, in the rows that were left out too."""
     table = _table(design, state)
-    errors = model.residuals(state.moments, state.fit, state.units.standardise(table.values))
+
+    def residuals(cut: Cut) -> Array | None:
+        found = model.residuals(
+            state.moments, state.fit, state.units.standardise(cut(table.values))
+        )
+        return None if found is None else found.astype(jnp.float32)
+
+    errors = joined_from_parts(residuals, *table.values.shape)
     return None if errors is None else Inspection.of(table, state.tally.graph, errors)
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from causax.kernels.design import Design
 from causax.kernels.order.state import Findings, Posterior, Stage, State, Trace, Updates
-from causax.kernels.xla import joined
+from causax.kernels.xla import all_rows, joined
 
 if TYPE_CHECKING:
     from causax.kernels.order.posterior import DagPosterior
@@ -105,7 +105,7 @@ def residuals(
 ) -> Float[Array, "target row"]:
     from causax.kernels.order.stages import inspected
 
-    return inspected(recipe.posterior(custom).model, design, state).errors  # type: ignore[union-attr]
+    return inspected(recipe.posterior(custom).model, design, state).errors(all_rows)  # type: ignore[union-attr]
 
 
 def inspect(design: Design, weights: Float[Array, "source target"]) -> Findings:
