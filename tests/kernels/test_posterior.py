@@ -44,6 +44,9 @@ def cases():
         "infinite": with_cell(plain, np.inf),
         "constant": with_cell(plain, 2.0, np.s_[:, 1]),
         "copy": with_cell(plain, copy, np.s_[:, 1]),
+        "sunken": with_cell(plain, -1e5, np.s_[:8, 1]),
+        "dwarfed": with_cell(plain, 3e7, np.s_[:8, 1]),
+        "raised": with_cell(plain, 1e5, np.s_[:8, 1]),
     }
 
 
@@ -60,7 +63,7 @@ def by_case(batch):
 
 @pytest.fixture(scope="module")
 def batched():
-    """The nine tables run in three lanes, as a large batch would."""
+    """The twelve tables run in three lanes, as a large batch would."""
 
     def run(keys, tables, retry):
         return jax.vmap(k.DagPosterior(retry=retry))(keys, tables)
@@ -99,7 +102,16 @@ def test_failure_is_a_status(batched):
     for name, flag in failures.items():
         assert found[name].status == k.Status[flag]
         assert np.isnan(found[name].edge_probability).all()
-    assert found["copy"].status & k.Status.IMPRECISE
+    assert found["copy"].status & found["dwarfed"].status & k.Status.IMPRECISE
+
+
+def test_wild_cells_of_either_sign_leave_the_rest_of_their_column_whole(batched):
+    found = batched()
+    for name in "sunken", "raised":
+        assert found[name].status == 0 and not found[name].used[:8].any()
+        np.testing.assert_array_equal(
+            found[name].edge_probability > 0.5, table(noise="uniform").adjacency
+        )
 
 
 def test_a_table_alone_gives_what_it_gives_in_a_batch(batched):
@@ -153,6 +165,18 @@ def test_a_design_carries_padding_interventions_rules_and_missing_cells():
     # With Gaussian noise, only the intervention shows the directions.
     np.testing.assert_allclose(found.edge_probability, np.triu(np.ones((3, 3)), 1), atol=0.05)
     np.testing.assert_allclose(found.weights[[0, 1, 0], [1, 2, 2]], [0.9, 0.9, 0], atol=0.2)
+
+
+def test_a_treatment_that_was_set_in_every_row_is_a_tied_root():
+    rng, forced = np.random.default_rng(0), np.zeros((ROWS, 3), bool)
+    values = np.column_stack([rng.random(ROWS) < 0.5, rng.normal(size=(ROWS, 2))])
+    forced[:, 0], forced[:, 2] = True, values[:, 0] == 1
+    design = jax.jit(k.Design.of)(values, forced=forced)
+    assert design.ties.few.tolist() == [True, False, False]
+    assert design.experiment.regime[0] == 0
+    # The last column is free only among the controls, where the treatment does not vary.
+    hidden = [[True, False, True], [True, False, False], [True, False, False]]
+    assert design.rules.forbidden.tolist() == hidden
 
 
 @pytest.mark.parametrize("size", [4, 14])

@@ -312,3 +312,18 @@ def test_one_wrong_cell_cannot_hide_by_making_its_column_an_effect():
         dag = cx.fit_dag(data)
     assert 7 in dag.outlying_rows
     assert metrics.shd(dag, truth) == 0
+
+
+@pytest.mark.filterwarnings("ignore::causax.DataWarning")
+@pytest.mark.parametrize(("size", "missing"), [(30, 0.1), (1000, 0.1), (1e8, 0)])
+def test_wrong_cells_are_found_among_missing_ones_and_at_any_size(size, missing):
+    rng, errors = np.random.default_rng(0), 0
+    for seed in range(6):
+        truth = simulate.sparse_dag(10, 1000, noise="mixed", seed=seed)
+        column = np.argmax(truth.adjacency.sum(axis=0) * truth.adjacency.sum(axis=1))
+        table = truth.data.mask(rng.random((1000, 10)) < missing)
+        table.iloc[:20, column] = size * (1 + rng.random(20))
+        fit = cx.fit_dag(table)
+        assert set(range(20)) <= set(fit.outlying_rows) and len(fit.outlying_rows) < 100
+        errors += metrics.shd(fit, truth)
+    assert errors <= 1

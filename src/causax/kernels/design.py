@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from causax.kernels.base import Rules
+from causax.kernels.limits import LEAST_FREE_ROWS
 from causax.kernels.ties import Ties
 from causax.kernels.xla import LANES, Cut, summed_in_parts
 
@@ -121,19 +123,25 @@ class Design(NamedTuple):
         missing = kept[:, None] & jnp.isnan(values)
         seen = kept[:, None] & ~missing
 
-        # Mapping to [0, 1] first removes a large offset exactly, and keeps the squares in range.
+        # Moving the range to zero removes a large offset exactly, and its span bounds the squares.
         low = jnp.where(seen, values, jnp.inf).min(axis=0)
-        span = jnp.where(seen, values, -jnp.inf).max(axis=0) - low
-        values = Units(low, jnp.where(span > 0, span, 1)).standardise(values)
+        high = jnp.where(seen, values, -jnp.inf).max(axis=0)
+        span = high - low
+        values = Units(jnp.clip(0, low, high), jnp.where(span > 0, span, 1)).standardise(values)
         units = Units.of(values, seen)
         values = jnp.where(seen, units.standardise(values), 0)
 
         experiment = None
         if forced is not None:
             was_set = jnp.pad(jnp.asarray(forced, bool), (spare, (0, 0)))
-            applies = jnp.concatenate([kept[None], kept[None] & ~was_set.T])
-            experiment = Experiment(was_set, applies, jnp.arange(1, size + 1))
-            seen &= ~was_set
+            free = kept[None] & ~was_set.T
+            hidden = _hidden_edges(values, free)
+            # What has no causes to show is a root, and every row gives its distribution.
+            regime = jnp.where(hidden.diagonal(), 0, jnp.arange(1, size + 1))
+            experiment = Experiment(was_set, jnp.concatenate([kept[None], free]), regime)
+            required, forbidden = rules or (jnp.zeros_like(hidden), False)
+            rules = Rules(required & ~hidden, hidden | forbidden)
+            seen &= ~(was_set & free.any(axis=1)[None])
         ties = Ties.of(values, seen)
         return cls(values, kept, span * units.scale, missing, experiment, ties=ties, rules=rules)
 
@@ -159,6 +167,19 @@ class Design(NamedTuple):
             return jnp.zeros((len(self.used), 1), bool)
         forced = self.experiment.forced
         return forced & (self.used[:, None] & ~forced).any(axis=0)[None]
+
+
+def _hidden_edges(
+    values: Float[Array, "row variable"], free: Bool[Array, "target row"]
+) -> Bool[Array, "source target"]:
+    """Mark the edges that no row can show: an end is constant, where the target was not set."""
+
+    def varying(rows: Bool[Array, " row"]) -> Bool[Array, " variable"]:
+        differs = rows[:, None] & (values != values[rows.argmax()][None])
+        return differs.any(axis=0) & (rows.sum() >= LEAST_FREE_ROWS)
+
+    varies = jax.lax.map(varying, free).T
+    return ~(varies & varies.diagonal()[None])
 
 
 def oriented(was_set: Bool[Any, " variable"], rules: Rules | None) -> Bool[Any, "source target"]:

@@ -6,6 +6,8 @@ MAX_PARENTS = 128
 GAUSSIAN_BELOW = 2.0
 # An arm of an experiment needs this many rows to have a level of its own.
 LEAST_ARM = 10
+# An equation needs this many rows in which its variable was not set.
+LEAST_FREE_ROWS = 10
 # Past these, scoring every parent set costs more than a search. The work is sets times rows.
 _ALWAYS_EXACT, _EVER_EXACT, _EXACT_WORK = 8, 12, 2e8
 

@@ -5,12 +5,9 @@ from jaxtyping import Bool
 
 from causax.kernels import design
 from causax.kernels.base import Rules
-from causax.kernels.limits import MAX_PARENTS
+from causax.kernels.limits import LEAST_FREE_ROWS, MAX_PARENTS
 from causax.tables import DataError, Knowledge, Table, detect
 from causax.tables.messages import listing
-
-# An equation needs this many rows in which its variable was not set.
-_LEAST_ROWS = 10
 
 
 def parentless(table: Table) -> Bool[np.ndarray, " variable"]:
@@ -18,7 +15,7 @@ def parentless(table: Table) -> Bool[np.ndarray, " variable"]:
     marked = np.zeros(len(table.used), bool)
     for column in [] if table.forced is None else np.flatnonzero(table.forced.any(axis=0)):
         free = table.values[~table.forced[:, column], column]  # type: ignore[index]
-        marked[column] = len(free) < _LEAST_ROWS or free.std() < 1e-5
+        marked[column] = len(free) < LEAST_FREE_ROWS or free.std() < 1e-5
     return marked
 
 
@@ -27,7 +24,7 @@ def unseen(table: Table) -> Bool[np.ndarray, "source target"]:
     marked = np.tile(parentless(table), (len(table.used), 1))
     for target in np.flatnonzero(np.any(table.forced, axis=0) & ~marked[0]):  # type: ignore[arg-type]
         free = np.flatnonzero(~table.forced[:, target])  # type: ignore[index]
-        doubtful = np.flatnonzero(detect.constants(table.values[free[:_LEAST_ROWS]].T))
+        doubtful = np.flatnonzero(detect.constants(table.values[free[:LEAST_FREE_ROWS]].T))
         marked[doubtful, target] = detect.constants(table.values[np.ix_(free, doubtful)].T)
     return marked
 

@@ -41,7 +41,11 @@ class Augmentation(eqx.Module):
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, design: Design, most_shares: int) -> Completion:
-        """Return the table for the first pass, and plan at most `most_shares` kept passes."""
+        """Return the table for the first pass, and plan from 1 to `most_shares` kept passes.
+
+        It is called again when outlying rows are dropped or restored. The cells are then the last
+        completion's, and are no longer standard among the rows that are used.
+        """
 
     @abc.abstractmethod
     def step(

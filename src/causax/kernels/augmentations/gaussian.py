@@ -1,7 +1,5 @@
 """Missing cells under a joint Gaussian, which needs no graph and so can start a chain."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
@@ -10,8 +8,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.augmentations.loops import for_blocks
+from causax.kernels.design import Units
 from causax.kernels.linalg import matmul, ridge
-from causax.kernels.xla import summed_in_parts
+from causax.kernels.xla import Cut, summed_in_parts
 
 Values = Float[Array, "row variable"]
 
@@ -27,19 +26,20 @@ def gaussian_fill(
     used: Bool[Array, " row"],
     rounds: Int[ArrayLike, ""],
 ) -> Values:
-    """Alternate between fitting a Gaussian to standardised rows and drawing their missing cells."""
+    """Alternate between fitting a Gaussian to the used rows and drawing their missing cells."""
     size, rows = values.shape[1], used.sum(dtype=float)
     incomplete = used & missing.any(axis=1)
 
     def fit_and_draw(number: Int[Array, ""], values: Values) -> Values:
-        def sums(cut: Callable[[Array], Array]) -> tuple[Array, Array]:
-            kept = jnp.where(cut(used)[:, None], cut(values).astype(float), 0)
-            return kept.sum(axis=0) / rows, matmul(kept.T, kept) / rows
+        mean, scale = units = Units.of(values, used[:, None])
 
-        mean, products = summed_in_parts(sums, *values.shape)
-        covariance = products - jnp.outer(mean, mean)
-        root = jnp.linalg.cholesky(covariance + ridge(size, rows) * jnp.eye(size))
-        whitening = solve_triangular(root, jnp.eye(size), lower=True)
+        def products(cut: Cut) -> Float[Array, "variable variable"]:
+            kept = jnp.where(cut(used)[:, None], units.standardise(cut(values).astype(float)), 0)
+            return matmul(kept.T, kept) / rows
+
+        correlation = summed_in_parts(products, *values.shape)
+        root = jnp.linalg.cholesky(correlation + ridge(size, rows) * jnp.eye(size))
+        whitening = solve_triangular(root, jnp.diag(1 / scale), lower=True)
         precision = matmul(whitening.T, whitening)
         spread = jax.lax.rsqrt(jnp.diagonal(precision))[None]
         round_key = jax.random.fold_in(key, number)

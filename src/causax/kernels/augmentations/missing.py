@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from causax.kernels.augmentations.base import Augmentation, Completion
 from causax.kernels.augmentations.cells import redraw_cells
 from causax.kernels.augmentations.gaussian import gaussian_fill
-from causax.kernels.design import Design
+from causax.kernels.design import Design, Units
 from causax.kernels.order.shapes import Shapes
 
 # The more is missing, the more slowly the passes forget each other. These were chosen on
@@ -53,7 +53,9 @@ class MissingCells(Augmentation):
         values, zero, yes = jnp.asarray(design.values), jnp.int32(0), jnp.bool_(True)
         if design.missing is None:
             return Completion(values, jnp.asarray(design.used), zero, zero + 1, yes, None)
-        counts = (design.missing & design.used[:, None]).sum(axis=0, dtype=jnp.int32)
+        blank = design.missing & design.used[:, None]
+        mean = Units.of(values, design.used[:, None] & ~blank).mean.astype(values.dtype)
+        values, counts = jnp.where(blank, mean[None], values), blank.sum(axis=0, dtype=jnp.int32)
         gaps = jax.lax.top_k(counts, min(2, len(counts)))[0].sum() / design.used.sum(dtype=float)
         shares = jnp.clip(_passes(gaps), 1, most_shares)
         return _next_pass(key, design, values, shares, MissingState(zero, zero, yes, gaps))

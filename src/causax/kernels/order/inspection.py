@@ -105,6 +105,9 @@ class Inspection(NamedTuple):
         Nonlinearity, rounding and hidden causes pass these as readily as the test for a faint edge.
         """
         size, rows = len(self.raw), self.design.used.sum(dtype=float)
+        if self.design.experiment is not None:  # A pair is tested where neither was set.
+            counted = self.counted.astype(jnp.float32)
+            rows = jnp.maximum(matmul(counted, barrier(counted.T)), 1).astype(float)
         even, odd, linear, sizes = self._products().astype(float)
         squares = (even**2 + odd**2) / rows
         excess = jnp.maximum(squares / 2 - _CHANCE - math.log(size), 0) * (1 - jnp.eye(size))

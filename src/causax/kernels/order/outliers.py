@@ -10,6 +10,7 @@ from causax.kernels.batching import when
 from causax.kernels.design import Design, oriented
 from causax.kernels.limits import LEAST_ARM
 from causax.kernels.linalg import matmul
+from causax.kernels.nodes.moments import Square
 from causax.kernels.order.inspection import Inspection
 from causax.kernels.xla import Cut, barrier, joined_from_parts, summed_in_parts
 
@@ -22,6 +23,8 @@ _EXTREME, _FAR = 5.5, 15
 _FALSE_ALARMS, _LEAST_SHARED = 0.01, 3
 # Far cells are suspect once they hold this share of a childless variable's residual variance.
 _SUSPECT_SHARE = 0.6
+# A child that is less correlated with it than this does not count: it has not followed those cells.
+_FAINT = 0.3
 # If more of a table or of an arm is extreme, that is how it is, and no fault.
 _MOST_DROPPED = 0.4
 
@@ -39,7 +42,7 @@ class Outliers(NamedTuple):
 
     @classmethod
     def of(
-        cls, inspection: Inspection, likely: Float[Array, "source target"], on_trial: Rows
+        cls, inspection: Inspection, likely: Square, correlation: Square, on_trial: Rows
     ) -> "Outliers":
         """Judge the residuals. `likely` has the edges' chances, and `on_trial` earlier suspects."""
         design, distances = inspection.design, inspection.distances()
@@ -48,6 +51,8 @@ class Outliers(NamedTuple):
 
         def marks(cut: Cut) -> list[Marks]:
             counted = cut(inspection.counted, 1) & judged
+            if design.missing is not None:  # A cell that was filled in cannot be a wrong one.
+                counted &= ~cut(design.missing).T
             return [counted & (distances(cut) > reach) for reach in (_EXTREME, _FAR)]
 
         def tally(cut: Cut) -> tuple[Array, ...]:
@@ -67,7 +72,8 @@ class Outliers(NamedTuple):
         linked = _linked(shared, rows.max())
         # Wrong cells in one column can hide: the fit makes it an effect of its neighbours, or
         # links it to none. Then they hold most of a childless variable's residual variance.
-        hiding = ~inspection.parents.any(axis=1) & (held > _SUSPECT_SHARE * rows) & ~linked.any()
+        followed = (inspection.parents & (jnp.abs(correlation) > _FAINT)).any(axis=1)
+        hiding = ~followed & (held > _SUSPECT_SHARE * rows) & ~linked.any()
 
         def by_row(cut: Cut) -> tuple[Rows, ...]:
             extreme, far = marks(cut)

@@ -107,7 +107,9 @@ class DagPosterior(eqx.Module):
         """Return the state before the first stage. For a bad table it is the last state too."""
         bad, completion = ~jnp.isfinite(design.values).all(), None
         if self.augmentation is not None:
-            completion = self.augmentation.init(key, design, self.sampler_for(design).sweeps)
+            begin = functools.partial(self.augmentation.init, most_shares=1)
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(begin, key, design))
+            completion = stages.unstarted(blank._replace(values=jnp.asarray(design.values)))
         elif design.missing is not None:
             bad |= design.missing.any()
         status = bad * Status.BAD_CELL + (design.scale <= 0).any() * Status.CONSTANT_COLUMN
@@ -142,7 +144,7 @@ class DagPosterior(eqx.Module):
             weights=draws.weights * (scale[None, None] / scale[draws.source])[None]
         )
         count, total = draws.total(draws.included.astype(float)), draws.total(draws.weights)
-        failed = (state.status == 0) & ~jnp.isfinite(total).all()
+        failed = (state.status & _NO_ANSWER == 0) & ~jnp.isfinite(total).all()
         status = state.status | failed * Status.NOT_FINITE
         if trace is not None:
             cut_short = ~trace.settled | (trace.parents.max() >= MAX_PARENTS)

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
-from causax.kernels.augmentations.base import Augmentation
+from causax.kernels.augmentations.base import Augmentation, Completion
 from causax.kernels.base import Scalar
-from causax.kernels.batching import select
+from causax.kernels.batching import select, when
 from causax.kernels.design import Design, Units
 from causax.kernels.edge_prior import EdgePrior
 from causax.kernels.nodes.base import NodeModel
@@ -22,6 +22,8 @@ from causax.kernels.xla import Cut, joined_from_parts
 
 # Every edge that is at least this likely needs a slot in the draws.
 _DRAWN_ABOVE = 0.01
+# Cells that were rounded in units set by outliers must still resolve this share of their spread.
+_COARSEST_CELL = 0.01
 
 
 class Pass(NamedTuple):
@@ -44,17 +46,34 @@ class Pass(NamedTuple):
 
     def start(self) -> Updates:
         """Standardise and summarise the table, and score its parent sets or begin a search."""
-        table, state = _table(self.design, self.state), self.state
+        state = self.state._replace(completion=self._started())
+        table = _table(self.design, state)
         units = Units.of(table.values, table.used[:, None])
         design = table.restandardised(units)
         moments = Moments.of(design)._replace(summary=self.model.summarise(design))
-        afresh = jnp.array(True)
-        if state.completion is not None:  # The last ordering may be the work of outliers.
-            new_rows = (state.checks == Checks.ON_TRIAL) | (state.checks == Checks.ROWS_SETTLED)
-            afresh = state.completion.afresh | (state.attempt == 0) | new_rows
-        sampler = self.sampler.init(self.score, design, moments, state.rank, afresh)
-        stage = self.sampler.stages[0]
-        return {"stage": stage, "units": units, "moments": moments, "sampler": sampler}
+        afresh = jnp.array(True) if state.completion is None else state.completion.afresh
+        rounding = jnp.finfo(table.values.dtype).eps * jnp.abs(units.mean / units.scale).max()
+        return {
+            "stage": self.sampler.stages[0],
+            "status": state.status | (rounding > _COARSEST_CELL) * Status.IMPRECISE,
+            "completion": state.completion,
+            "units": units,
+            "moments": moments,
+            "sampler": self.sampler.init(self.score, design, moments, state.rank, afresh),
+        }
+
+    def _started(self) -> Completion | None:
+        """Start the augmentation's chain, unless it is under way on these rows."""
+        augmentation, old = self.augmentation, self.state.completion
+        if augmentation is None or old is None:
+            return None
+        design = self.design._replace(values=old.values, used=self.state.used)
+
+        def start() -> Completion:
+            new = augmentation.init(self.key, design, self.sampler.sweeps)
+            return _typed_like(old, new._replace(afresh=jnp.array(True)))
+
+        return when(old.shares == 0, start, old)
 
     def search(self) -> Updates:
         return self.sampler.search(self.key, self.score, self.state, self.work)
@@ -102,7 +121,7 @@ class Pass(NamedTuple):
         tried = (state.checks == Checks.ON_TRIAL) & self.design.used[None]
         counted = inspection.counted | (tried & ~self.design.set_in_part.T)
         inspection = inspection._replace(counted=counted)
-        outliers = Outliers.of(inspection, state.fit.likely, state.suspects)
+        outliers = Outliers.of(inspection, state.fit.likely, state.moments.gram, state.suspects)
         drop = (state.checks == Checks.DUE) & outliers.dropped.any()
         restore = (state.checks == Checks.ON_TRIAL) & ~outliers.confirmed
         new_rows, tempered = drop | restore, findings.misfit > 1
@@ -115,6 +134,9 @@ class Pass(NamedTuple):
             "attempt": state.attempt + 1,
         }
         onward |= {"used": state.used, "temper": state.temper, "attempt": state.attempt}
+        if (chain := state.completion) is not None:  # Its cells were drawn for other rows.
+            back["completion"] = select(new_rows, unstarted(chain), chain)
+            onward["completion"] = chain
         wanted = new_rows | tempered
         status = state.status | (wanted & jnp.logical_not(self.retry)) * Status.RETRY
         news = {"status": status, "suspects": outliers.suspects, "findings": findings}
@@ -173,11 +195,18 @@ class Pass(NamedTuple):
         return {
             "stage": Stage.START,
             "attempt": state.attempt + 1,
-            "completion": jax.tree.map(
-                lambda new, old: new.astype(old.dtype), completion, state.completion
-            ),
+            "completion": _typed_like(state.completion, completion),
             "rank": draws.rank[-1, -1],
         }
+
+
+def unstarted(completion: Completion) -> Completion:
+    """Mark a chain for the next `START` to begin: no passes are planned."""
+    return completion._replace(share=jnp.int32(-1), shares=jnp.int32(0))
+
+
+def _typed_like(old: Completion, new: Completion) -> Completion:
+    return jax.tree.map(lambda old, new: new.astype(old.dtype), old, new)
 
 
 def inspected(model: NodeModel, design: Design, state: State) -> Inspection | None:

@@ -23,7 +23,7 @@ class Status(enum.IntFlag):
     CONSTANT_COLUMN = enum.auto()
     #: The node model gave a score or a weight that is not a number.
     NOT_FINITE = enum.auto()
-    #: Some column is so nearly determined by others that it needs float64.
+    #: It needs float64: a column is nearly determined by others, or dwarfed by its outliers.
     IMPRECISE = enum.auto()
     #: A target has more likely sources than the model's `width`.
     TOO_NARROW = enum.auto()
