@@ -28,6 +28,12 @@ jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE
 cache_compiled_code()
 
 
+def pytest_configure(config):
+    """Most tests make a few small fits, and would spend their time compiling. Smoke runs do."""
+    if config.option.markexpr != "smoke":
+        os.environ.setdefault("CAUSAX_COMPILE", "quick")
+
+
 @pytest.fixture
 def unchecked():
     """Turn the shape checks off, so that a wrong argument gets the error that a user would see."""

@@ -142,7 +142,7 @@ def test_help_does_not_load_jax():
 
 
 def test_sachs(sachs):
-    assert main(["analyze", str(sachs / "observational.csv"), "--out", "out"]) == 0
+    assert main(["dag", str(sachs / "observational.csv"), "--out", "out"]) == 0
     found = set(map(frozenset, likely_edges("out/edges.csv")))
     truth = set(map(frozenset, pairs(pd.read_csv(sachs / "consensus.edges.csv"))))
     assert len(found & truth) >= 7

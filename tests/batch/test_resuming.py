@@ -228,7 +228,7 @@ def test_processes_share_a_gpu_unless_the_user_has_said_how(name, monkeypatch):
 def test_an_executors_threads_take_one_shard_or_a_devices_chunks_at_a_time(monkeypatch):
     running, counts = [], []
 
-    def in_lockstep(fits, layout):
+    def in_lockstep(fits, layout, faults):
         running.append(1)
         time.sleep(0.05)
         counts.append(len(running))

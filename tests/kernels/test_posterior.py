@@ -14,9 +14,15 @@ import causax as cx
 from causax import kernels as k
 from causax import simulate
 from causax.kernels import batching
+from causax.sampling.compiling import QUICK_OPTIONS
 
 KEY, ROWS, SIZE = jax.random.key(0), 400, 5
 pytestmark = pytest.mark.filterwarnings("ignore::causax.DataWarning")
+
+
+def jit(function):
+    """Compile quickly. The main batch and the sharded ones have XLA's defaults."""
+    return jax.jit(function, compiler_options=QUICK_OPTIONS)
 
 
 def table(seed=0, size=SIZE, **options):
@@ -115,7 +121,7 @@ def test_wild_cells_of_either_sign_leave_the_rest_of_their_column_whole(batched)
 
 
 def test_a_table_alone_gives_what_it_gives_in_a_batch(batched):
-    alone, found = jax.jit(k.DagPosterior()), batched()
+    alone, found = jit(k.DagPosterior()), batched()
     for key, values, name in zip(KEYS, BATCH, SOUND, strict=False):
         single = alone(key, values)
         np.testing.assert_allclose(single.edge_probability, found[name].edge_probability, atol=0.02)
@@ -135,7 +141,7 @@ def test_the_search_works_in_a_batch_and_reports_its_limits():
     hub = simulate.sparse_dag(14, ROWS, degree=2, hubs=1, hub_parents=11)
     tables = np.array([truth.data for truth in (*truths, hub)])
     posterior = k.DagPosterior(k.Linear(width=8), orderings=k.Searched(rounds=8))
-    found = jax.jit(jax.vmap(posterior))(KEYS[:3], tables)
+    found = jit(jax.vmap(posterior))(KEYS[:3], tables)
     for probability, truth in zip(found.edge_probability, truths, strict=False):
         assert ((probability > 0.5) != truth.adjacency).sum() <= 1
     assert [bool(status & k.Status.TOO_NARROW) for status in found.status] == [False, False, True]
@@ -160,7 +166,7 @@ def test_a_design_carries_padding_interventions_rules_and_missing_cells():
         design = k.Design.of(values, used=np.arange(ROWS) < 350, forced=forced, rules=rules)
         return k.DagPosterior(augmentation=k.MissingCells())(KEY, design)
 
-    found = jax.jit(fit)(values)
+    found = jit(fit)(values)
     assert found.status == 0 and found.shares > 1
     # With Gaussian noise, only the intervention shows the directions.
     np.testing.assert_allclose(found.edge_probability, np.triu(np.ones((3, 3)), 1), atol=0.05)

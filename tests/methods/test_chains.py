@@ -98,7 +98,9 @@ def test_the_least_gaussian_residuals_put_a_seldom_visited_ordering_among_the_ca
     rng = np.random.default_rng(0)
     wrong = [truth.order[::-1]] * 3 + [rng.permutation(6) for _ in range(3)] * 2
     ranks = np.argsort([*wrong, truth.order])[None]
-    found = best_found(ranks, np.eye(6)[None, None], truth.data.to_numpy(), 5)
+    found = best_found(
+        ranks, np.eye(6)[None, None].repeat(ranks.shape[1], axis=1), truth.data.to_numpy(), 5
+    )
     assert len(found.orderings) == 5
     assert metrics.ordering_errors(found.orderings[0], truth) == 0
     assert found.usage[found.orderings.index(tuple(truth.order[::-1]))] == 0.3
@@ -107,5 +109,11 @@ def test_the_least_gaussian_residuals_put_a_seldom_visited_ordering_among_the_ca
 def test_a_second_guess_wins_where_every_chain_is_wrong():
     truth = simulate.sparse_dag(6, 2000, degree=5, noise="uniform", seed=0)
     backwards, guess = np.argsort(truth.order[::-1])[None, None], tuple(truth.order)
-    found = best_found(backwards, np.eye(6)[None, None], truth.data.to_numpy(), 1, [guess])
+    found = best_found(
+        backwards,
+        np.eye(6)[None, None].repeat(ranks.shape[1], axis=1),
+        truth.data.to_numpy(),
+        1,
+        [guess],
+    )
     assert found.orderings == [guess]

@@ -51,7 +51,7 @@ def when(flag: Bool[Array, ""], compute: Callable[[], Any], otherwise: Any) -> A
 def where_needed(
     flag: Bool[Array, ""], function: Callable[..., Any], old: Any, *arguments: Any
 ) -> Any:
-    """Return `function(*arguments)` if the flag holds, and otherwise `old`.
+    """Return `function(*arguments)`, or `old` for those data sets of a `vmap` that are not flagged.
 
     A large `vmap` is cut into lanes of a few data sets, and each lane takes its flagged ones in
     turn. A few stragglers then cost one turn, and not a pass over the whole batch. Lanes are runs
@@ -69,7 +69,9 @@ def where_needed(
         flag, old = jax.tree.map(with_axis, [flag, old], list(batched[:2]))
         return _in_lanes(alone, flag, old, traced, batched[2]), jax.tree.map(lambda _: True, old)
 
-    run = jax.custom_batching.custom_vmap(alone)
+    run = jax.custom_batching.custom_vmap(
+        lambda flag, old, traced: function(*joined(static, traced))
+    )
     run.def_vmap(batch)
     return run(flag, old, at_working_precision(traced))
 

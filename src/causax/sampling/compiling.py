@@ -6,6 +6,7 @@ import inspect
 import itertools
 import math
 import operator
+import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, MutableMapping
@@ -15,6 +16,7 @@ import jax
 import numpy as np
 from jax.extend.core import subjaxprs
 
+from causax.checks import check_choice
 from causax.sampling.cache import Executable, cached
 
 CPU_OPTIONS = {
@@ -26,6 +28,11 @@ CPU_OPTIONS = {
     # And handing halves of a small operation to two threads takes longer than doing it.
     "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
 }
+# Without LLVM's optimiser, a program compiles in a fraction of the time, and runs far more slowly.
+# JAX 0.10 also still has XLA's older code generator, which is quicker than the new one.
+QUICK_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # This pass speeds up loops over less than a kilobyte, but fails if one holds a barrier.
 TINY_LOOPS = "small-while-loop-hoisting"
 # This one splits a long sum into a tree, for accuracy. Sums of integers are quicker without it.
@@ -66,11 +73,20 @@ def shapes_of(tree: Any) -> Hashable:
     return structure, *[getattr(leaf, "shape", ()) for leaf in leaves]
 
 
+def quick_compiling() -> bool:
+    """Whether the user would rather have a small fit compile quickly than run quickly."""
+    check_choice("CAUSAX_COMPILE", chosen := os.getenv("CAUSAX_COMPILE") or None, ("quick", "full"))
+    return chosen == "quick"
+
+
 def compiled(
-    function: Callable[..., Any], *static: Hashable, without: tuple[str, ...] = (TINY_LOOPS,)
+    function: Callable[..., Any],
+    *static: Hashable,
+    without: tuple[str, ...] = (TINY_LOOPS,),
+    quick: bool = False,
 ) -> "Compiled":
     """Return `function` jitted, with its first arguments fixed, and `without` some CPU passes."""
-    return Compiled(_Source(function, static, without if on_cpu() else None))
+    return Compiled(_Source(function, static, without if on_cpu() else None, quick))
 
 
 class _Source(NamedTuple):
@@ -79,13 +95,15 @@ class _Source(NamedTuple):
     function: Callable[..., Any]
     static: tuple[Hashable, ...]
     without: tuple[str, ...] | None
+    quick: bool
 
     @property
     def options(self) -> dict[str, Any] | None:
         if self.without is None:
             return None
         skipped = ",".join([str(CPU_OPTIONS["xla_disable_hlo_passes"]), *self.without])
-        return CPU_OPTIONS | {"xla_disable_hlo_passes": skipped}
+        effort = QUICK_OPTIONS if self.quick else {}
+        return CPU_OPTIONS | effort | {"xla_disable_hlo_passes": skipped}
 
     def jit(self) -> Any:
         """Jit a new function object. JAX frees its traces and executables along with it."""

@@ -17,10 +17,14 @@ from causax.sampling.threads import check_stop, in_threads
 
 
 class Place(NamedTuple):
-    """Where a fit computes: in which precision, and whether alone it is too `small` for a GPU."""
+    """Where a fit computes: in which precision, and whether alone it is too `small` for a GPU.
+
+    If it is `quick`, its calls are compiled with the least effort.
+    """
 
     double: bool
     small: bool
+    quick: bool = False
 
     async def call(self, function: Callable[..., Any], *arguments: Any, static: tuple = ()) -> Any:
         """Return `function(*static, *arguments)`, compiled, as NumPy arrays."""
@@ -73,7 +77,8 @@ def _answer_calls(layout: Layout | None, kind: tuple, parts: list[list[list]]) -
     calls = [leaves for part in parts for leaves in part]
     with place._taken(layout) as layout:
         alone = layout.size == 1
-        program = compiled(function, *static) if alone else layout.program(function, *static)
+        build = compiled if alone else layout.program
+        program = build(function, *static, quick=place.quick)
         if layout.vectorised:
             layout = layout.within_memory(program, structure.unflatten(calls[0]))
 

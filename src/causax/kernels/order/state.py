@@ -4,7 +4,7 @@ import enum
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from causax.kernels.augmentations.base import Completion
 from causax.kernels.design import Units
@@ -133,7 +133,7 @@ class Draws(NamedTuple):
         parts = *graphs[1:], orderings.rank, orderings.score - orderings.score.max()
         return cls(graphs.source[None], *(p.reshape(chains, -1, *p.shape[1:]) for p in parts))
 
-    def dense(self, slots: Array | None = None) -> Float[Array, "... source target"]:
+    def dense(self, slots: Array | None = None) -> Shaped[Array, "... source target"]:
         """Return one table's weights, or anything else with their axes, as whole matrices."""
         slots = self.weights if slots is None else slots
         size = slots.shape[-1]

@@ -19,6 +19,7 @@ from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
 from causax.sampling.checkpoint import Checkpoint
+from causax.sampling.compiling import quick_compiling
 from causax.sampling.layout import take
 from causax.sampling.progress import progress_bar
 from causax.sampling.steps import vectorised
@@ -36,7 +37,7 @@ _LONG_STAGES = {Stage.SEARCH: "Search", Stage.SAMPLE: "Orderings"}
 async def fit_by_order(options: Options, problem: Problem) -> DagResult:
     """Return the posterior over orderings and graphs."""
     run = Run(options, problem)
-    summary = await (run.whole() if run.is_quick else run.by_stages())
+    summary = await (run.whole() if run.is_one_call else run.by_stages())
     if summary is None or int(summary.status) & Status.IMPRECISE:
         return await fit_by_order(options, dataclasses.replace(problem, precise=True))
     if int(summary.status) & Status.NOT_FINITE:
@@ -62,7 +63,9 @@ class Run:
 
     def __init__(self, options: Options, problem: Problem) -> None:
         self.options, self.problem, self.design = options, problem, design_of(problem)
-        self.seed = problem.seed_of("order")
+        self.seed, self.place = problem.seed_of("order"), problem.place
+        if self.place.small and quick_compiling():
+            self.place = self.place._replace(quick=True)
         self.shifted: np.ndarray | None = None
         table, parts = problem.table, options.custom_parts(problem.table)
         static, self.custom = (None, list[Any]()) if parts is None else split_static(parts)
@@ -83,7 +86,7 @@ class Run:
         )
 
     @property
-    def is_quick(self) -> bool:
+    def is_one_call(self) -> bool:
         """Whether nothing needs the host between the stages."""
         table = self.problem.table
         most = _QUICK_CELLS if table.missing is None else _QUICK_CELLS_WITH_GAPS
@@ -130,13 +133,13 @@ class Run:
             return self.custom, self.seed, self.design, state.seen_by(stage), np.float32(_CALL_WORK)
 
         if stage != Stage.SAMPLE:
-            updates = await self.problem.place.call(program.step, *arguments(state), static=static)
+            updates = await self.place.call(program.step, *arguments(state), static=static)
             return state._replace(**updates)
         # One call for each chain, so that they can have a core each.
         sampler = state.sampler
         chains = (take(sampler.chains, [chain]) for chain in range(self.recipe.chains))
         calls = [arguments(state._replace(sampler=sampler._replace(chains=c))) for c in chains]
-        ends = await self.problem.place.map(program.step, calls, static)
+        ends = await self.place.map(program.step, calls, static)
         apart = [end["sampler"].chains for end in ends]
         chains = jax.tree.map(lambda *parts: np.concatenate(parts), *apart)
         return state._replace(stage=ends[0]["stage"], sampler=sampler._replace(chains=chains))
@@ -170,7 +173,7 @@ class Run:
         return (await self.init())._replace(checks=np.asarray(checks, np.int32))  # type: ignore[arg-type]
 
     def _call(self, function: Any, *arguments: Any) -> Any:
-        return self.problem.place.call(function, self.custom, *arguments, static=(self.recipe,))
+        return self.place.call(function, self.custom, *arguments, static=(self.recipe,))
 
 
 def _filled(table: Table, state: State) -> Table:
