@@ -109,11 +109,5 @@ def test_the_least_gaussian_residuals_put_a_seldom_visited_ordering_among_the_ca
 def test_a_second_guess_wins_where_every_chain_is_wrong():
     truth = simulate.sparse_dag(6, 2000, degree=5, noise="uniform", seed=0)
     backwards, guess = np.argsort(truth.order[::-1])[None, None], tuple(truth.order)
-    found = best_found(
-        backwards,
-        np.eye(6)[None, None].repeat(ranks.shape[1], axis=1),
-        truth.data.to_numpy(),
-        1,
-        [guess],
-    )
+    found = best_found(backwards, np.eye(6)[None, None], truth.data.to_numpy(), 1, [guess])
     assert found.orderings == [guess]

@@ -104,7 +104,7 @@ class Inspection(NamedTuple):
 
         Nonlinearity, rounding and hidden causes pass these as readily as the test for a faint edge.
         """
-        size, rows = len(self.raw), self.design.used.sum(dtype=float)
+        size, rows = len(self.raw), self.design.used.sum(dtype=jnp.int32).astype(float)
         if self.design.experiment is not None:  # A pair is tested where neither was set.
             counted = self.counted.astype(jnp.float32)
             rows = jnp.maximum(matmul(counted, barrier(counted.T)), 1).astype(float)
@@ -132,7 +132,7 @@ class Inspection(NamedTuple):
 
     def _sample(self) -> tuple[Float[Array, "kept variable"], Bool[Array, " kept"]]:
         used, missing, experiment = self.design.used, self.design.missing, self.design.experiment
-        last = jnp.where(used, jnp.arange(len(used)), 0).max()
+        last = jnp.where(used, jnp.arange(len(used), dtype=jnp.int32), 0).max()
         rows = jnp.arange(min(len(used), _KEPT_ROWS)) * (last // _KEPT_ROWS + 1)
         kept = self.errors(lambda array, axis=0: jnp.take(array, rows, axis, mode="clip")).T
         for cells in missing, experiment and experiment.forced:

@@ -124,7 +124,8 @@ def _droppable(design: Design, marked: Rows) -> tuple[Rows, Bool[Array, ""]]:
         return (cut(kept)[:, None] & (cut(design.values) != first)).any(axis=0)
 
     varies = summed_in_parts(differing, *design.values.shape)
-    return marked, varies.all() & (marked.sum() <= _MOST_DROPPED * design.used.sum())
+    gone, rows = (counted.sum(dtype=jnp.int32) for counted in (marked, design.used))
+    return marked, varies.all() & (gone <= _MOST_DROPPED * rows)
 
 
 def _outcomes(design: Design, likely: Bool[Array, "source target"]) -> Bool[Array, " variable"]:
