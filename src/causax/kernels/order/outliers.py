@@ -84,7 +84,7 @@ class Outliers(NamedTuple):
         def find() -> tuple[Rows, Rows]:
             *options, suspects = joined_from_parts(by_row, *shape)
             # Dropping every extreme row is better, as that keeps the others' residuals independent.
-            rows, safe = jax.vmap(lambda marked: _droppable(design, marked))(jnp.stack(options))
+            rows, safe = jax.lax.map(lambda marked: _droppable(design, marked), jnp.stack(options))
             return jnp.where(safe[0], rows[0], rows[1] & safe[1]), suspects
 
         none = jnp.zeros_like(design.used)
