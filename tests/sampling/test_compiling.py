@@ -119,3 +119,16 @@ def test_fits_hold_no_program_that_cannot_be_released(compilations):
     cx.fit_skeleton(table.assign(x0=np.where(table["x0"] > 0, "high", "low")))
     compiling._PROGRAMS.clear()
     assert len(compilations) >= ROOM and executables() <= before
+
+
+def test_quick_compiling_gives_the_same_posterior_from_another_program(monkeypatch):
+    monkeypatch.setattr(compiling, "_MOST_EQUATIONS", 10**6)
+    table, found = cx.simulate.sparse_dag(4, 500, degree=2).data, {}
+    for effort in "full", "quick":
+        monkeypatch.setenv("CAUSAX_COMPILE", effort)
+        found[effort] = cx.fit_dag(table).edge_probability
+    assert sorted(source.quick for source, *_ in compiling._PROGRAMS) == [False, True]
+    np.testing.assert_allclose(found["quick"], found["full"], atol=0.1)
+    monkeypatch.setenv("CAUSAX_COMPILE", "fast")
+    with pytest.raises(ValueError, match="CAUSAX_COMPILE"):
+        cx.fit_dag(table)
