@@ -26,7 +26,7 @@ def main():
     fits = run.sweep(generators, methods)
     summary = means(fits, ["model", "n", "method"], ["correct", "decisive"])
     right = (summary["correct"] * summary["replicates"]).round().astype(int)
-    tests = map(binomtest, right, summary["replicates"])
+    tests = map(binomtest, right, summary["replicates"], strict=True)
     summary[["95% lower", "95% upper"]] = [tuple(test.proportion_ci()) for test in tests]
     summary["published"] = [PUBLISHED[cell] for cell in zip(summary.model, summary.n, strict=True)]
     run.table("fits", fits, show=False)

@@ -56,7 +56,7 @@ def directions(quick):
             seconds, fits = zip(
                 *(timed(functools.partial(fit, t.data)) for t in truths), strict=True
             )
-            scores = pd.DataFrame(map(metrics.score, fits, truths)).mean()
+            scores = pd.DataFrame(map(metrics.score, fits, truths, strict=True)).mean()
             kept = scores[["shd", "true_positive_rate", "reversed_edges"]]
             yield {"true noise": shape, "method": name, **kept, "median s": np.median(seconds)}
 

@@ -29,7 +29,7 @@ def quality(fits, known):
         sure += list(truth.adjacency[fit.edge_probability > 0.9])
         edges = fit.edges(0.5).merge(truth.edges(), on=["source", "target"], suffixes=("", " true"))
         covered += list(edges["weight true"].between(edges["lower"], edges["upper"]))
-    shd = np.mean(list(map(metrics.shd, fits, known)))
+    shd = np.mean(list(map(metrics.shd, fits, known, strict=True)))
     return {"SHD": shd, "true above 0.9": np.mean(sure), "coverage": np.mean(covered)}
 
 

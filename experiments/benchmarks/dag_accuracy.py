@@ -173,7 +173,7 @@ def peers(quick):
         seconds, graphs = zip(*(time_fit(method, table) for table in tables), strict=True)
         if name == BOOTSTRAP:
             graphs = [shares > 0.5 for shares in graphs]
-        shd = np.mean(list(map(metrics.shd, graphs, truths)))
+        shd = np.mean(list(map(metrics.shd, graphs, truths, strict=True)))
         yield {"method": name, "fits": len(truths), "SHD": shd, "median s": np.median(seconds)}
 
 

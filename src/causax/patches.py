@@ -7,7 +7,6 @@ since the import, or when a function, method or constant has been replaced in me
 import functools
 import hashlib
 import importlib
-import operator
 import sys
 import time
 from pathlib import Path
@@ -49,7 +48,7 @@ def is_patched() -> bool:
         members = _members(owner)
         # A module gains submodules, but a class that gains a member may override an inherited one.
         names = members | originals if isinstance(owner, type) else originals
-        if any(map(operator.is_not, map(members.get, names), map(originals.get, names))):
+        if any(members.get(name) is not originals.get(name) for name in names):
             return True
     return False
 

@@ -199,7 +199,7 @@ def test_vmap_agrees_and_ignores_neighbours():
 def test_vmap_runs_the_search_and_the_gibbs_samplers():
     wide = [simulate.sparse_dag(14, 200, degree=2, seed=n) for n in range(2)]
     fits = cx.fit_many(cx.fit_dag, [truth.data for truth in wide], vectorize=True)
-    assert sum(map(cx.metrics.shd, fits, wide)) <= 3
+    assert sum(map(cx.metrics.shd, fits, wide, strict=True)) <= 3
     given = [simulate.sparse_dag(3, 300, degree=1, noise="laplace", seed=n) for n in range(2)]
     options = {"preset": "paper", "warmup": 200, "sweeps": 200}
     fits = cx.fit_many(cx.compare_models, [own.data for own in given], vectorize=True, **options)

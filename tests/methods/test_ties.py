@@ -108,7 +108,7 @@ def test_ties_are_no_evidence_of_direction(record):
     for seed in range(10):
         rng = np.random.default_rng(seed)
         pair = rng.multivariate_normal([0, 0], [[1, 0.75], [0.75, 1]], ROWS).T
-        fit = cx.fit_dag(table(rng, *map(record, pair, rng.uniform(-1, 1, 2))))
+        fit = cx.fit_dag(table(rng, *map(record, pair, rng.uniform(-1, 1, 2), strict=True)))
         assert fit.link_probability[0, 1] > 0.99 and fit.edge_probability.max() < 0.9
         assert not fit.checks[0].passed
 

@@ -144,7 +144,7 @@ class Shards:
             return json.loads(self._texts.get(number, "null"))
         try:
             return json.loads(self._paths[number].read_bytes())
-        except (FileNotFoundError, ValueError):  # A copy that was cut short is done again.
+        except FileNotFoundError, ValueError:  # A copy that was cut short is done again.
             return None
 
 

@@ -1,6 +1,5 @@
 """Tables as CSV text in which a spreadsheet finds no formula to run."""
 
-import csv
 import re
 from typing import Any
 
@@ -17,11 +16,7 @@ def as_csv(table: pd.DataFrame) -> str:
     for name in table.select_dtypes(exclude=["number", "bool"]):
         cells = table[name].astype(object)
         table[name] = cells.replace(_FORMULA, "'", regex=True)
-    text = table.to_csv(index=False)
-    # Older Pythons leave a lone carriage return unquoted, which would start a new row.
-    if re.search("\r(?!\n)", text):
-        return table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
-    return text
+    return table.to_csv(index=False)
 
 
 def _inert(name: Any) -> str:

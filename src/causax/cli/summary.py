@@ -25,7 +25,7 @@ class Summary(NamedTuple):
         content = (folder / SUMMARY).read_bytes() if (folder / SUMMARY).is_file() else b""
         try:
             return cls(folder, content, _entries(content))
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except ValueError, KeyError, TypeError, AttributeError:
             return cls(folder, content, {})
 
     def vouches_for(self, name: str) -> bool:

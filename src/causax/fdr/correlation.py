@@ -202,7 +202,8 @@ class FisherZ(IndependenceTest):
         """
         if self._gaps:
             confirm = functools.partial(self._confirm_among_gaps, self._gaps)
-            return np.array(list(map(confirm, np.column_stack([x, y, given]), evidence)))
+            tests = np.column_stack([x, y, given])
+            return np.array(list(map(confirm, tests, evidence, strict=True)))
         ends, evidence = np.stack([x, y]), evidence.copy()
         doubtful = np.flatnonzero(clipping.doubtful(evidence, self._peak[ends], self.rows))
         for part in (doubtful[block] for block in blocks(len(doubtful), self.rows)):

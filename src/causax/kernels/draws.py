@@ -37,22 +37,13 @@ def philox(
     first, second = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
     for _ in range(rounds):
         a, b, c, d = (
-            _high_word(second, c) ^ b ^ left,
+            jax.lax.mulhi(second, c) ^ b ^ left,
             second * c,
-            _high_word(first, a) ^ d ^ right,
+            jax.lax.mulhi(first, a) ^ d ^ right,
             first * a,
         )
         left, right = left + np.uint32(0x9E3779B9), right + np.uint32(0xBB67AE85)
     return a, b, c, d
-
-
-def _high_word(factor: np.uint32, word: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
-    """Return the upper half of a 64-bit product. Older JAX cannot shard `mulhi`."""
-    if jax.device_count() == 1 or jax.__version_info__ >= (0, 12):
-        return jax.lax.mulhi(factor, word)
-    (top, bottom), high, low = divmod(factor, np.uint32(2**16)), word >> 16, word & 0xFFFF
-    middle = high * bottom + (low * bottom >> 16)
-    return high * top + (middle >> 16) + (low * top + (middle & 0xFFFF) >> 16)
 
 
 @partial(jax.jit, static_argnums=1)

@@ -5,7 +5,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,9 +13,6 @@ import numpy as np
 from causax.results import ConvergenceWarning, Diagnostics
 from causax.sampling.lockstep import Caution, caution, in_lockstep, pooled
 from causax.tables import DataError, DataWarning
-
-Arguments = ParamSpec("Arguments")
-Fitted = TypeVar("Fitted")
 
 # What our own code raises about one data set. Anything else from it is a wrong option or a bug.
 DATA_FAULTS = (DataError, FloatingPointError, np.linalg.LinAlgError)
@@ -103,7 +100,7 @@ def _no_work(layout: Any, kind: None, parts: list[None]) -> list[None]:
     return parts
 
 
-def batchable(
+def batchable[**Arguments, Fitted](
     draws: int, quick: bool = False, accelerated: bool = True
 ) -> Callable[[Callable[Arguments, Coroutine[Any, Any, Fitted]]], Callable[Arguments, Fitted]]:
     """Turn a coroutine into an ordinary function, which runs it as a batch of one."""

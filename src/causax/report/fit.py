@@ -1,6 +1,6 @@
 """The page of one fit: findings and caveats first, and then the evidence."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,6 @@ _METHODS = {
 _ALL_EFFECTS_UP_TO, _MOST_SOURCES, _MOST_EFFECTS = 150, 10, 60
 _MOST_LISTED = 40
 _BOUNDS = {"lower": "90% from", "upper": "to"}
-_Fit = TypeVar("_Fit", bound=Result)
 
 
 def render(
@@ -72,7 +71,7 @@ def render(
     return page(title or "Causal structure", subtitle, sections)
 
 
-def _first(fits: list[Result], kind: type[_Fit]) -> _Fit | None:
+def _first[Fit: Result](fits: list[Result], kind: type[Fit]) -> Fit | None:
     return next((fit for fit in fits if isinstance(fit, kind)), None)
 
 

@@ -29,10 +29,7 @@ CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
 }
 # Without LLVM's optimiser, a program compiles in a fraction of the time, and runs far more slowly.
-# JAX 0.10 also still has XLA's older code generator, which is quicker than the new one.
 QUICK_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):
-    QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # This pass speeds up loops over less than a kilobyte, but fails if one holds a barrier.
 TINY_LOOPS = "small-while-loop-hoisting"
 # This one splits a long sum into a tree, for accuracy. Sums of integers are quicker without it.

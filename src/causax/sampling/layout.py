@@ -96,8 +96,7 @@ class Layout(NamedTuple):
     def _sharding(self) -> Any:
         if len(self.devices) > 1:
             return NamedSharding(_mesh(self.devices), _DATA_SETS)
-        newer = getattr(jax.sharding, "make_single_device_sharding", None)
-        return (newer or jax.sharding.SingleDeviceSharding)(self.devices[0])
+        return jax.sharding.make_single_device_sharding(self.devices[0])
 
 
 def _memory(stats: dict[str, int] | None) -> int:

@@ -62,7 +62,7 @@ def shape_of(data: Any) -> tuple[int, int]:
     try:
         shape: Any = getattr(data, "shape", ())
         return shape if len(shape) == 2 else as_frame(data).shape
-    except (DataError, TypeError):
+    except DataError, TypeError:
         return 0, 0
 
 

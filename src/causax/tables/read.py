@@ -133,7 +133,7 @@ def _damage() -> Iterator[None]:
     """The libraries for packed formats answer a damaged file with errors of any class."""
     try:
         yield
-    except (DataError, ImportError, MemoryError, PermissionError, IsADirectoryError):
+    except DataError, ImportError, MemoryError, PermissionError, IsADirectoryError:
         raise
     except Exception as error:
         raise ValueError(f"it is damaged or in another format ({error})") from error

@@ -1,7 +1,6 @@
 """Loops over the marked entries of a mask, whose work grows with the marks and not the mask."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +8,13 @@ from jaxtyping import Array, Bool, Int
 
 from causax.kernels.batching import batch_max
 
-Carry = TypeVar("Carry")
-
 # A block is this share of the rows, so that a short table's few missing cells fill most of one.
 _BLOCKS = 16
 # Smaller blocks would spend their time on the loop itself, and larger ones leave the cache.
 _LEAST_BLOCK, _MOST_BLOCK = 16, 512
 
 
-def for_each(
+def for_each[Carry](
     marked: Bool[Array, " index"], body: Callable[[Int[Array, ""], Carry], Carry], start: Carry
 ) -> Carry:
     """Fold `body` over the marked indices, in order."""
@@ -32,7 +29,7 @@ def for_each(
     return jax.lax.while_loop(lambda loop: loop[0] < size, turn, (after(-1), start))[1]
 
 
-def for_blocks(
+def for_blocks[Carry](
     marked: Bool[Array, " row"], body: Callable[[Int[Array, " block"], Carry], Carry], start: Carry
 ) -> Carry:
     """Fold `body` over blocks of the marked rows.

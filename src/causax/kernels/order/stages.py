@@ -169,7 +169,7 @@ class Pass(NamedTuple):
 
         def merged(new: Array, old: Array, axis: int = 1) -> Array:
             # Run by stages, a later pass may have been given more slots.
-            shape = tuple(map(max, new.shape, old.shape))
+            shape = tuple(map(max, new.shape, old.shape, strict=True))
             new, old = (
                 jnp.pad(p, [(0, n - m) for n, m in zip(shape, p.shape, strict=True)])
                 for p in (new, old)
@@ -177,7 +177,8 @@ class Pass(NamedTuple):
             others = [other for other in range(new.ndim) if other != axis]
             return jnp.where(jnp.expand_dims(mine, others), new, old)
 
-        kept = Draws(merged(draws.source, kept.source, 0), *map(merged, draws[1:], kept[1:]))
+        parts = map(merged, draws[1:], kept[1:], strict=True)
+        kept = Draws(merged(draws.source, kept.source, 0), *parts)
         if trace is not None and worst is not None:
             worse = worst.settled & (~trace.settled | (trace.r_hat > worst.r_hat))
             worst = select((completion.share == 0) | ((completion.share > 0) & worse), trace, worst)

@@ -70,7 +70,8 @@ def copies_and_functions(
     near = near_copies(variables, learner, pairs)
     columns = table.used.searchsorted(variables.positions[near.T])
     units = variables.values[near.T], table.mean[columns], table.scale[columns]
-    copies, derived = near[:, np.fromiter(map(_rescaled, *units), bool)], variables.derived
+    copies = near[:, np.fromiter(map(_rescaled, *units, strict=True), bool)]
+    derived = variables.derived
     if (functions := _functions(variables, learner)).size:
         mutual = determines(variables.values, functions[::-1])
         copies = np.hstack([copies, functions[:, mutual]])
@@ -137,7 +138,8 @@ def _rescaled(
     pair: Float[np.ndarray, "2 row"], mean: Float[np.ndarray, " 2"], scale: Float[np.ndarray, " 2"]
 ) -> bool:
     """Say whether two standardised columns differ only in units and rounding, as a DAG's would."""
-    rounding = list(map(detect.rounding_variance, pair * scale[:, None] + mean[:, None], scale))
+    recorded = pair * scale[:, None] + mean[:, None]
+    rounding = list(map(detect.rounding_variance, recorded, scale, strict=True))
     return any(detect.combinations_among_gaps(pair, rounding.__getitem__))
 
 
