@@ -50,9 +50,9 @@ def cases():
         "infinite": with_cell(plain, np.inf),
         "constant": with_cell(plain, 2.0, np.s_[:, 1]),
         "copy": with_cell(plain, copy, np.s_[:, 1]),
-        "sunken": with_cell(plain, -1e5, np.s_[:8, 1]),
-        "dwarfed": with_cell(plain, 3e7, np.s_[:8, 1]),
-        "raised": with_cell(plain, 1e5, np.s_[:8, 1]),
+        "sunken": with_cell(plain, -1e5, np.s_[:8, 2]),
+        "dwarfed": with_cell(plain, 3e7, np.s_[:8, 2]),
+        "raised": with_cell(plain, 1e5, np.s_[:8, 2]),
     }
 
 
@@ -112,6 +112,7 @@ def test_failure_is_a_status(batched):
 
 
 def test_wild_cells_of_either_sign_leave_the_rest_of_their_column_whole(batched):
+    """They are in a cause, whose children show that they are wrong."""
     found = batched()
     for name in "sunken", "raised":
         assert found[name].status == 0 and not found[name].used[:8].any()
