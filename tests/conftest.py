@@ -27,11 +27,9 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 cache_compiled_code()
 
-
-def pytest_configure(config):
-    """Most tests make a few small fits, and would spend their time compiling. Smoke runs do."""
-    if config.option.markexpr != "smoke":
-        os.environ.setdefault("CAUSAX_COMPILE", "quick")
+# Most tests make a few small fits, and would spend their time compiling.
+os.environ.setdefault("CAUSAX_COMPILE", "quick")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 
 @pytest.fixture

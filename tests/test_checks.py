@@ -10,8 +10,6 @@ from causax.kernels.linalg import weighted_grams
 from causax.kernels.spike_slab import Regressions, draw_weights
 from causax.results.effects import summarised
 
-pytestmark = pytest.mark.smoke
-
 
 def test_implicit_rank_promotion_is_an_error():
     with pytest.raises(ValueError, match="rank_promotion"):

@@ -28,7 +28,6 @@ def likely_edges(path):
     return pairs(pd.read_csv(path).query("probability > 0.5"))
 
 
-@pytest.mark.smoke
 def test_analyze_finds_the_example_and_a_similar_table_compiles_nothing(folder):
     def causax(line):
         environment = os.environ | {"CAUSAX_CACHE": "cache"}

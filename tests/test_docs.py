@@ -49,7 +49,8 @@ def test_the_reference_names_every_option(command, capsys):
         ("fdr_bounds", "slide_53"),
     ],
 )
-def test_an_experiment_runs(script, table, tmp_path, request):
+def test_an_experiment_runs(script, table, tmp_path, request, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Its chains are short.
     if script in ("bn_repository", "sachs", "fdr_bounds"):
         request.getfixturevalue("sachs")
     command = [sys.executable, ROOT / f"experiments/{script}.py", "--quick", "--out", tmp_path]

@@ -4,8 +4,6 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.smoke
-
 
 @pytest.mark.parametrize("name", ["causax", "causax.fdr", "causax.kernels", "causax.sampling"])
 def test_every_listed_name_loads_and_no_other(name):

@@ -71,7 +71,6 @@ def test_frequencies_match_the_joint_distribution(path):
     assert (np.abs(counts.to_numpy() / n - exact) <= 4 * np.sqrt(exact * (1 - exact) / n)).all()
 
 
-@pytest.mark.smoke
 def test_states_keep_their_spelling_and_order(path):
     data = simulate.discrete(str(path), 1).data
     assert list(data) == ["wet", "rain", "hose"]

@@ -185,7 +185,6 @@ def test_nothing_compiles_after_the_first_chunk(vectorize, compilations):
     assert 0 < first == len(compilations)
 
 
-@pytest.mark.smoke
 def test_vmap_agrees_and_ignores_neighbours():
     given = tables(6)
     plain, mapped = (cx.fit_many(cx.fit_dag, given, vectorize=own) for own in (False, True))

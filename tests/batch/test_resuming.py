@@ -73,7 +73,6 @@ def assert_whole(out):
     assert (out / "results.csv").read_bytes() == (out.parent / "whole/results.csv").read_bytes()
 
 
-@pytest.mark.smoke
 def test_a_sweeps_rows_are_what_single_fits_give():
     methods = {"dag": {"robust": [True, False]}, "links": "skeleton", "none": lambda t: 0 * t.cov()}
     generator = {"d": 4, "n": [200, 280], "weights": [0.3, 0.6]}

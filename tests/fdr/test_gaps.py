@@ -42,7 +42,6 @@ def on_complete_rows(values, tests, work):
         yield work(np.nan_to_num(values[kept]), np.array([x]), np.array([y]), given[None])
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("rows", [150, 40_000])
 def test_fishers_z_uses_each_tests_complete_rows(rows):
     rng = np.random.default_rng(0)
@@ -89,7 +88,6 @@ def test_no_shared_rows_or_a_constant_end_is_untestable():
         fdr.FisherZ(values[30:])
 
 
-@pytest.mark.smoke
 def test_g_squared_uses_each_tests_complete_rows_by_either_way_of_counting():
     codes = np.random.default_rng(0).integers([2, 3, 4, 2, 3, 5, 2, 9], size=(4000, 8))
     values, tests = blanked(codes + 1, 0.1), requests(8, 40, 4)

@@ -24,7 +24,6 @@ def fisher_p(values, x, y, given):
     return 2 * stats.norm.sf(abs(z))
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("columns", [12, 1200])
 def test_fishers_z_matches_regression(columns):
     rng = np.random.default_rng(0)
@@ -49,7 +48,6 @@ def test_a_determined_variable_and_too_few_rows_are_untestable():
     assert test(3, 4, [0, 1, 2]) < 1
 
 
-@pytest.mark.smoke
 def test_g_squared_matches_scipy_by_either_way_of_counting():
     rng = np.random.default_rng(0)
     levels = [2, 3, 4, 2, 3, 5, 2, 9]

@@ -31,7 +31,6 @@ def both_ways(*pairs):
     return [*pairs, *(pair[::-1] for pair in pairs)]
 
 
-@pytest.mark.smoke
 def test_known_pairs_leave_the_hypotheses_and_change_no_other_p_value():
     data = simulate.sparse_dag(12, 80, seed=1).data
     plain = cx.fit_skeleton(data)
@@ -84,7 +83,6 @@ def test_a_region_grows_through_required_links():
     assert two.adjacency.sum() == 4
 
 
-@pytest.mark.smoke
 def test_rows_with_an_intervention_are_left_out():
     data, on = weather(sprinkler=400)
     assert "moon-wet" in links(cx.fit_skeleton(data))

@@ -107,7 +107,6 @@ def test_a_bound_is_the_largest_p_value_of_its_pairs_tests(algorithm):
                 assert fisher(x, y, given_set)[0] <= expected[x, y] * (1 + 1e-9)
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("procedure", ["bh", "by"])
 def test_q_values_count_every_pair_as_scipy_does(procedure):
     data = simulate.sparse_dag(20, 60, seed=1).data

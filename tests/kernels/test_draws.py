@@ -21,7 +21,6 @@ def test_philox_gives_the_published_known_answer():
     assert [int(word) for word in words] == [0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1]
 
 
-@pytest.mark.smoke
 def test_normals_and_uniforms_are_right_and_independent():
     gauss, *coins = draws.normal_and_uniforms(KEY, (SIZE,))
     assert fits(gauss, stats.norm)

@@ -74,7 +74,6 @@ def test_the_problem_leaves_much_in_doubt(sets):
     assert np.count_nonzero((edges > 0.1) & (edges < 0.9)) >= 6
 
 
-@pytest.mark.smoke
 def test_exact_draws_match_enumeration(sets):
     drawn = jax.device_get(jax.jit(lambda s: k.SubsetSums.of(s).draw(KEY, 32_000))(sets.scores))
     orderings, _ = enumerated(sets)
@@ -83,7 +82,6 @@ def test_exact_draws_match_enumeration(sets):
     assert worst_error(sets, jax.tree.map(lambda x: x.reshape(CHAINS, -1, *x.shape[1:]), drawn)) < 4
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("kernel", [k.Relocation(), k.Cycle(k.Relocation(), k.Relocation())])
 def test_relocation_matches_enumeration(sets, kernel):
     assert worst_error(sets, relocate(kernel, k.PackedSets.of(sets))) < 4

@@ -52,7 +52,6 @@ def agrees(seen, exact, count):
     return statistic < common.sum() + 4 * np.sqrt(2 * common.sum())
 
 
-@pytest.mark.smoke
 def test_the_search_matches_enumeration(case):
     likelihood, exact = case
     seen = visits(k.PermutationMH(), likelihood, 5).mean(axis=0)

@@ -80,7 +80,6 @@ def batched():
     return lambda retry=True: by_case(jax.device_get(program(KEYS, BATCH, retry)))
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("case", SOUND)
 def test_it_is_the_posterior_of_fit_dag(batched, case):
     found, dag = batched()[case], cx.fit_dag(CASES[case])

@@ -39,7 +39,6 @@ def test_knowledge_holds_in_every_draw_even_against_the_data(d, options):
     assert fit.settings["knowledge"]["required"] == [[f"x{b}", f"x{a}"]]
 
 
-@pytest.mark.smoke
 def test_tiers_orient_gaussian_edges():
     table, tiers = weather("normal"), cx.Knowledge(tiers=[["rain"], ["wet"], ["slip"]])
     assert cx.fit_dag(table).edge_probability.max() < 0.9
@@ -159,7 +158,6 @@ def test_the_comparison_scores_the_plain_rows_and_its_dag_takes_all():
     assert verdict.dag.settings["interventions"] == {"wet": 60} and "332 rows" in verdict.notes[-1]
 
 
-@pytest.mark.smoke
 def test_total_effects_are_those_of_the_drawn_graphs():
     fit = cx.fit_dag(weather("normal", 300) * [1, 10, 100, 1])
     drawn = np.array([np.linalg.inv(np.eye(4) - graph) for graph in fit.graphs()]).round(12)

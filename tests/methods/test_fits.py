@@ -38,7 +38,6 @@ def test_laplace_noise_alone_reverses_edges_on_uniform_data():
     assert metrics.reversed_edges(dag, truth)
 
 
-@pytest.mark.smoke
 def test_weights_come_in_the_datas_units_and_every_column_keeps_its_place():
     data = weather().data
     data = data.assign(rain=data["rain"] * 1e-6, slip=data["slip"] * 1e3 + 1e9)

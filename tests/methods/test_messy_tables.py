@@ -37,7 +37,6 @@ def test_units_change_only_the_weights(weather, scale, offset):
     np.testing.assert_allclose(fit.weights[[0, 1], [1, 2]], expected, rtol=1e-3)
 
 
-@pytest.mark.smoke
 def test_missing_cells_widen_the_intervals_and_keep_the_graph(weather):
     widths = []
     for share in 0, 0.03, 0.3:

@@ -57,7 +57,7 @@ def test_gaussian_noise_leaves_a_chain_undecided_and_orients_a_collider():
 
 
 @pytest.mark.filterwarnings("ignore:The direction of")
-@pytest.mark.parametrize("size", [10, pytest.param(30, marks=pytest.mark.smoke)])
+@pytest.mark.parametrize("size", [10, 30])
 def test_reordering_renaming_and_rescaling_change_nothing(size):
     data = simulate.sparse_dag(size, 500, degree=2, noise="gaussian", seed=5).data
     rng = np.random.default_rng(0)
@@ -109,7 +109,6 @@ def test_probabilities_and_intervals_are_calibrated():
     assert 0.85 < np.mean(covered) < 0.95
 
 
-@pytest.mark.smoke
 def test_a_result_keeps_units_and_columns_and_its_draws_are_dags():
     data = weather().data
     data = data.assign(rain=data["rain"] * 1e-6, slip=data["slip"] * 1e3 + 1e9)

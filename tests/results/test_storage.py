@@ -59,7 +59,6 @@ def fit(request, table):
         return request.param(table, seed=7, knowledge=cx.Knowledge(tiers=[NAMES[:4]]))
 
 
-@pytest.mark.smoke
 def test_a_result_comes_back_whole(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     loaded = cx.load(tmp_path / "fit.nc")
@@ -70,7 +69,6 @@ def test_a_result_comes_back_whole(fit, tmp_path):
         assert tree.attrs["causax_format"] == 2
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("name", FORMAT_1)
 def test_a_file_of_format_1_opens_whole(name, tmp_path):
     """Never write these files again: they stand for what users have saved."""
@@ -90,7 +88,6 @@ def test_a_file_of_format_1_opens_whole(name, tmp_path):
     cx.write_report(result, tmp_path / "report.html")
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("name", ["dag-1b", "factors-1", "comparison-1", "skeleton-1b"])
 def test_a_file_of_format_2_opens_whole(name):
     """Each was saved from the result in the file of format 1. Never write these again either."""

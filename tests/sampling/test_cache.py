@@ -19,7 +19,6 @@ from causax.sampling.compiling import compiled
 from causax.sampling.layout import Layout
 from causax.sampling.threads import in_threads
 
-pytestmark = pytest.mark.smoke
 TERMS = np.log(np.arange(1, 5, dtype=np.float32))
 # The wrappers that check shapes are not our code, so a program with one is never cached.
 log_sum, turns, fold, barrier = map(inspect.unwrap, (xla.log_sum, xla.turns, xla.fold, xla.barrier))
@@ -68,17 +67,18 @@ def python(script, **settings):
 
 def test_a_later_process_gets_the_same_fit_without_tracing_or_a_change_of_settings(folder):
     script = """
-import hashlib, jax, causax as cx
+import hashlib, sys, jax, causax as cx
 settings, traced = jax.config.values, []
 jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **more: traced.append(name))
 table = cx.simulate.sparse_dag(4, 500, degree=2).data.add_prefix("secret")
 fit = cx.fit_dag(table)
 assert jax.config.values == settings
 print(hashlib.sha256(fit.edges().to_csv().encode()).hexdigest())
-print(sum("compile_duration" in name for name in traced), len(traced))
+print(sum("compile_duration" in name for name in traced), len(traced), "equinox" in sys.modules)
 """
-    (first, compiles, _), (second, again, stages) = python(script).split(), python(script).split()
-    assert first == second and int(compiles) > 0 == int(again)
+    first, compiles, *_ = python(script).split()
+    second, again, stages, slow_import = python(script).split()
+    assert first == second and int(compiles) > 0 == int(again) and slow_import == "False"
     assert int(stages) <= 3  # Linking LAPACK lowers one operation.
     assert not any(b"secret" in entry.read_bytes() for entry in folder.iterdir())
 

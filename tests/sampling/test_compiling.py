@@ -9,7 +9,6 @@ from causax.sampling.compiling import compiled
 from causax.sampling.layout import Layout
 from causax.sampling.threads import in_threads
 
-pytestmark = pytest.mark.smoke
 ROOM = 4
 
 

@@ -43,7 +43,6 @@ class Counter(eqx.Module):
         return state + 1, state + 1
 
 
-@pytest.mark.smoke
 def test_each_data_set_reaches_its_own_distribution():
     centres = np.float32([[-3], [0], [5]])
     samples = sample_many(Autoregression(), jax.random.split(KEY, 3), centres, Schedule(20, 500, 4))

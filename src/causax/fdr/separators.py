@@ -83,7 +83,8 @@ def _unrelated_causes(search: Search, link: Shared, z: Shared) -> Sets:
     one, other = np.broadcast_arrays(given[:, :, None], given[:, None])
     related, columns = (one > other) & (other >= 0), search.test.columns
     pairs, which = np.unique(one[related] * columns + other[related], return_inverse=True)
-    evidence = search.test.evidence(*np.divmod(pairs, columns), np.empty((len(pairs), 0), np.intp))
+    x, y = np.divmod(pairs, columns)
+    evidence = search.test.evidence(x, y, np.empty((len(pairs), 0), np.intp))
     related[related] = evidence[which] >= search.least
     related |= related.mT
     chosen, every = np.zeros(given.shape, bool), np.arange(len(link))

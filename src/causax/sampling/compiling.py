@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import subjaxprs
 
 from causax.checks import check_choice
 from causax.sampling.cache import Executable, cached
@@ -24,9 +23,8 @@ CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # LLVM spends a twentieth of its time on these hints, and no sampler runs quicker for them.
     "xla_llvm_enable_alias_scope_metadata": False,
-    # JAX 0.10 drops optimisation barriers before it fuses, and then repeats the work behind them.
-    # And handing halves of a small operation to two threads takes longer than doing it.
-    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    # Handing halves of a small operation to two threads takes longer than doing it.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 # Without LLVM's optimiser, a program compiles in a fraction of the time, and runs far more slowly.
 QUICK_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
@@ -207,6 +205,8 @@ _LOCK = threading.Lock()
 
 
 def _equations(jaxpr: Any) -> int:
+    from jax.extend.core import subjaxprs  # It loads Pallas, which a cached program does without.
+
     return len(jaxpr.eqns) + sum(map(_equations, subjaxprs(jaxpr)))
 
 

@@ -124,7 +124,7 @@ def sparse_dag(
     chosen = rng.choice(len(sources), round(d * min(degree, d - 1) / 2), replace=False)
     graph = np.zeros((d, d), dtype=bool)
     graph[sources[chosen], targets[chosen]] = True
-    for hub in rng.choice(np.arange(hub_parents, d), hubs, replace=False):
+    for hub in rng.choice(np.arange(hub_parents, d), hubs, replace=False).tolist():
         _draw_parents(rng, graph, hub, hub_parents)
     columns = column_order(rng, d, shuffle)
     return linear(

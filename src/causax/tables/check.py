@@ -139,7 +139,7 @@ def _measured(
     if numbers is not stack:
         stack[continuous] = numbers
     for index, levels in detect.few_valued(numbers):
-        table, variable = divmod(continuous[index], size)
+        table, variable = divmod(int(continuous[index]), size)
         drafts[table].levels[int(first.used[variable])] = levels
 
     ties, least = None, [None] * len(drafts)

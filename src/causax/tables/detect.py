@@ -225,7 +225,7 @@ def combinations_among_gaps(
         complete /= spread[varied, None]
         found = [
             (varied[j], varied[of])
-            for j, of in combinations(complete, lambda at: rounding(varied[at]))
+            for j, of in combinations(complete, lambda at: rounding(int(varied[at])))
         ]
     else:
         filled, seen = np.where(present, standard, 0), present.astype(float)
@@ -244,6 +244,6 @@ def combinations_among_gaps(
         cells /= cells.std(axis=1, keepdims=True)
         if any(
             j == len(sources)
-            for j, _ in combinations(cells, list(map(rounding, family)).__getitem__)
+            for j, _ in combinations(cells, list(map(rounding, map(int, family))).__getitem__)
         ):
             yield int(column), sources

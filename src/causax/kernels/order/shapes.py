@@ -92,7 +92,7 @@ class Shapes(NamedTuple):
         grid = 4 * _grid(2001)
         with jax.enable_x64():  # A vague prior draws scales that float32 cannot hold.
             keys = jax.random.split(jax.random.key(0), (_PRIOR_DRAWS, _PRIOR_STEPS))
-            heights = np.asarray(_prior_densities(family, keys, grid))
+            heights = np.asarray(_prior_densities(family, keys, jnp.asarray(grid)))
         heights = heights[np.isfinite(heights).all(axis=1)][:_KEPT_DRAWS]
         if not len(heights):
             raise ValueError(

@@ -1,16 +1,18 @@
 """What `DagPosterior` carries from stage to stage, and what it returns."""
 
 import enum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from causax.kernels.augmentations.base import Completion
 from causax.kernels.design import Units
-from causax.kernels.nodes.base import Fit, Graphs
 from causax.kernels.nodes.moments import Moments, Square
 from causax.kernels.nodes.sets import Orderings, Tally
+
+if TYPE_CHECKING:  # These load Equinox, which a fit from the compile cache does without.
+    from causax.kernels.augmentations.base import Completion
+    from causax.kernels.nodes.base import Fit, Graphs
 
 
 class Status(enum.IntFlag):
@@ -128,7 +130,7 @@ class Draws(NamedTuple):
     score: Float[Array, "chain draw"]
 
     @classmethod
-    def of(cls, graphs: Graphs, orderings: Orderings, chains: int) -> "Draws":
+    def of(cls, graphs: "Graphs", orderings: Orderings, chains: int) -> "Draws":
         """Lay draws out by chain."""
         parts = *graphs[1:], orderings.rank, orderings.score - orderings.score.max()
         return cls(graphs.source[None], *(p.reshape(chains, -1, *p.shape[1:]) for p in parts))
@@ -214,7 +216,7 @@ class State(NamedTuple):
     suspects: Bool[Array, " row"]
     temper: Float[Array, ""]
     slots: Int[Array, ""]
-    completion: Completion | None
+    completion: "Completion | None"
     rank: Int[Array, " variable"]
     units: Units = None  # type: ignore[assignment]
     moments: Moments = None  # type: ignore[assignment]
@@ -222,7 +224,7 @@ class State(NamedTuple):
     orderings: Orderings = None  # type: ignore[assignment]
     tally: Tally = None  # type: ignore[assignment]
     trace: Trace | None = None
-    fit: Fit = None  # type: ignore[assignment]
+    fit: "Fit" = None  # type: ignore[assignment]
     findings: Findings | None = None
     draws: Draws = None  # type: ignore[assignment]
     kept: tuple[Draws, Trace | None] | None = None
