@@ -48,10 +48,13 @@ def cases():
         "trial": np.column_stack([arm, arm + rng.lognormal(size=ROWS), plain[:, :3]]),
         "missing": with_cell(plain, np.nan),
         "infinite": with_cell(plain, np.inf),
+        "negative": with_cell(plain, -np.inf),
+        "empty": with_cell(plain, np.nan, np.s_[:, 1]),
         "constant": with_cell(plain, 2.0, np.s_[:, 1]),
         "copy": with_cell(plain, copy, np.s_[:, 1]),
         "sunken": with_cell(plain, -1e5, np.s_[:8, 2]),
         "dwarfed": with_cell(plain, 3e7, np.s_[:8, 2]),
+        "far": plain + np.array([1e7, 0, 0, 0, 0]),
         "raised": with_cell(plain, 1e5, np.s_[:8, 2]),
     }
 
@@ -69,7 +72,7 @@ def by_case(batch):
 
 @pytest.fixture(scope="module")
 def batched():
-    """The twelve tables run in three lanes, as a large batch would."""
+    """The fifteen tables run in three lanes, as a large batch would."""
 
     def run(keys, tables, retry):
         return jax.vmap(k.DagPosterior(retry=retry))(keys, tables)
@@ -104,10 +107,11 @@ def test_the_cases_take_every_road_and_say_so_without_retries(batched):
 def test_failure_is_a_status(batched):
     found = batched()
     failures = {"missing": "BAD_CELL", "infinite": "BAD_CELL", "constant": "CONSTANT_COLUMN"}
+    assert found["negative"].status & found["empty"].status & k.Status.BAD_CELL
     for name, flag in failures.items():
         assert found[name].status == k.Status[flag]
         assert np.isnan(found[name].edge_probability).all()
-    assert found["copy"].status & found["dwarfed"].status & k.Status.IMPRECISE
+    assert found["copy"].status & found["dwarfed"].status & found["far"].status & k.Status.IMPRECISE
 
 
 def test_wild_cells_of_either_sign_leave_the_rest_of_their_column_whole(batched):
@@ -147,6 +151,21 @@ def test_the_search_works_in_a_batch_and_reports_its_limits():
     assert [bool(status & k.Status.TOO_NARROW) for status in found.status] == [False, False, True]
     # It takes nine rounds to know that eight have found nothing better.
     assert (found.status & k.Status.SEARCH_CUT_SHORT).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: k.DagPosterior(KEY, BATCH[0]), "model must be an instance of kernels.NodeModel"),
+        (lambda: k.DagPosterior(orderings=k.Exact), "orderings must be an instance"),
+        (lambda: k.Design.of(BATCH[0], used=np.arange(ROWS)), "used must be a Boolean mask"),
+        (lambda: k.Design.of(BATCH[0], forced=np.ones(ROWS, bool)), "forced must be of shape"),
+        (lambda: k.Design.of(BATCH[0], rules=cx.Knowledge()), "instance of kernels.Rules"),
+    ],
+)
+def test_wrong_arguments_are_named(call, message, unchecked):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
 
 
 def test_a_design_carries_padding_interventions_rules_and_missing_cells():

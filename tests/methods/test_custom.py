@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 import causax as cx
 from causax import kernels as k
@@ -18,9 +19,10 @@ class Tabulated(k.NodeModel):
     """The evidence is given for each edge, so the posterior is known."""
 
     evidence: np.ndarray
+    constant: float = 0.0
 
     def log_evidence(self, design, target, parents):
-        return (parents * self.evidence[:, target]).sum()
+        return (parents * self.evidence[:, target]).sum() + self.constant
 
     def draw_slopes(self, key, design, target, parents):
         return jnp.zeros(len(parents))
@@ -49,6 +51,17 @@ class Curved(k.NodeModel):
         held = jnp.append(jnp.tile(parents, 2), True)
         among = jnp.where(held[:, None] & held[None], gram, jnp.eye(len(gram)))
         return jnp.linalg.solve(among, held * gram[target])
+
+
+class Fixed(k.EdgePrior):
+    odds: np.ndarray
+
+    def log_odds(self, density):
+        return self.odds
+
+
+def returning(method, result):
+    return type("Faulty", (Curved,), {method: lambda *arguments: result})()
 
 
 def parabolas(size):
@@ -104,9 +117,22 @@ def test_a_model_of_ones_own_uses_the_complete_rows():
     np.testing.assert_array_equal(dag.adjacency, truth)
 
 
-def test_scores_that_are_not_numbers_are_an_error():
+@pytest.mark.filterwarnings("ignore::causax.DataWarning")
+def test_a_priors_matrix_follows_the_columns_by_place_or_by_label():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 5)), columns=list("abcde"))
+    chance = pd.DataFrame(1e-9, table.columns, table.columns)
+    chance.loc["a", "d"] = chance.loc["e", "c"] = 1 - 1e-6
+    shuffled = chance.loc[list("edacb"), list("cbeda")]
+    for prior in k.IndependentEdges(shuffled), Fixed(logit(chance.to_numpy())):
+        model = Tabulated(np.zeros((4, 4)))
+        dag = cx.fit_dag(table.assign(b=1.0), model=model, prior=prior, sweeps=5000)
+        np.testing.assert_allclose(dag.edge_probability, chance, atol=0.01)
+
+
+@pytest.mark.parametrize("score", [np.nan, -np.inf])
+def test_scores_that_are_not_numbers_are_an_error(score):
     values = np.random.default_rng(0).normal(size=(ROWS, 4))
-    model, prior = Tabulated(np.full((4, 4), np.nan)), k.IndependentEdges(np.full((4, 4), 0.5))
+    model, prior = Tabulated(np.zeros((4, 4)), score), k.IndependentEdges(np.full((4, 4), 0.5))
     with pytest.raises(FloatingPointError, match="model's scores"):
         cx.fit_dag(values, model=model, prior=prior, sweeps=5000)
 
@@ -129,7 +155,13 @@ def test_a_fixed_prior_sets_the_odds_of_a_linear_models_direction():
         ({"model": Curved(), "noise": "laplace"}, ValueError, "either model or noise"),
         ({"model": Curved(), "method": "factor"}, ValueError, 'method="order"'),
         ({"model": k.NodeModel()}, NotImplementedError, "must define log_evidence"),
-        ({"prior": k.IndependentEdges(np.full((2, 2), 0.5))}, ValueError, "is for 2 columns"),
+        ({"prior": k.IndependentEdges(np.full((2, 2), 0.5))}, ValueError, r"3 columns .* \(2, 2\)"),
+        ({"prior": Fixed(np.zeros(3))}, ValueError, r"log_odds .* not of shape \(3,\)"),
+        ({"prior": k.IndependentEdges(pd.DataFrame(0.5, ["x0"], ["x0"]))}, ValueError, "'x1'"),
+        ({"noise": k.Laplace}, TypeError, "instance of kernels.NoiseFamily"),
+        ({"model": returning("log_evidence", None)}, ValueError, "one number, not None"),
+        ({"model": returning("draw_slopes", 1.0)}, ValueError, r"draw_slopes .* shape \(3,\)"),
+        ({"model": returning("predict", np.ones((5, 1)))}, ValueError, "result of predict"),
     ],
 )
 def test_wrong_parts_are_refused(options, error, message):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
+from causax.checks import check_instance, check_shape
 from causax.kernels.base import Rules
 from causax.kernels.limits import LEAST_FREE_ROWS
 from causax.kernels.ties import Ties
@@ -116,6 +117,10 @@ class Design(NamedTuple):
                 f" {values.shape}. For a batch of tables, use jax.vmap."
             )
         rows, size = values.shape
+        check_instance("rules", rules, Rules)
+        for name, mask, shape in ("used", used, (rows,)), ("forced", forced, (rows, size)):
+            if mask is not None and jnp.asarray(check_shape(name, mask, shape)).dtype != bool:
+                raise TypeError(f"{name} must be a Boolean mask.")
         # Whole vectors of rows, and in a long table a length that can be halved many times.
         spare = (0, -rows % max(LANES, 1 << rows.bit_length() >> 5))
         values = jnp.pad(values, (spare, (0, 0)))

@@ -1,6 +1,8 @@
 """Priors on the edges that an ordering allows."""
 
 import abc
+from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from causax.checks import check_shape
 from causax.kernels.base import Scalar
 from causax.kernels.linalg import matmul
 from causax.kernels.xla import barrier, constant, log_sum
@@ -46,9 +49,26 @@ class EdgePrior(eqx.Module):
         odds = jnp.broadcast_to(self.log_odds(density), effect.shape)
         return odds + slab_evidence(effect, error), odds
 
-    def among(self, columns: Int[np.ndarray, " variable"], count: int) -> "EdgePrior":
-        """Return the prior for some of a table's `count` columns; a fit may set others aside."""
-        return self
+    def checked_log_odds(self, density: Scalar, variables: int) -> Scalar | Square:
+        """Return `log_odds`, which must suit a table of this many variables."""
+        name = f"The prior's log_odds for {variables} columns"
+        return check_shape(name, self.log_odds(density), (), (variables, variables))
+
+    def among(self, names: Sequence[str], used: Int[np.ndarray, " variable"]) -> "EdgePrior":
+        """Return the prior for the `used` columns of a table; a fit may set others aside."""
+        return self if len(used) == len(names) else _Among(self, used, len(names))
+
+
+class _Among(EdgePrior):
+    """A prior over all of a table's `count` columns, as it applies to those that are `used`."""
+
+    whole: EdgePrior
+    used: Int[ArrayLike, " variable"]
+    count: int = eqx.field(static=True)
+
+    def log_odds(self, density: Scalar) -> Scalar | Square:
+        odds = jnp.asarray(self.whole.checked_log_odds(density, self.count))
+        return odds[self.used][:, self.used] if odds.ndim else odds
 
 
 class LearnedSparsity(EdgePrior):
@@ -65,13 +85,26 @@ class LearnedSparsity(EdgePrior):
     ) -> tuple[Square, Square]:
         return edge_odds(effect, error, before)
 
+    def among(self, names: Sequence[str], used: Int[np.ndarray, " variable"]) -> EdgePrior:
+        return self
+
 
 class IndependentEdges(EdgePrior):
-    """Each edge has a fixed probability: one for all, or a `[source, target]` matrix."""
+    """Each edge has a fixed probability: one for all, or a `[source, target]` matrix.
+
+    A data frame is matched to the table's columns by its labels.
+    """
 
     probability: Float[ArrayLike, "..."]
+    names: tuple[str, ...] | None = eqx.field(static=True)
 
-    def __init__(self, probability: Float[ArrayLike, "..."]) -> None:
+    def __init__(self, probability: Any) -> None:
+        self.names = None
+        if hasattr(probability, "columns"):
+            if set(probability.index) != set(probability.columns):
+                raise ValueError("probability must be labelled alike in its rows and its columns.")
+            self.names = tuple(map(str, probability.columns))
+            probability = probability.loc[probability.columns]
         if not isinstance(probability, jax.core.Tracer):
             probability = np.asarray(probability, float)
             shape = probability.shape
@@ -90,11 +123,13 @@ class IndependentEdges(EdgePrior):
         chance = jnp.where(jnp.eye(len(chance)), 0.5, chance) if chance.ndim else chance
         return jnp.log(chance) - jnp.log1p(-chance)
 
-    def among(self, columns: Int[np.ndarray, " variable"], count: int) -> "IndependentEdges":
-        chance = np.asarray(self.probability)
-        if chance.ndim and len(chance) != count:
-            raise ValueError(f"The prior is for {len(chance)} columns, and the table has {count}.")
-        return IndependentEdges(chance[np.ix_(columns, columns)]) if chance.ndim else self
+    def among(self, names: Sequence[str], used: Int[np.ndarray, " variable"]) -> EdgePrior:
+        if self.names is None:
+            return super().among(names, used)
+        if lacking := [names[at] for at in used if names[at] not in self.names]:
+            raise ValueError(f"The prior has no probabilities for the column {lacking[0]!r}.")
+        places = [self.names.index(names[at]) for at in used]
+        return IndependentEdges(np.asarray(self.probability)[np.ix_(places, places)])
 
 
 def edge_odds(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from causax import kernels
-from causax.checks import check_choice, check_flag, check_whole
+from causax.checks import check_choice, check_flag, check_instance, check_whole
 from causax.kernels.xla import LANES
 from causax.sampling import Schedule
 from causax.sampling.checkpoint import Folder
@@ -83,12 +83,13 @@ class Options:
     checkpoint: Folder = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.noise, type):
+            check_instance("noise", self.noise, kernels.NoiseFamily, kernels.Shapes)
         if not self._custom_noise:
             check_choice("noise", self.noise, NOISES)
         for name, kind in ("model", "NodeModel"), ("prior", "EdgePrior"):
-            given = getattr(self, name)
-            if given is not None and not isinstance(given, getattr(kernels, kind)):
-                raise TypeError(f"{name} must be an instance of kernels.{kind}, not {given!r}")
+            if (given := getattr(self, name)) is not None:  # Else its class need not be imported.
+                check_instance(name, given, getattr(kernels, kind))
         if self.model is not None and self.noise is not None:
             raise ValueError("A model has its own noise: give either model or noise.")
         check_choice("preset", self.preset, PRESETS)
@@ -119,7 +120,7 @@ class Options:
         model = kernels.Linear(_as_shapes(self.noise)) if self._custom_noise else self.model
         if self.prior is None:
             return None if model is None else (model, None)
-        return model, self.prior.among(table.used, len(table.names))
+        return model, self.prior.among(table.names, table.used)
 
     def length(self, stage: str) -> Length:
         """Return the length of one stage's chains."""

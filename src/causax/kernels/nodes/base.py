@@ -1,6 +1,5 @@
 """What the posterior over orderings asks of a model of one variable, given its parents."""
 
-import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from causax.checks import check_shape
 from causax.kernels.base import Rules, Scalar
 from causax.kernels.design import Design
 from causax.kernels.edge_prior import EdgePrior
@@ -95,12 +95,17 @@ class NodeModel(eqx.Module):
         self, moments: Moments, proposals: Proposals, needed: Bool[Array, "set target"]
     ) -> ParentSets:
         """Score the proposed sets. Those that are not `needed` may be skipped."""
-        each_target = jax.vmap(functools.partial(self.log_evidence, moments.summary))
+
+        @jax.vmap
+        def each_target(target: Int[Array, ""], parents: Parents) -> Scalar:
+            evidence = self.log_evidence(moments.summary, target, parents)
+            return check_shape("The result of log_evidence", evidence, ())
+
         targets = jnp.arange(len(moments.gram))
         scores = jax.lax.map(lambda members: each_target(targets, members), proposals.members)
-        if scores.shape != needed.shape:
-            raise ValueError(f"log_evidence must return one number, not shape {scores.shape[2:]}.")
-        scores = jnp.maximum(scores.astype(float), IMPOSSIBLE)
+        # Some ordering puts each variable first, so it must be able to have no parents.
+        stranded = jnp.isneginf(scores) & ~proposals.members.any(axis=2)
+        scores = jnp.where(stranded, jnp.nan, jnp.maximum(scores.astype(float), IMPOSSIBLE))
         return ParentSets(proposals.members, scores, jnp.ones_like(scores))
 
     def score_all(self, moments: Moments) -> ParentSets:
@@ -156,7 +161,12 @@ class NodeModel(eqx.Module):
         self, moments: Moments, fit: Fit, values: Float[Array, "row variable"]
     ) -> Float[Array, "target row"] | None:
         """Return the typical graph's residuals in these rows, if the model has any."""
-        predict = functools.partial(self.predict, moments.summary, values=values)
+
+        def predict(target: Int[Array, ""], parents: Parents) -> Array | None:
+            if (mean := self.predict(moments.summary, target, parents, values)) is None:
+                return None
+            return check_shape("The result of predict, one mean a row,", mean, (len(values),))
+
         fitted = jax.vmap(predict)(jnp.arange(values.shape[1]), fit.parameters.T)
         return None if fitted is None else values.T - fitted
 
@@ -177,7 +187,7 @@ class NodeModel(eqx.Module):
             drawn = self.draw_slopes(key, moments.summary, target, parents)
             if drawn is None:
                 drawn = _draw_regression(key, moments, target, parents, temper)
-            return jnp.where(parents, drawn, 0)
+            return jnp.where(parents, check_shape("The result of draw_slopes", drawn, (size,)), 0)
 
         def one_graph(draw: tuple[PRNGKeyArray, Int[Array, " target"]]) -> list[Array]:
             parents = sets.members[draw[1], targets]

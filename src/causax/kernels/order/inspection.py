@@ -106,8 +106,8 @@ class Inspection(NamedTuple):
         """
         size, rows = len(self.raw), self.design.used.sum(dtype=jnp.int32).astype(float)
         if self.design.experiment is not None:  # A pair is tested where neither was set.
-            counted = self.counted.astype(jnp.float32)
-            rows = jnp.maximum(matmul(counted, barrier(counted.T)), 1).astype(float)
+            shared = summed_in_parts(self._shared_rows, *self.design.values.shape)
+            rows = jnp.maximum(shared, 1).astype(float)
         even, odd, linear, sizes = self._products().astype(float)
         squares = (even**2 + odd**2) / rows
         excess = jnp.maximum(squares / 2 - _CHANCE - math.log(size), 0) * (1 - jnp.eye(size))
@@ -118,6 +118,10 @@ class Inspection(NamedTuple):
         one, five = _chi_square_limits(_DEPENDENT_BELOW / math.comb(size, 2))
         dependence = jnp.triu(jnp.maximum(sizes / one, (squares + squares.T) / five), 1)
         return Findings(jnp.where(misfit > _IGNORED_BELOW, misfit, 1), dependence, *self._sample())
+
+    def _shared_rows(self, cut: Cut) -> Float[Array, "variable variable"]:
+        counted = cut(self.counted, 1).astype(jnp.float32)
+        return matmul(counted, barrier(counted.T))
 
     def _products(self) -> Float[Array, "4 variable variable"]:
         size, rows = self.raw.shape

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, Real
 
+from causax.checks import check_instance
 from causax.kernels.augmentations.base import Augmentation
 from causax.kernels.base import Scalar
 from causax.kernels.batching import batch_max, on_each_device, where_needed
 from causax.kernels.convergence import R_HAT_LIMIT
-from causax.kernels.design import Design
+from causax.kernels.design import Design, Units
 from causax.kernels.edge_prior import EdgePrior, LearnedSparsity
 from causax.kernels.limits import MAX_PARENTS, suits_exact
 from causax.kernels.nodes.base import NodeModel
@@ -57,15 +58,24 @@ class DagPosterior(eqx.Module):
     # `jax.jit` hashes what it is given, and the arrays in here cannot be hashed.
     __hash__ = object.__hash__
 
+    def __check_init__(self) -> None:
+        check_instance("model", self.model, NodeModel)
+        check_instance("prior", self.prior, EdgePrior)
+        check_instance("orderings", self.orderings, Exact, Searched)
+        check_instance("augmentation", self.augmentation, Augmentation)
+
     def __call__(self, key: PRNGKeyArray, x: Design | Real[ArrayLike, "..."]) -> Posterior:
         """Return the posterior for an array in any units, or for a `Design`."""
         return on_each_device(
             DagPosterior._run, self, key, x if isinstance(x, Design) else jnp.asarray(x, float)
         )
 
-    def _run(self, key: PRNGKeyArray, x: Design | Real[ArrayLike, "..."]) -> Posterior:
+    def _run(self, key: PRNGKeyArray, x: Design | Real[Array, "..."]) -> Posterior:
         design = x if isinstance(x, Design) else Design.of(x)
         state, route = self.init(key, design), self.route(design)
+        if not isinstance(x, Design):  # Standardising has hidden how far from zero it lay.
+            given = Units(jnp.nanmean(x, axis=0), design.scale)
+            state = state._replace(status=state.status | stages.rounding_status(given, x.dtype))
         # A loop's state has every part from the start, so ask the stages for their shapes.
         changed = {}
         for stage in route:

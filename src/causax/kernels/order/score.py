@@ -21,7 +21,8 @@ class Score(eqx.Module):
     def penalty(self, moments: Moments, edges: Scalar) -> Scalar | Square:
         """Return the cost of a parent, in a graph that has about this many edges."""
         density = edge_density(edges, len(moments.gram))
-        return self.model.occam(moments, density, self.temper) - self.prior.log_odds(density)
+        odds = self.prior.checked_log_odds(density, len(moments.gram))
+        return self.model.occam(moments, density, self.temper) - odds
 
     def final(self, sets: ParentSets, moments: Moments, edges: Scalar) -> ParentSets:
         """Return the sets with their log posteriors, in a graph that has about this many edges."""

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from causax.kernels.augmentations.base import Augmentation, Completion
 from causax.kernels.base import Scalar
@@ -12,6 +12,7 @@ from causax.kernels.batching import select, when
 from causax.kernels.design import Design, Units
 from causax.kernels.edge_prior import EdgePrior
 from causax.kernels.nodes.base import NodeModel
+from causax.kernels.nodes.linear.model import Linear
 from causax.kernels.nodes.moments import Moments
 from causax.kernels.order.inspection import Inspection
 from causax.kernels.order.outliers import Outliers
@@ -22,7 +23,8 @@ from causax.kernels.xla import Cut, joined_from_parts
 
 # Every edge that is at least this likely needs a slot in the draws.
 _DRAWN_ABOVE = 0.01
-# Cells that were rounded in units set by outliers must still resolve this share of their spread.
+# Cells that were rounded far from zero, or in units set by outliers, must still resolve this share
+# of their spread.
 _COARSEST_CELL = 0.01
 
 
@@ -52,10 +54,9 @@ class Pass(NamedTuple):
         design = table.restandardised(units)
         moments = Moments.of(design)._replace(summary=self.model.summarise(design))
         afresh = jnp.array(True) if state.completion is None else state.completion.afresh
-        rounding = jnp.finfo(table.values.dtype).eps * jnp.abs(units.mean / units.scale).max()
         return {
             "stage": self.sampler.stages[0],
-            "status": state.status | (rounding > _COARSEST_CELL) * Status.IMPRECISE,
+            "status": state.status | rounding_status(units, table.values.dtype),
             "completion": state.completion,
             "units": units,
             "moments": moments,
@@ -190,7 +191,7 @@ class Pass(NamedTuple):
         state, draws = self.state, self.state.draws
         assert self.augmentation is not None and state.completion is not None
         weights = draws.dense(draws.weights[-1, -1:])[0]
-        shapes = getattr(self.model, "shapes", None) or Shapes.named()
+        shapes = self.model.shapes if isinstance(self.model, Linear) else Shapes.named()
         design = self.design._replace(used=state.used)
         completion = self.augmentation.step(self.key, state.completion, design, weights, shapes)
         return {
@@ -199,6 +200,12 @@ class Pass(NamedTuple):
             "completion": _typed_like(state.completion, completion),
             "rank": draws.rank[-1, -1],
         }
+
+
+def rounding_status(units: Units, kind: Any) -> Int[Array, ""]:
+    """Flag cells of this type if they cannot resolve the spread of columns with these units."""
+    coarse = jnp.finfo(kind).eps * jnp.abs(units.mean) > _COARSEST_CELL * units.scale
+    return (coarse & (units.scale > 0)).any() * Status.IMPRECISE
 
 
 def unstarted(completion: Completion) -> Completion:

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
+from causax import kernels
 from causax.checks import check_choice
 from causax.methods.dag.order import fit_by_order
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
@@ -90,7 +91,7 @@ async def fit_dag(
     problem = await Problem.of(data, seed, knowledge, interventions, groups)
     if by_order:
         options.check_order_size(problem.table)
-        if model is not None and not hasattr(model, "shapes"):
+        if model is not None and not isinstance(model, kernels.Linear):
             problem = _complete_rows(problem)
         await warn_of_notes(problem.table.notes)
         result = await fit_by_order(options, problem)

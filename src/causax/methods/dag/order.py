@@ -41,7 +41,7 @@ async def fit_by_order(options: Options, problem: Problem) -> DagResult:
     if summary is None or int(summary.status) & Status.IMPRECISE:
         return await fit_by_order(options, dataclasses.replace(problem, precise=True))
     if int(summary.status) & Status.NOT_FINITE:
-        custom = "Check that the model's scores are numbers."
+        custom = "Check that the model's scores are numbers, and finite with no parents."
         advice = custom if options.model else "Look for columns that nearly determine each other."
         raise FloatingPointError(f"The posterior is not finite. {advice}")
     return labelled(options, problem, run.problem, run.recipe, summary, run.shifted)
@@ -119,7 +119,7 @@ class Run:
         """Run stages until `reached(state)`, the end, or a loss of precision."""
         while not (state.stage == Stage.DONE or state.status & Status.IMPRECISE or reached(state)):
             stage = Stage(int(state.stage))
-            if stage == Stage.START:  # The last pass's moments hold a copy of the table.
+            if stage in (Stage.START, Stage.AUGMENT):  # The old moments hold a copy of the table.
                 state = state._replace(moments=None)  # type: ignore[arg-type]
             state = await (self._repeat if stage in _LONG_STAGES else self._step)(stage, state)
         return state
