@@ -104,13 +104,18 @@ class Run:
 
     async def by_stages(self) -> Summary | None:
         """Make a call for each stage, or return None as soon as one needs more precision."""
-        state = await self.advance(await self.init(), lambda state: state.checks == Checks.DONE)
-        if self.options.robust and state.findings is not None and could_shift(self.problem.table):
-            state = await self._levelled(state)
-        state = await self.advance(state, lambda state: False)
+        # A name for the earlier state would keep its copies of the table alive.
+        state = await self.advance(await self._checked(), lambda state: False)
         if int(state.status) & Status.IMPRECISE:
             return None
         return await self._call(program.finish, self.design, state)
+
+    async def _checked(self) -> State:
+        """Run until the residuals have been checked, those of an experiment's arms too."""
+        state = await self.advance(await self.init(), lambda state: state.checks == Checks.DONE)
+        if self.options.robust and state.findings is not None and could_shift(self.problem.table):
+            return await self._levelled(state)
+        return state
 
     async def init(self) -> State:
         return await self._call(program.init, self.seed, self.design)
