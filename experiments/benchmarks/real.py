@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from common import main
 from peers import boss, direct_lingam
+from scipy.stats import zscore
 
 import causax as cx
 from causax import metrics
@@ -29,10 +30,6 @@ def folder():
     return Path(os.environ["CAUSAX_DATA"], "benchmarks")
 
 
-def standardised(values):
-    return (values - values.mean(axis=0)) / values.std(axis=0)
-
-
 @functools.cache
 def fitted(name):
     """Return a table's columns, and each method's graph and its sure arrows. A peer's all are."""
@@ -40,7 +37,7 @@ def fitted(name):
     dag = cx.fit_dag(table)
     graphs = {"causax": (dag.adjacency, dag.edge_probability > SURE)}
     for method, peer in PEERS.items():
-        graphs[method] = 2 * (peer(standardised(table.to_numpy(float))) != 0,)
+        graphs[method] = 2 * (peer(zscore(table.to_numpy(float))) != 0,)
     return table.columns, graphs
 
 
@@ -93,7 +90,7 @@ def pairs(quick):
         with np.load(place / "pairs.npz") as arrays:
             tables = [arrays[name] for name in meta["pair"]]
         ours = [dag.edge_probability for dag in cx.fit_many(cx.fit_dag, tables)]
-        theirs = [direct_lingam(standardised(table)) != 0 for table in tables]
+        theirs = [direct_lingam(zscore(table)) != 0 for table in tables]
         for method, found in ("causax", ours), ("DirectLiNGAM", theirs):
             found = np.array(found, float)
             right = (1 + meta["direction"] * (found[:, 0, 1] - found[:, 1, 0])) / 2

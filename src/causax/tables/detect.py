@@ -244,6 +244,6 @@ def combinations_among_gaps(
         cells /= cells.std(axis=1, keepdims=True)
         if any(
             j == len(sources)
-            for j, _ in combinations(cells, list(map(rounding, map(int, family))).__getitem__)
+            for j, _ in combinations(cells, [rounding(int(at)) for at in family].__getitem__)
         ):
             yield int(column), sources
