@@ -176,8 +176,6 @@ def test_the_test_follows_from_the_columns():
     with pytest.raises(cx.DataError, match="'season', 'wet', 'moon': they are categorical"):
         cx.fit_skeleton(data, test="rank")
     coded = data.assign(moon=data["moon"].astype(int))
-    with pytest.warns(cx.DataWarning, match="name them in categorical"):
-        cx.fit_skeleton(coded)
     pd.testing.assert_frame_equal(cx.fit_skeleton(coded, categorical=["moon"]).edges(), fit.edges())
 
 

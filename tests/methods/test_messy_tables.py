@@ -112,8 +112,8 @@ def test_useless_columns_stay_isolated_and_a_binary_one_is_named(weather):
     fit = cx.fit_dag(weather.assign(moon=weather.moon, **more))
     assert list(fit.set_aside) == list(more) and metrics.shd(fit, np.pad(CHAIN, (0, 5))) == 0
     assert np.isfinite(fit.total_effects().iloc[:, 2:]).all(axis=None)
-    with pytest.warns(cx.DataWarning, match=r"'moon' \(2 values\).*directions"):
-        cx.fit_dag(weather.assign(moon=weather.moon > 0))
+    fit = cx.fit_dag(weather.assign(moon=np.where(weather.moon > 0, "full", "new")))
+    assert (fit.kinds["moon"], fit.settings["levels"]) == ("binary", {"moon": ["full", "new"]})
 
 
 def test_tables_with_too_few_rows(weather):

@@ -68,8 +68,9 @@ def test_units_do_not_matter(weather, factor, offset):
         (lambda f: 32 - 1.8 * f.wet, "copy, up to units, of 'wet'"),
         (lambda f: (f.rain + f.slip).round(6), "combination of 'rain', 'slip'"),
         (lambda f: [f"P{i}" for i in f.index], "IDs"),
-        (lambda f: np.where(f.rain > 0, "None", "Mild"), "categories"),
-        (lambda f: pd.Categorical(np.where(f.rain > 0, "a", "b")), "categories"),
+        (lambda f: np.resize(["None", "Mild", "Bad"], 1000), "categories"),
+        (lambda f: pd.Categorical(f.index % 3), "categories"),
+        (lambda f: pd.Categorical(f.index), "IDs"),
         (lambda f: pd.date_range("2020", periods=1000, tz="UTC"), "dates"),
         (lambda f: pd.date_range("2020", periods=1000).strftime("%d.%m.%Y"), "dates"),
         (lambda f: f.index + 1, "counts the rows"),
@@ -95,13 +96,6 @@ def test_a_close_but_noisy_relation_is_kept(weather):
 def test_dependence_is_normal_in_a_wide_table(shape):
     table = check_table(np.random.default_rng(0).laplace(size=shape))
     assert (table.values.shape, table.notes) == (shape, ())
-
-
-def test_few_valued_columns_are_kept_and_named(weather):
-    table = check_table(weather.assign(rare=weather.rain > 4, grade=weather.index % 5))
-    assert len(table.used) == 6
-    [note] = table.notes
-    assert "in 'rare' (2 values), 'grade' (5 values):" in note
 
 
 @pytest.mark.parametrize(
@@ -207,10 +201,10 @@ def test_numeric_identifiers_are_set_aside_but_ranks_and_counts_are_not():
 @pytest.mark.parametrize(
     ("cells", "codes"),
     [
-        ([True, False, True, None], [0, 1, 0]),
-        (["north", "no", "North", "NO", "north.", "\uff4eorth"], [0, 1, 0, 1, 0, 0]),
-        (["K\xf6ln", "Bonn", "Ko\u0308ln"], [0, 1, 0]),
-        (["AA", "Aa", "aa", "a", "A"], [0, 1, 2, 3, 4]),
+        ([True, False, True, None], [1, 0, 1]),
+        (["north", "no", "North", "NO", "north.", "\uff4eorth"], [1, 0, 1, 0, 1, 1]),
+        (["K\xf6ln", "Bonn", "Ko\u0308ln"], [1, 0, 1]),
+        (["AA", "Aa", "aa", "a", "A"], [2, 3, 4, 1, 0]),
     ],
     ids=["gaps", "typed", "accents", "genotypes"],
 )

@@ -37,7 +37,7 @@ def test_a_table_is_checked_in_a_stack_as_it_is_alone(dtype):
     given = tables(dtype)
     stacked = check_tables(given)
     assert sum(isinstance(found, DataError) for found in stacked) == 3
-    assert sum(bool(getattr(found, "notes", ())) for found in stacked) == 8
+    assert sum(bool(getattr(found, "notes", ())) for found in stacked) == 7
     for data, untouched, found in zip(given, tables(dtype), stacked, strict=True):
         np.testing.assert_array_equal(data, untouched)
         if isinstance(found, DataError):

@@ -13,13 +13,15 @@ def analyze(
     frame: pd.DataFrame, fdr: float | None = None, categorical: Any = False, **options: Any
 ) -> tuple[Any, Any]:
     """Return the fullest fit that the table allows, and the skeleton."""
-    known = {name: options[name] for name in ("knowledge", "interventions") if name in options}
+    known = {
+        name: options[name] for name in ("knowledge", "interventions", "kinds") if name in options
+    }
     groups = options.get("groups", [])
     if groups and categorical is not True:  # The tests of links can condition on a group.
         categorical = [*(categorical or ()), *groups]
-    table, is_category = check_mixed_table(frame, categorical, known.get("interventions"))
-    kinds, skeleton = [table.names[column] for column in table.used[is_category]], None
-    continuous = len(table.used) - len(kinds) >= 2
+    kinds, skeleton = options.get("kinds"), None
+    table, _ = check_mixed_table(frame, categorical, known.get("interventions"), kinds=kinds)
+    continuous = (~table.of_kind("nominal")).sum() >= 2
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)  # The other fit repeats most of them.
@@ -29,12 +31,14 @@ def analyze(
             raise
         warnings.warn(f"The links were not fitted. {error}", stacklevel=1)
     if not continuous:
-        warnings.warn("Only links were fitted: a DAG needs two numeric columns.", stacklevel=1)
+        warnings.warn(
+            "Only links were fitted: a DAG needs two columns that are not nominal.", stacklevel=1
+        )
         result: Any = skeleton
     else:
-        # Labels, so that the other fits set aside the numbers that were declared categories.
-        declared = [name for name in kinds if frame[name].dtype.kind in "iuf"]
-        frame = frame.assign(**{name: frame[name].map("category {}".format) for name in declared})
+        if categorical:  # The other fits take these as the skeleton does.
+            declared = frame.columns if categorical is True else categorical
+            options["kinds"] = dict.fromkeys(declared, "nominal") | (kinds or {})
         try:
             result = causax.compare_models(frame, **options)
         except TooManyFactors as error:

@@ -94,6 +94,13 @@ def _part(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
+def _kind(text: str) -> tuple[str, str | list[str]]:
+    name, _, kind = text.partition("=") if "," in text.partition("=")[2] else text.rpartition("=")
+    if not (name and kind):
+        raise argparse.ArgumentTypeError(f"write it like region=nominal, not {text!r}")
+    return name, kind.split(",") if "," in kind else kind
+
+
 def _add_common_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--out", type=_path, required=True, metavar="DIR", help="the folder to write to")
@@ -104,6 +111,11 @@ def _add_table_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     _add_common_options(command)
     add("--drop", action="append", metavar="COLUMN", help="leave a column out; may be repeated")
+    text = (
+        "a column's kind: continuous, binary, ordinal, count or nominal, or its levels in order"
+        " with commas between them; may be repeated"
+    )
+    add("--kind", dest="kinds", type=_kind, action="append", metavar="NAME=KIND", help=text)
     add("--sheet", metavar="NAME", help="the sheet to read, if a workbook has several tables")
     add("--encoding", default="utf-8-sig", help="the text encoding of TABLE (default: UTF-8)")
 

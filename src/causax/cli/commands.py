@@ -25,6 +25,8 @@ def run(arguments: argparse.Namespace) -> str:
         options["tables"] = [path for matches in options["tables"] for path in matches]
     if "knowledge" in options:
         options["knowledge"] = causax.Knowledge.read(options["knowledge"])
+    if "kinds" in options:
+        options["kinds"] = dict(options["kinds"])
     for variable, column, value in options.pop("set", ()):
         marks = options.setdefault("interventions", {}).setdefault(variable, {})
         marks.setdefault(column, []).append(value)

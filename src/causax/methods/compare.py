@@ -24,6 +24,7 @@ from causax.results import Comparison, DagResult
 from causax.sampling.checkpoint import Folder
 from causax.tables import Knowledge, Table
 from causax.tables.interventions import Groups, Interventions
+from causax.tables.kinds import Kinds
 
 # The published comparison scores this share of the rows.
 _HELD_OUT = 0.2
@@ -45,6 +46,7 @@ async def compare_models(
     knowledge: Knowledge | None = None,
     interventions: Interventions = None,
     groups: Groups = None,
+    kinds: Kinds = None,
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -72,7 +74,7 @@ async def compare_models(
         robust=robust,
         checkpoint=checkpoint,
     )
-    problem = await Problem.of(data, seed, knowledge, interventions, groups)
+    problem = await Problem.of(data, seed, knowledge, interventions, groups, kinds=kinds)
     options.check_size(problem.table, TOO_WIDE)
     plain = _plain_rows(options, problem)
     await warn_of_notes(plain.table.notes)

@@ -18,7 +18,7 @@ from causax.sampling.steps import Place
 from causax.tables import Knowledge, Table, check_table, check_tables
 from causax.tables.columns import check_cells
 from causax.tables.interventions import Groups, Interventions, check_interventions, group_names
-from causax.tables.kinds import column_name
+from causax.tables.kinds import Kinds, check_kinds, column_name
 from causax.tables.knowledge import check_knowledge
 from causax.tables.table import least_variances
 
@@ -55,13 +55,17 @@ class Problem:
         knowledge: Knowledge | None = None,
         interventions: Interventions = None,
         groups: Groups = None,
+        *,
+        kinds: Kinds = None,
+        nominal: bool = False,
     ) -> "Problem":
-        """Check a user's table, and what they say of it."""
+        """Check a user's table, and what they say of it. `nominal` keeps columns of that kind."""
         check_whole("seed", seed, 0)
         check_knowledge(knowledge)
         check_interventions(interventions)
-        marked = bool(interventions or group_names(groups))
-        table = await pooled(_checked, marked, (data, interventions, groups))
+        check_kinds(kinds)
+        alone = bool(interventions or group_names(groups) or kinds)
+        table = await pooled(_checked, (alone, nominal), (data, interventions, groups, kinds))
         if table.forced is not None:
             table = dataclasses.replace(table, notes=(*table.notes, *blind_spots(table)))
         grouped = tuple(column_name(table.names, label) for label in group_names(groups))
@@ -177,11 +181,15 @@ class Problem:
         """Return the fields that every result has."""
         table = self.table
         precision = 64 if self.place.double else 32
-        settings = settings | {
-            "groups": list(self.groups),
-            "seed": int(self.seed),
-            "precision": precision,
-        }
+        settings = (
+            settings
+            | table.as_settings()
+            | {
+                "groups": list(self.groups),
+                "seed": int(self.seed),
+                "precision": precision,
+            }
+        )
         return dict(
             names=table.names, settings=settings, set_aside=table.set_aside, notes=table.notes
         )
@@ -206,9 +214,12 @@ def _aligned_zeros(count: int, kind: np.dtype) -> np.ndarray:
     return spare[-spare.ctypes.data % _ALIGNMENT // kind.itemsize :][:count]
 
 
-def _checked(layout: Any, marked: bool, parts: list[tuple]) -> Sequence[Table | Exception]:
+def _checked(
+    layout: Any, how: tuple[bool, bool], parts: list[tuple]
+) -> Sequence[Table | Exception]:
+    alone, nominal = how
     for data, *_ in parts:
         check_cells(data, MAX_INPUT_CELLS)
-    if marked:
-        return [check_table(*part) for part in parts]
-    return check_tables([data for data, *_ in parts])
+    if alone:
+        return [check_table(*part, kinds=kinds, nominal=nominal) for *part, kinds in parts]
+    return check_tables([data for data, *_ in parts], nominal=nominal)

@@ -202,13 +202,17 @@ def _settings(result: Result, dag: DagResult | None, skeleton: SkeletonResult | 
 
 
 def _flat(settings: dict[str, Any]) -> list[tuple[str, str]]:
-    """Put the seed first, and prior knowledge and interventions in words."""
+    """Put the seed first, and prior knowledge, interventions and kinds in words."""
     rows: dict[str, Any] = {"seed": None} | settings
     knowledge, forced = rows.pop("knowledge", None) or {}, rows.pop("interventions", None) or {}
     for kind in "required", "forbidden":
         rows[f"{kind} edges"] = [" → ".join(edge) for edge in knowledge.get(kind, ())]
     rows |= {f"tier {at}": tier for at, tier in enumerate(knowledge.get("tiers", ()), 1)}
     rows["interventions"] = [f"{name} in {count(own, 'row')}" for name, own in forced.items()]
+    kinds, levels = rows.pop("kinds", {}), rows.pop("levels", {})
+    for name, kind in kinds.items():
+        rows.setdefault(f"{kind} columns", []).append(name)
+    rows |= {f"levels of {name}": labels for name, labels in levels.items()}
     shown = {
         name: listing(value, _MOST_LISTED) if isinstance(value, list | tuple) else str(value)
         for name, value in rows.items()

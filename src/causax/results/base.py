@@ -35,6 +35,11 @@ class Result:
     _RECORD: ClassVar[str]
     _FIGURES: ClassVar[tuple[str, ...]]
 
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Each modelled column's kind, by name. It is empty in files saved before 0.4.0."""
+        return self.settings.get("kinds", {})
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `causax.load` reads. An earlier one goes once it is whole."""
         save_bytes(path, self.to_bytes())

@@ -14,10 +14,10 @@ from jaxtyping import Bool
 
 from causax.tables import detect
 from causax.tables.clean import Findings, clean
-from causax.tables.columns import CATEGORIES, check_cells, numeric_columns
+from causax.tables.columns import Columns, check_cells
 from causax.tables.draft import Draft, Stack, stacked
 from causax.tables.interventions import Groups, Interventions, read_marks
-from causax.tables.kinds import Categorical, typed_columns
+from causax.tables.kinds import Categorical, Kinds, inferred_kinds
 from causax.tables.limits import MAX_MIXED_CELLS
 from causax.tables.messages import DataError, listing
 from causax.tables.standardise import centre_within_groups, standardise
@@ -32,10 +32,17 @@ _BUFFER_CELLS = 256
 _NARROW = 100
 
 
-def check_table(data: Any, interventions: Interventions = None, groups: Groups = None) -> Table:
+def check_table(
+    data: Any,
+    interventions: Interventions = None,
+    groups: Groups = None,
+    *,
+    kinds: Kinds = None,
+    nominal: bool = False,
+) -> Table:
     """Check a table and standardise the part of it that can be modelled.
 
-    Columns that carry nothing for a linear model are set aside, and cells that look mistyped count
+    Columns that carry nothing for a model are set aside, and cells that look mistyped count
     as missing. Missing cells are marked, unless so few rows have any that those can be dropped.
     Each of these leaves a sentence in `Table.notes`; no warning is issued here.
 
@@ -47,7 +54,13 @@ def check_table(data: Any, interventions: Interventions = None, groups: Groups =
     interventions : mapping or str, optional
         The cells that were set from outside, as `fit_dag` takes them.
     groups : str or list, optional
-        Columns that name each row's batch. The other columns are centred within each.
+        Columns that name each row's batch. The other columns are centred within each,
+        unless they are nominal.
+    kinds : mapping, optional
+        For any column, "continuous", "binary", "ordinal", "count" or "nominal" in place of the
+        kind that would be inferred; or a list of its levels in order.
+    nominal : bool
+        Whether to keep the nominal columns, which only some models can take.
 
     Returns
     -------
@@ -58,26 +71,36 @@ def check_table(data: Any, interventions: Interventions = None, groups: Groups =
     DataError
         If the table needs a correction that only its owner can make, or too little is left.
     """
-    return _check_alone(_draft(data, interventions, groups))
+    return _check_alone(_draft(data, interventions, groups, kinds, nominal))
 
 
 def check_mixed_table(
-    data: Any, categorical: Categorical = False, interventions: Interventions = None
+    data: Any,
+    categorical: Categorical = False,
+    interventions: Interventions = None,
+    *,
+    kinds: Kinds = None,
 ) -> tuple[Table, Bool[np.ndarray, " variable"]]:
     """Do what `check_table` does, but keep categorical columns, as numbers from 0, and mark them.
 
     Columns that determine each other stay, since finding them takes a square matrix.
     """
     check_cells(data, MAX_MIXED_CELLS)
-    draft = Draft(*typed_columns(data, categorical), read_marks(data, interventions))
-    return _check_alone(draft), ~draft.continuous
+    columns, marks = Columns.of(data, kinds, categorical), read_marks(data, interventions)
+    draft = Draft(*columns, marks, nominal=True, mixed=True)
+    return _check_alone(draft), ~draft.numeric
 
 
 def check_tables(
-    tables: Sequence[Any], interventions: Interventions = None, groups: Groups = None
+    tables: Sequence[Any],
+    interventions: Interventions = None,
+    groups: Groups = None,
+    *,
+    kinds: Kinds = None,
+    nominal: bool = False,
 ) -> list[Table | DataError]:
     """Do what `check_table` does for each table, and return its error if it has one."""
-    found = [_or_error(_draft, data, interventions, groups) for data in tables]
+    found = [_or_error(_draft, data, interventions, groups, kinds, nominal) for data in tables]
     alike: dict[tuple[int, ...], list[Draft]] = {}
     for draft in found:
         if isinstance(draft, Draft):
@@ -95,8 +118,10 @@ def check_tables(
     return [checked.get(draft, draft) for draft in found]
 
 
-def _draft(data: Any, interventions: Interventions, groups: Groups) -> Draft:
-    return Draft(*numeric_columns(data), None, read_marks(data, interventions, groups))
+def _draft(
+    data: Any, interventions: Interventions, groups: Groups, kinds: Kinds, nominal: bool
+) -> Draft:
+    return Draft(*Columns.of(data, kinds), read_marks(data, interventions, groups), nominal)
 
 
 def _check_alone(draft: Draft) -> Table:
@@ -119,7 +144,7 @@ def _check_stack(drafts: list[Draft], stack: Stack) -> dict[Draft, Table | DataE
     for draft, findings in Findings.of(drafts, stack, extremes):
         if error := _or_error(clean, draft, findings):
             checked[draft] = error
-        elif draft.notes or draft.marks or not draft.continuous.all():  # It is like no other.
+        elif draft.notes or draft.marks or draft.levels:  # It is like no other.
             checked |= _measured([draft], draft.matrix)
     if not checked:
         return _measured(drafts, stack, extremes)
@@ -132,15 +157,15 @@ def _measured(
 ) -> dict[Draft, Table | DataError]:
     """Standardise cleaned tables that have the same columns in use, and finish their checks."""
     first, size = drafts[0], len(drafts[0].used)
-    continuous = np.flatnonzero(np.tile(first.continuous, len(drafts)))
-    numbers = stack if first.continuous.all() else stack[continuous]
-    mean, scale = np.zeros(len(stack)), np.ones(len(stack))
-    mean[continuous], scale[continuous] = standardise(numbers, extremes)
-    if numbers is not stack:
-        stack[continuous] = numbers
-    for index, levels in detect.few_valued(numbers):
-        table, variable = divmod(int(continuous[index]), size)
-        drafts[table].levels[int(first.used[variable])] = levels
+    for index, kind in inferred_kinds(stack).items():
+        table, variable = divmod(index, size)
+        drafts[table].kinds.setdefault(int(first.used[variable]), kind)
+    if first.mixed and first.levels:  # The tests of links take the codes as they are.
+        mean, scale, numbers = np.zeros(size), np.ones(size), stack[first.numeric]
+        mean[first.numeric], scale[first.numeric] = standardise(numbers)
+        stack[first.numeric] = numbers
+    else:
+        mean, scale = standardise(stack, extremes)
 
     ties, least = None, [None] * len(drafts)
     if not first.mixed:
@@ -157,57 +182,43 @@ def _measured(
 
 def _finished(draft: Draft, least_variance: float | None) -> Table:
     size = len(draft.used)
+    if draft.levels and not draft.mixed:
+        _set_aside_relabellings(draft)
     if not draft.mixed and (least_variance or 0) <= detect.SUSPECT_VARIANCE:
         _set_aside_combinations(draft)
-    if draft.levels:
-        _note_few_valued(draft)
-    if draft.unusable and not draft.mixed:
-        _note_categories(draft)
     if draft.marks and draft.marks.groups is not None:
         centre_within_groups(draft, draft.marks.groups[draft.rows])
         return draft.table()
     return draft.table(least_variance if len(draft.used) == size else None)
 
 
+def _set_aside_relabellings(draft: Draft) -> None:
+    """Set aside each nominal column that puts the rows in the same groups as another column."""
+    unordered, reasons = draft.unordered, dict[int, str]()
+    for index in np.flatnonzero(unordered).tolist():
+        others = np.flatnonzero(~unordered | (np.arange(len(unordered)) < index))
+        pairs = np.stack([np.full_like(others, index), others])
+        pairs = pairs[:, detect.determines(draft.matrix, pairs)]
+        for original in pairs[1, detect.determines(draft.matrix, pairs[::-1])][:1]:
+            reasons[index] = f"it is a copy, up to labels, of {draft.name(original)!r}"
+    draft.set_aside(reasons)
+
+
 def _set_aside_combinations(draft: Draft) -> None:
-    reasons = {}
+    reasons, amounts = {}, np.flatnonzero(~draft.unordered)
+    matrix = draft.matrix if len(amounts) == len(draft.used) else draft.matrix[amounts]
     find = detect.combinations_among_gaps if draft.gaps else detect.combinations
 
     def rounding(index: int) -> float:
-        mean, scale = draft.mean[index], draft.scale[index]
-        return detect.rounding_variance(draft.matrix[index, :1000] * scale + mean, scale)
+        mean, scale = draft.mean[amounts[index]], draft.scale[amounts[index]]
+        return detect.rounding_variance(matrix[index, :1000] * scale + mean, scale)
 
-    for index, sources in find(draft.matrix, functools.cache(rounding)):
+    for index, sources in find(matrix, functools.cache(rounding)) if len(amounts) else ():
         kind = (
             "a copy, up to units,"
             if len(sources) == 1
             else "to within rounding a linear combination"
         )
-        reasons[index] = f"it is {kind} of {listing(repr(draft.name(i)) for i in sources)}"
+        names = listing(repr(draft.name(source)) for source in amounts[sources])
+        reasons[int(amounts[index])] = f"it is {kind} of {names}"
     draft.set_aside(reasons)
-
-
-def _note_categories(draft: Draft) -> None:
-    if left := [name for name, reason in draft.reasons.items() if reason.endswith(CATEGORIES)]:
-        draft.notes.append(
-            f"If {listing(map(repr, left))} affects other columns, as a batch or a sex can, leaving"
-            " it out makes false edges: name it in groups (--group), or code two values as 0 and 1."
-        )
-
-
-def _note_few_valued(draft: Draft) -> None:
-    found = [
-        f"{draft.names[column]!r} ({levels} values)"
-        for column, levels in draft.levels.items()
-        # Nothing causes a column that is set in every row, so its directions are known.
-        if draft.names[column] not in draft.reasons
-        and not draft.marked.get(column, np.False_).all()
-    ]
-    meaning = (
-        "they are tested as continuous unless you name them in categorical (--categorical)"
-        if draft.mixed
-        else "they are taken as amounts, not as labels, and between two such columns directions"
-        " seldom show"
-    )
-    if found:
-        draft.notes.append(f"Few distinct values in {listing(found, limit=20)}: {meaning}.")

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool
 
 from causax.tables import detect
 from causax.tables.draft import MARKER, Draft, Stack
+from causax.tables.kinds import check_values
 from causax.tables.messages import DataError, cells, listing
 from causax.tables.missing import settle_missing
 from causax.tables.totals import near_totals, refuse_totals
@@ -32,30 +34,30 @@ class Findings(NamedTuple):
         cls, drafts: list[Draft], stack: Stack, extremes: detect.Extremes
     ) -> Iterator[tuple[Draft, "Findings"]]:
         """Screen all the tables at once, and yield those that need cleaning."""
-        continuous = np.tile(drafts[0].continuous, len(drafts))
+        numeric = np.concatenate([draft.numeric for draft in drafts])
         named = np.concatenate([detect.named_as_ids(draft.names) for draft in drafts])
         with np.errstate(invalid="ignore"):  # Infinities are refused before the rest is read.
             found = cls(
-                totals=np.repeat(near_totals(stack, continuous, len(drafts)), len(drafts[0].names)),
+                totals=np.repeat(near_totals(stack, numeric, len(drafts)), len(drafts[0].names)),
                 infinite=extremes.infinite,
                 counters=detect.counters(stack),
-                identifiers=detect.whole_numbers(stack, named & continuous),
+                identifiers=detect.whole_numbers(stack, named & numeric),
                 constants=extremes.constant,
-                dates=detect.dates(stack) & continuous,
-                typos=detect.far_cells(stack, extremes) & continuous,
+                dates=detect.dates(stack) & numeric,
+                typos=detect.far_cells(stack, extremes) & numeric,
                 gaps=extremes.gaps,
             )
         by_table = np.reshape(found, (len(found), len(drafts), -1))
         doubtful = np.asarray(by_table.any(axis=(0, 2))).tolist()
         for table, draft in enumerate(drafts):
-            if doubtful[table] or draft.unusable or draft.marks or draft.mixed:
+            if doubtful[table] or draft.unusable or draft.marks or draft.kinds:
                 yield draft, cls(*by_table[:, table])
 
 
 def clean(draft: Draft, found: Findings) -> None:
     """Refuse what only the table's owner can put right, and set aside or blank the rest."""
     if found.totals.any():
-        refuse_totals(draft.matrix, draft.continuous)
+        refuse_totals(draft.matrix, draft.numeric)
     draft.set_aside(draft.unusable | _markers(draft))
     for index in np.flatnonzero(found.infinite[draft.used])[:1]:
         rows = np.flatnonzero(np.isinf(draft.matrix[index]))
@@ -71,10 +73,41 @@ def clean(draft: Draft, found: Findings) -> None:
         (found.dates, "it holds dates"),
     ):
         draft.set_aside_where(marked[draft.used], reason)
+    _set_aside_nominal(draft)
     _refuse_blank_doses(draft)
     blanked = [_blank_typos(draft, index) for index in np.flatnonzero(found.typos[draft.used])]
     if any(blanked) or found.gaps[draft.used].any():
         settle_missing(draft)
+    for variable, column in enumerate(draft.used.tolist()):
+        if draft.kinds.get(column, "continuous") != "continuous":
+            _settle_kind(draft, variable, column)
+
+
+def _set_aside_nominal(draft: Draft) -> None:
+    """Leave out the categories that a method cannot take. Two levels are always in order."""
+    if draft.nominal or not draft.levels:
+        return
+    many = np.array([len(draft.levels.get(column, ())) > 2 for column in draft.used.tolist()])
+    marked = draft.unordered & many
+    if left := [repr(draft.name(at)) for at in np.flatnonzero(marked)]:
+        draft.set_aside_where(marked, "it holds unordered categories")
+        draft.notes.append(
+            f"If {listing(left)} affects other columns, as a batch or a region can, leaving it out"
+            " makes false edges: name it in groups (--group)."
+        )
+
+
+def _settle_kind(draft: Draft, index: int, column: int) -> None:
+    """Hold a kind against the cells that are left, and drop the levels that none of them has."""
+    cells = draft.matrix[index]
+    seen = ~np.isnan(cells)
+    values = np.sort(pd.unique(cells[seen]))
+    check_values(draft.names[column], draft.kinds[column], values)
+    if labels := draft.levels.get(column):
+        cells[seen] = np.searchsorted(values, cells[seen])
+        draft.levels[column] = tuple(labels[int(code)] for code in values)
+        if len(values) == 2:
+            draft.kinds[column] = "binary"
 
 
 def _markers(draft: Draft) -> dict[int, str]:
@@ -85,7 +118,7 @@ def _markers(draft: Draft) -> dict[int, str]:
     few = {at for at, _ in detect.few_valued(draft.matrix[list(markers)])}
     return {
         column: MARKER
-        if at in few or column in draft.unusable or not draft.continuous[column]
+        if at in few or column in draft.unusable or not draft.numeric[column]
         else f"{MARKER}; a copy would stay"
         for at, column in enumerate(markers)
     }

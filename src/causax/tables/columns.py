@@ -4,57 +4,94 @@ import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Shaped
 
+from causax.tables.categories import Categories, Label
+from causax.tables.kinds import MAX_CATEGORIES, Categorical, Kinds, declared_kinds, wrong_kind
 from causax.tables.messages import DataError, cells, listing, too_many_cells
-from causax.tables.spelling import MISSING_WORDS, looks_numeric, sample
+from causax.tables.spelling import DATE, MISSING_WORDS, looks_numeric, sample
 from causax.tables.totals import refuse_labelled_totals
 
-_REAL_KINDS = "biuf"
-CATEGORIES = "text categories"
+_NUMBER_KINDS = "iuf"
+_REAL_KINDS = "b" + _NUMBER_KINDS
+_AMOUNTS = "continuous", "count"
 _DATES = "dates or times"
-DATE = r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}|\w{3,9} \d\d?, \d{4}|\d\d?:\d\d"
+_IDENTIFIERS = "text labels, such as IDs"
 
 
-def numeric_columns(
-    data: Any,
-) -> tuple[tuple[str, ...], Shaped[np.ndarray, "column row"], dict[int, str]]:
-    """Turn a frame, a mapping of columns or an array into one matrix of real numbers.
+class Columns(NamedTuple):
+    """A table as real numbers. The dictionaries go by position.
 
-    Returns
-    -------
-    names : tuple of str
-        Every column's name.
-    matrix : ndarray
-        One row per column, with NaN for a missing cell. Unless it owns its cells, it is a view of
-        `data`, which must not be changed.
-    not_numeric : dict
-        What each column that is not numeric holds, by position. Its cells are all NaN.
+    Attributes
+    ----------
+    matrix
+        One row per column, with NaN for a missing cell and a code for a category. Unless it owns
+        its cells, it is a view of the user's table, which must not be changed.
+    unusable
+        Why a column cannot be modelled. Its cells are all NaN.
+    kinds
+        The kinds that were declared, or that follow from a column's type.
+    levels
+        The labels of each column of categories.
     """
-    if is_real_array(data):  # A frame would cost more than a small table's whole check.
-        return default_names(data.shape[1]), data.T, {}
-    frame = as_frame(data)
-    names = unique_names(frame.columns.tolist())
-    dtypes = set(frame.dtypes.tolist())
-    real = all(isinstance(dtype, np.dtype) and dtype.kind in _REAL_KINDS for dtype in dtypes)
-    if not (real and isinstance(frame.index, pd.RangeIndex)):
-        refuse_labelled_totals(frame)
-    if real:
-        return names, frame.to_numpy(None if len(dtypes) == 1 else np.float64).T, {}
 
-    matrix = np.full(frame.shape[::-1], np.nan)
-    not_numeric = {}
-    for index, (_, column) in enumerate(frame.items()):
-        if contents := _other_contents(column):
-            not_numeric[index] = f"it holds {contents}"
+    names: tuple[str, ...]
+    matrix: Shaped[np.ndarray, "column row"]
+    unusable: dict[int, str]
+    kinds: dict[int, str]
+    levels: dict[int, tuple[Label, ...]]
+
+    @classmethod
+    def of(cls, data: Any, kinds: Kinds = None, categorical: Categorical = False) -> "Columns":
+        """Read a frame, a mapping of columns or an array."""
+        # A frame would cost more than a small table's whole check.
+        if _is_array_of_numbers(data) and kinds is None and categorical is False:
+            return cls(default_names(data.shape[1]), data.T, {}, {}, {})
+        frame = as_frame(data)
+        names = unique_names(frame.columns.tolist())
+        declared, dtypes = declared_kinds(names, kinds, categorical), set(frame.dtypes.tolist())
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind in _NUMBER_KINDS for dtype in dtypes)
+        if not (plain and isinstance(frame.index, pd.RangeIndex)):
+            refuse_labelled_totals(frame)
+        if plain and not declared:
+            return cls(names, frame.to_numpy(None if len(dtypes) == 1 else float).T, {}, {}, {})
+        columns = cls(names, np.full(frame.shape[::-1], np.nan), {}, {}, {})
+        for index, (_, column) in enumerate(frame.items()):
+            columns._read(index, column, declared.get(index))
+        return columns
+
+    def _read(self, index: int, column: pd.Series, declared: str | Sequence[Any] | None) -> None:
+        name = self.names[index]
+        kind, listed = (
+            (declared, None) if isinstance(declared, str | None) else ("ordinal", declared)
+        )
+        if kind:
+            self.kinds[index] = kind
+        forced = kind == "nominal" or listed is not None
+        as_labels = forced or (column.dtype.kind not in _NUMBER_KINDS and kind not in _AMOUNTS)
+        if as_labels and (found := Categories.of(column, forced)):
+            self._code(index, found.in_order(name, listed) if kind == "ordinal" else found, kind)
+        elif not (contents := _other_contents(column)):
+            self.matrix[index] = _as_numbers(name, column)
+        elif kind:
+            raise wrong_kind(name, kind, f"it holds {contents}")
         else:
-            matrix[index] = _as_numbers(names[index], column)
-    return names, matrix, not_numeric
+            self.unusable[index] = f"it holds {contents}"
+
+    def _code(self, index: int, found: Categories, declared: str | None) -> None:
+        if found.are_identifiers and not declared:
+            self.unusable[index] = f"it holds {_IDENTIFIERS}"
+        elif (count := len(found.labels)) > MAX_CATEGORIES:
+            self.unusable[index] = f"it has {count:,} categories, and the limit is {MAX_CATEGORIES}"
+        else:
+            self.matrix[index] = np.where(found.codes < 0, np.nan, found.codes)
+            self.kinds[index] = declared or ("ordinal" if found.ordered else "nominal")
+            self.levels[index] = found.labels
 
 
 def shape_of(data: Any) -> tuple[int, int]:
@@ -73,9 +110,8 @@ def check_cells(data: Any, limit: int) -> None:
         raise DataError(too_many_cells(rows, columns, limit))
 
 
-def is_real_array(data: Any) -> bool:
-    """Whether a table is a plain two-dimensional array of real numbers."""
-    return type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in _REAL_KINDS
+def _is_array_of_numbers(data: Any) -> bool:
+    return type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in _NUMBER_KINDS
 
 
 @functools.lru_cache(maxsize=16)
@@ -139,7 +175,7 @@ def _other_contents(column: pd.Series) -> str | None:
         return None
     if pd.notna(pd.to_numeric(values, errors="coerce")).mean() > 0.5:
         return None
-    return "text labels, such as IDs" if 2 * len(times) > len(values) else CATEGORIES
+    return _IDENTIFIERS if 2 * len(times) > len(values) else "text"
 
 
 def _as_numbers(name: str, column: pd.Series) -> Float[np.ndarray, " row"]:

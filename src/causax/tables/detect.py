@@ -21,6 +21,8 @@ _MIN_JUMP = 10.0
 _MAX_TYPOS = 3
 # Up to this length, copying the doubtful columns is cheaper than looking at them one by one.
 _SHORT_COLUMN = 4096
+# Nearly all pairs that are no functions show it in this many rows.
+_SCREENED_ROWS = 512
 _TAIL_SIZE = 20
 _TAIL_MULTIPLE = 12.0
 # Above the rounding of float32 or six printed digits, and far below any measured noise.
@@ -113,6 +115,23 @@ def few_valued(matrix: Float[np.ndarray, "column row"]) -> Iterator[tuple[int, i
     for index in np.flatnonzero(steps < limit):
         if (levels := np.isfinite(pd.unique(matrix[index])).sum()) <= limit:
             yield int(index), int(levels)
+
+
+def determines(
+    values: Float[np.ndarray, "column row"], pairs: Int[np.ndarray, "2 pair"]
+) -> Bool[np.ndarray, " pair"]:
+    """Mark the pairs whose second column is a function of the first, in the rows that have both."""
+    steps = np.diff(values[:, :: 1 + values.shape[1] // _SCREENED_ROWS])
+    same, changed = np.packbits(steps == 0, axis=1), np.packbits(np.abs(steps) > 0, axis=1)
+    found = ~(same[pairs[0]] & changed[pairs[1]]).any(axis=1)
+    for at in np.flatnonzero(found):
+        both = values[pairs[:, at]]
+        cause, effect = both.compress(~np.isnan(both).any(axis=0), axis=1)
+        level, levels = pd.factorize(cause)
+        usual = np.empty(len(levels))
+        usual[level] = effect
+        found[at] = (usual[level] == effect).all()
+    return found
 
 
 def far_cells(

@@ -1,57 +1,61 @@
-"""Tell categorical columns from continuous ones, for the methods that take both."""
+"""The kinds of column: what a user may declare, and what a column's numbers show."""
 
-import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Float
 
-from causax.tables.columns import DATE, as_frame, is_real_array, numeric_columns, unique_names
-from causax.tables.messages import DataError
-from causax.tables.spelling import looks_numeric
-from causax.tables.totals import refuse_labelled_totals
+from causax.tables import detect
+from causax.tables.messages import DataError, listing, no_column
 
+KINDS = ("continuous", "binary", "ordinal", "count", "nominal")
 MAX_CATEGORIES = 100
-# Text that spells more numbers than this holds measurements.
-_MAX_NUMERALS = 20
-# Other words for "missing" can be categories, and `read_table` has already judged a file's.
-_BLANK = ("", "nan", "<NA>")
-# Case matters in single letters, and in genotypes such as AaBB.
-_CODE = re.compile(r"\w|((\w)\2)+", re.IGNORECASE)
 
+# A count starts no higher than the first, and half of what is not zero is at most the second.
+# Larger whole numbers, such as ages and prices, are as good as continuous.
+_COUNT_START, _COUNT_MEDIAN = 3, 25
+# Counts vary about as much as their mean, or more. Ratings that gather in the middle vary less.
+_LEAST_DISPERSION = 0.7
+# The top quarter of a count's range holds at most this share of the rows.
+_TAIL_SHARE = 0.15
+# A scale ends abruptly: its last two levels foretell more rows than this in a next one.
+_ROWS_BEYOND = 5
+
+# Each column's kind, or its levels in order.
+Kinds = Mapping[Any, str | Sequence[Any]] | None
 Categorical = bool | str | Iterable[Any]
 
 
-def typed_columns(
-    data: Any, declared: Categorical
-) -> tuple[
-    tuple[str, ...], Shaped[np.ndarray, "column row"], dict[int, str], Bool[np.ndarray, " column"]
-]:
-    """Do what `numeric_columns` does, but number the categories, and mark those columns."""
-    if declared is False and is_real_array(data) and data.dtype != bool:
-        return *numeric_columns(data), np.zeros(data.shape[1], bool)
-    frame = as_frame(data)
-    names = unique_names(frame.columns.tolist())
-    chosen = _declared(names, declared)
-    plain = np.array([dtype.kind in "iufc" for dtype in frame.dtypes], bool) & ~chosen
-    if plain.all():
-        return *numeric_columns(frame), ~plain
+def check_kinds(kinds: Any) -> None:
+    """Raise unless the argument gives each of some columns a kind or a list of levels."""
+    if not isinstance(kinds, Mapping | None):
+        raise TypeError("kinds must map columns' names to their kinds, as {'region': 'nominal'}.")
+    for name, kind in (kinds or {}).items():
+        if not (isinstance(kind, list | tuple) or (isinstance(kind, str) and kind in KINDS)):
+            raise ValueError(
+                f"kinds: {name!r} cannot be {kind!r}; the kinds are {listing(map(repr, KINDS))},"
+                " or a list of the column's levels in order."
+            )
 
-    refuse_labelled_totals(frame)
-    matrix, unusable, categorical = np.empty(frame.shape[::-1]), {}, np.zeros(len(names), bool)
-    for index, (_, column) in enumerate(frame.items()):
-        if not plain[index] and (codes := _codes(column, chosen[index])) is not None:
-            categorical[index], matrix[index] = True, codes
-            matrix[index, codes < 0] = np.nan
-            if (count := codes.max(initial=0) + 1) > MAX_CATEGORIES:
-                unusable[index] = f"it has {count:,} categories, and the limit is {MAX_CATEGORIES}"
-    if len(rest := np.flatnonzero(~categorical)):
-        _, matrix[rest], reasons = numeric_columns(frame.iloc[:, rest])
-        unusable |= {int(rest[index]): reason for index, reason in reasons.items()}
-    return names, matrix, unusable, categorical
+
+def declared_kinds(
+    names: tuple[str, ...], kinds: Kinds, categorical: Categorical = False
+) -> dict[int, str | Sequence[Any]]:
+    """Return what was declared, by position. `categorical` means nominal, and `kinds` wins."""
+    check_kinds(kinds)
+    if categorical is None or isinstance(categorical, bool | np.bool_):
+        categorical = names if categorical else ()
+    listed: Any = [categorical] if np.isscalar(categorical) else categorical
+    nominal = dict.fromkeys(listed, "nominal")
+    places = {name: at for at, name in enumerate(names)} if nominal or kinds else {}
+    declared: dict[int, str | Sequence[Any]] = {}
+    for argument, given in ("categorical", nominal), ("kinds", kinds or {}):
+        for label, kind in given.items():
+            if (name := column_name(names, label)) not in places:
+                raise no_column(argument, name, names)
+            declared[places[name]] = kind
+    return declared
 
 
 def column_name(names: tuple[str, ...], label: Any) -> str:
@@ -60,46 +64,43 @@ def column_name(names: tuple[str, ...], label: Any) -> str:
     return f"x{label}" if by_position and str(label) not in names else str(label)
 
 
-def _declared(names: tuple[str, ...], declared: Any) -> Bool[np.ndarray, " column"]:
-    if declared is None or isinstance(declared, bool | np.bool_):
-        return np.full(len(names), bool(declared))
-    wanted = {
-        column_name(names, name) for name in ([declared] if np.isscalar(declared) else declared)
-    }
-    if unknown := sorted(wanted.difference(names)):
-        raise DataError(f"categorical names {unknown[0]!r}, but the table has no such column.")
-    return np.array([name in wanted for name in names], bool)
+def wrong_kind(name: str, kind: str, reason: str) -> DataError:
+    """Return the error for a kind that a column's cells cannot be."""
+    return DataError(f"kinds: {name!r} cannot be {kind}, since {reason}.")
 
 
-def _codes(column: pd.Series, declared: bool) -> Int[np.ndarray, " row"] | None:
-    """Number a column's categories, with -1 for a missing cell; None if it holds no categories."""
-    values = column.array
-    if isinstance(values, pd.Categorical):
-        few = len(values.categories) <= MAX_CATEGORIES
-        return (values if few else values.remove_unused_categories()).codes
-    kind = pd.api.types.infer_dtype(column)
-    if not declared and kind not in ("string", "bytes", "boolean", "mixed-integer"):
-        return None
-    codes, labels = pd.factorize(column)
-    if not declared and len(labels) > max(len(codes) / 2, 2):
-        return None
-    words = pd.Series([str(label).strip() for label in labels], dtype=object)
-    if not declared and not _are_categories(words, np.bincount(codes + 1)[1:]):
-        return None
-    words = words.mask(words.isin(_BLANK)).map(_category, na_action="ignore")
-    return np.append(pd.factorize(words)[0], -1)[codes]
+def check_values(name: str, kind: str, values: Float[np.ndarray, " value"]) -> None:
+    """Raise unless a column with these distinct values can be of this kind."""
+    most = {"binary": 2, "ordinal": MAX_CATEGORIES}.get(kind, np.inf)
+    if len(values) > most:
+        raise wrong_kind(name, kind, f"it has {len(values):,} values, and the limit is {most}")
+    if kind == "count" and len(odd := values[(values < 0) | (values % 1 > 0)]):
+        raise wrong_kind(name, "a count", f"it holds {odd[0]:.10g}; counts are 0, 1, 2 and so on")
 
 
-def _category(word: str) -> str:
-    """Spell alike what was typed as ``North``, ``north`` and ``north.``."""
-    word = unicodedata.normalize("NFKC", word).removesuffix(".")
-    return word if _CODE.fullmatch(word) else word.casefold()
+def inferred_kinds(matrix: Float[np.ndarray, "column row"]) -> dict[int, str]:
+    """Return the kinds of the columns of numbers that are not continuous."""
+    few = dict(detect.few_valued(matrix))
+    kinds = {at: "binary" if levels == 2 else "ordinal" for at, levels in few.items()}
+    first = matrix[:, :8]
+    uncountable = ((np.floor(first) < first) | (first < 0)).any(axis=1)
+    for at in np.flatnonzero(~uncountable).tolist():
+        # A few values that start above zero are a scale's or a code's.
+        if few.get(at) != 2 and _is_count(matrix[at], 0 if at in few else _COUNT_START):
+            kinds[at] = "count"
+    return kinds
 
 
-def _are_categories(words: pd.Series, counts: Int[np.ndarray, " word"]) -> bool:
-    """Text holds categories, unless it spells dates, many numbers, or numbers and a stray word."""
-    if sum(re.match(DATE, word) is not None for word in words) > len(words) / 2:
+def _is_count(column: Float[np.ndarray, " row"], start: int) -> bool:
+    """Say whether a column holds small whole numbers that thin out towards the largest."""
+    cells = column[~np.isnan(column)]
+    low, high = cells.min(), cells.max()
+    if not 0 <= low <= start or (np.floor(cells) < cells).any():
         return False
-    numerals = np.array([looks_numeric(word) for word in words], bool)
-    strays = counts[~numerals & ~words.isin(_BLANK)].sum()
-    return numerals.sum() <= _MAX_NUMERALS and not 0 < strays <= counts.sum() / 100
+    top, next_to_top = (np.count_nonzero(cells == value) for value in (high, high - 1))
+    return bool(
+        top**2 <= _ROWS_BEYOND * (top + next_to_top)
+        and np.mean(cells > high - (high - low) / 4) <= _TAIL_SHARE
+        and np.median(cells[cells > 0]) <= _COUNT_MEDIAN
+        and cells.var() >= _LEAST_DISPERSION * cells.mean()
+    )

@@ -13,6 +13,7 @@ MISSING_WORDS = frozenset(
     {"", ".", "-", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"}
     | {"NaN", "nan", "NAN", "-nan", "NULL", "null"}
 )
+DATE = r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}|\w{3,9} \d\d?, \d{4}|\d\d?:\d\d"
 _MINUS = "\N{MINUS SIGN}"
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPING = {mark: rf"[{other}'\u2019\s]" for mark, other in _OTHER_MARK.items()}

@@ -37,11 +37,14 @@ def centre_within_groups(draft: Draft, groups: Int[np.ndarray, " row"]) -> None:
     partly = [rows[draft.rows] for rows in draft.marked.values() if not rows.all()]
     plain = ~np.any([np.zeros(len(groups), bool), *partly], axis=0)
     basis = plain | (np.bincount(groups, plain) < LEAST_ARM)[groups]
+    unordered = draft.unordered
+    codes = draft.matrix[unordered]
     for column in draft.matrix:
         seen = ~np.isnan(column)
         seen &= basis | (np.bincount(groups, seen & basis) == 0)[groups]
         sums, rows = np.bincount(groups, np.where(seen, column, 0)), np.bincount(groups, seen)
         column -= (sums / np.maximum(rows, 1))[groups]
     flat = np.array([np.nanstd(column) < _FLAT_BELOW for column in draft.matrix])
+    draft.matrix[unordered] = codes  # They were centred only to see if they vary in a group.
     draft.set_aside_where(flat, "it is constant in each group")
     draft.scale = draft.scale * standardise(draft.matrix)[1]

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from causax.kernels.ties import Ties
+from causax.tables.categories import Label
 
 Cells = Bool[np.ndarray, "row variable"]
 
@@ -26,6 +27,11 @@ class Table:
         The kept rows of the used columns, each with mean 0 and standard deviation 1.
     mean, scale : ndarray of float64
         ``values * scale + mean`` is in the data's units.
+    kinds : tuple of str
+        "continuous", "binary", "ordinal", "count" or "nominal", for each modelled column.
+    levels : dict
+        The labels of each modelled column that came as categories, by name. Its units are codes,
+        and code k stands for label k.
     rows : ndarray of int
         The positions of the input rows that were kept.
     n_input_rows : int
@@ -51,6 +57,8 @@ class Table:
     values: Float[np.ndarray, "row variable"]
     mean: Float[np.ndarray, " variable"]
     scale: Float[np.ndarray, " variable"]
+    kinds: tuple[str, ...]
+    levels: dict[str, tuple[Label, ...]]
     rows: Int[np.ndarray, " row"]
     n_input_rows: int
     set_aside: dict[str, str]
@@ -92,6 +100,19 @@ class Table:
     def coarse(self) -> Bool[np.ndarray, " variable"]:
         """The discrete columns that are more than a continuous one with a small pile."""
         return np.zeros(len(self.used), bool) if self.ties is None else self.ties.lumped == 1
+
+    def of_kind(self, *kinds: str) -> Bool[np.ndarray, " variable"]:
+        """Mark the modelled columns that are of one of these kinds."""
+        return np.array([kind in kinds for kind in self.kinds])
+
+    def as_settings(self) -> dict[str, Any]:
+        """Return the kinds and the levels, as a result's settings record them."""
+        kinds = zip(self.used.tolist(), self.kinds, strict=True)
+        modelled = {
+            self.names[at]: kind for at, kind in kinds if self.names[at] not in self.set_aside
+        }
+        levels = {name: list(own) for name, own in self.levels.items() if name in modelled}
+        return {"kinds": modelled, "levels": levels}
 
     def with_values(self, values: Float[np.ndarray, "row variable"]) -> "Table":
         """Take over new cells, which are in the present units, and standardise them in place."""

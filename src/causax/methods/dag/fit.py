@@ -14,6 +14,7 @@ from causax.sampling.checkpoint import Folder
 from causax.tables import DataError, Knowledge, detect
 from causax.tables.draft import MIN_ROWS
 from causax.tables.interventions import Groups, Interventions
+from causax.tables.kinds import Kinds
 
 if TYPE_CHECKING:
     from causax.kernels import EdgePrior, NodeModel, NoiseFamily, Shapes
@@ -33,6 +34,7 @@ async def fit_dag(
     knowledge: Knowledge | None = None,
     interventions: Interventions = None,
     groups: Groups = None,
+    kinds: Kinds = None,
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -68,7 +70,7 @@ async def fit_dag(
         the data for less, where the residuals call for it. It says when it does.
     candidates
         The most orderings to list, and for the "factor" method to try.
-    groups, preset, chains, warmup, sweeps, seed, progress, checkpoint
+    groups, kinds, preset, chains, warmup, sweeps, seed, progress, checkpoint
         As for `fit_factors`. The "order" method keeps one draw for each sweep of each chain.
     """
     check_choice("method", method, METHODS)
@@ -88,7 +90,7 @@ async def fit_dag(
     by_order = (method or ("factor" if options.paper else "order")) == "order"
     if not by_order and (model is not None or prior is not None):
         raise ValueError('model and prior are options of method="order" alone.')
-    problem = await Problem.of(data, seed, knowledge, interventions, groups)
+    problem = await Problem.of(data, seed, knowledge, interventions, groups, kinds=kinds)
     if by_order:
         options.check_order_size(problem.table)
         if model is not None and not isinstance(model, kernels.Linear):

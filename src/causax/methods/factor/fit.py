@@ -21,6 +21,7 @@ from causax.results import FactorResult
 from causax.sampling.checkpoint import Folder
 from causax.tables import Table
 from causax.tables.interventions import Groups
+from causax.tables.kinds import Kinds
 
 # A wide table's covariances are monitored only between near neighbours, up to about this many.
 _MONITORED_PAIRS = 1500
@@ -45,6 +46,7 @@ async def fit_factors(
     noise: str | None = None,
     preset: str | None = None,
     groups: Groups = None,
+    kinds: Kinds = None,
     chains: int | None = None,
     warmup: int | None = None,
     sweeps: int | None = None,
@@ -67,6 +69,9 @@ async def fit_factors(
     groups
         The column, or columns, that name each row's batch, site or other group. The rest are
         centred and scaled within each group, so that its level and its noise are no hidden cause.
+    kinds
+        For any column, "continuous", "binary", "ordinal", "count" or "nominal" in place of the
+        kind that would be inferred; or a list of its levels in order.
     chains, warmup, sweeps
         The number of chains, and the sweeps that each discards and then uses. Unless `sweeps` is
         given, chains that disagree run on for a while.
@@ -88,7 +93,7 @@ async def fit_factors(
         progress=progress,
         checkpoint=checkpoint,
     )
-    problem = await Problem.of(data, seed, groups=groups)
+    problem = await Problem.of(data, seed, groups=groups, kinds=kinds)
     options.check_size(problem.table, "ask for fewer factors")
     await warn_of_notes(problem.table.notes)
     problem = problem.filled()

@@ -4,7 +4,6 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from causax.fdr.extended import Pairs
@@ -13,8 +12,6 @@ from causax.fdr.hypotheses import Ends
 from causax.fdr.links import Learner
 from causax.tables import Table, detect
 
-# Nearly all pairs that are no functions show it in this many rows.
-_SCREENED_ROWS = 512
 # Above this correlation, a column keeps under 2% of its variance given the other.
 _NEAR_COPY = 0.99
 # In fewer rows, a relation with a few percent of exceptions often shows none.
@@ -73,7 +70,7 @@ def copies_and_functions(
     copies = near[:, np.fromiter(map(_rescaled, *units, strict=True), bool)]
     derived = variables.derived
     if (functions := _functions(variables, learner)).size:
-        mutual = determines(variables.values, functions[::-1])
+        mutual = detect.determines(variables.values, functions[::-1])
         copies = np.hstack([copies, functions[:, mutual]])
         derived = np.unique(np.hstack([derived, functions[:, ~mutual]]), axis=1)
     return copies, derived
@@ -116,22 +113,7 @@ def _functions(variables: Variables, learner: Learner) -> Ends:
     sure = evidence >= search.test.evidence_at(search.threshold / count)
     ends = np.hstack([[x[sure], y[sure]], [y[sure], x[sure]]])
     ends = ends[:, variables.categorical[ends[0]]]
-    return ends[:, determines(variables.values, ends)]
-
-
-def determines(values: Values, pairs: Ends) -> Bool[np.ndarray, " pair"]:
-    """Mark the pairs whose second column is a function of the first, in the rows that have both."""
-    steps = np.diff(values[:, :: 1 + values.shape[1] // _SCREENED_ROWS])
-    same, changed = np.packbits(steps == 0, axis=1), np.packbits(np.abs(steps) > 0, axis=1)
-    found = ~(same[pairs[0]] & changed[pairs[1]]).any(axis=1)
-    for at in np.flatnonzero(found):
-        both = values[pairs[:, at]]
-        cause, effect = both.compress(~np.isnan(both).any(axis=0), axis=1)
-        level, levels = pd.factorize(cause)
-        usual = np.empty(len(levels))
-        usual[level] = effect
-        found[at] = (usual[level] == effect).all()
-    return found
+    return ends[:, detect.determines(variables.values, ends)]
 
 
 def _rescaled(

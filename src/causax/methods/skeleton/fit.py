@@ -36,6 +36,8 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
     test
         "fisher_z", "rank", "g_squared" or "mixed"; by default it follows from the columns. Or a
         function from arrays (x, y, given) of column positions to p-values.
+    kinds
+        The kinds of any columns, as `fit_factors` takes them.
     categorical
         Names of numeric columns that hold categories, or True for all.
     procedure

@@ -9,7 +9,7 @@ import numpy as np
 from causax.checks import check_choice, check_flag, check_whole
 from causax.fdr import procedures
 from causax.tables.interventions import Interventions, check_interventions
-from causax.tables.kinds import Categorical
+from causax.tables.kinds import Categorical, Kinds, check_kinds
 from causax.tables.knowledge import Knowledge, check_knowledge
 
 ALGORITHMS = ("mmpc", "hiton")
@@ -29,6 +29,7 @@ class Options:
     cutoff: float | None = None
     test: str | Callable[..., Any] | None = None
     categorical: Categorical = False
+    kinds: Kinds = None
     procedure: str = "bh"
     algorithm: str = "mmpc"
     threshold: float | None = None
@@ -55,6 +56,7 @@ class Options:
             raise ValueError("procedure='permutation' cannot shuffle the data of your own test")
         check_knowledge(self.knowledge)
         check_interventions(self.interventions)
+        check_kinds(self.kinds)
         check_flag("thorough", self.thorough)
         for name, least in ("max_size", 0), ("max_subsets", 1), ("permutations", 1), ("seed", 0):
             if getattr(self, name) is not None or not name.startswith("max"):

@@ -1,6 +1,7 @@
 """The rows that a skeleton's tests can use when some cells were set from outside."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +89,7 @@ def _within(
         values=np.where(missing, 0, (values - mean) / scale),
         mean=table.mean[varying] + table.scale[varying] * mean,
         scale=table.scale[varying] * scale,
+        kinds=tuple(itertools.compress(table.kinds, varying)),
         rows=table.rows[kept],
         set_aside=table.set_aside | dict.fromkeys(gone, reason),
         notes=(*table.notes, note, *(f"Column {name!r} was set aside: {reason}." for name in gone)),

@@ -39,7 +39,9 @@ class SkeletonFit:
     """
 
     def __init__(self, data: Any, options: Options) -> None:
-        whole, categorical = check_mixed_table(data, options.categorical, options.interventions)
+        whole, categorical = check_mixed_table(
+            data, options.categorical, options.interventions, kinds=options.kinds
+        )
         self.regime = one_regime(whole, categorical, read_marks(data, options.interventions))
         self.table = table = self.regime.table
         if callable(options.test) and len(table.rows) < len(whole.rows):
@@ -212,15 +214,19 @@ class SkeletonFit:
         unseparated = np.hstack([np.stack(kept[:2]), untested])
         known = unseparated[:, self.hypotheses.known(*unseparated)]
         untested = untested[:, ~self.hypotheses.known(*untested)]
-        settings = options.as_settings(table.names) | {
-            "interventions": self.regime.rows_set,
-            "test": learner.search.test.name,
-            "categorical": [
-                table.names[at] for at in np.sort(variables.positions[variables.categorical])
-            ],
-            "threshold": self.threshold,
-            "max_subsets": int(learner.search.max_subsets),
-        }
+        settings = (
+            options.as_settings(table.names)
+            | table.as_settings()
+            | {
+                "interventions": self.regime.rows_set,
+                "test": learner.search.test.name,
+                "categorical": [
+                    table.names[at] for at in np.sort(variables.positions[variables.categorical])
+                ],
+                "threshold": self.threshold,
+                "max_subsets": int(learner.search.max_subsets),
+            }
+        )
         ends = back[np.stack([separated.x, separated.y])]
         alike = np.sort(back[copies.near_copies(variables, learner, kept)], axis=0)
         derived = sorted(back[variables.derived].T.tolist())
