@@ -181,12 +181,21 @@ def _add_simulation_options(command: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         default="sparse",
-        choices=["sparse", "lingam", "factor"],
-        help="a random sparse DAG (default), the LiNGAM generator, or a factor model",
+        choices=["sparse", "lingam", "factor", "mixed"],
+        help="a random sparse DAG (default), the LiNGAM generator, a factor model, or a DAG"
+        " with columns of every kind",
     )
     _add_common_options(command)
     add("-d", "--variables", type=int, default=6, metavar="D", help="the columns (default: 6)")
     add("-n", "--rows", type=int, default=500, metavar="N", help="the rows (default: 500)")
     add("--noise", help="a noise shape, such as heavy (default), laplace, uniform or mixed")
-    add("--degree", type=float, help="sparse only: the mean number of neighbours (default: 3)")
+    add("--degree", type=float, help="the mean number of neighbours (sparse: 3; mixed: 2)")
     add("--factors", type=int, metavar="K", help="factor only: K factors plus Gaussian noise")
+    shares = {
+        "--discrete": "columns that are not continuous (default: 0.5)",
+        "--curved": "edges that bend",
+        "--heteroscedastic": "continuous columns whose spread changes with their parents",
+        "--warped": "continuous columns that are recorded through exp or sinh",
+    }
+    for option, text in shares.items():
+        add(option, type=float, metavar="SHARE", help=f"mixed only: the share of {text}")

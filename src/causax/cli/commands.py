@@ -2,7 +2,8 @@
 
 import argparse
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -77,23 +78,26 @@ def _fit(
 
 
 def _simulate(model: str, out: Any, variables: int, rows: int, **options: Any) -> str:
-    for option, owner in (("degree", "sparse"), ("factors", "factor")):
-        if option in options and model != owner:
-            raise ValueError(f"--{option} applies only to `causax simulate {owner}`")
     if options["seed"] < 0:
         raise ValueError("--seed must be 0 or more")
     simulate = causax.simulate
-    generators = {
+    generators: dict[str, Callable[..., Any]] = {
         "sparse": simulate.sparse_dag,
         "lingam": simulate.lingam,
         "factor": simulate.factor_model,
+        "mixed": simulate.mixed,
     }
-    simulation = generators[model](variables, rows, **options)  # type: ignore[operator]
+    for option in options:
+        owners = [name for name, own in generators.items() if option in signature(own).parameters]
+        if model not in owners:
+            raise ValueError(f"--{option} applies only to `causax simulate {'|'.join(owners)}`")
+    simulation = generators[model](variables, rows, **options)
     tables = {
         "data.csv": (data := encode(as_csv(simulation.data))),
         "truth.csv": simulation.edges(),
     }
     folder = Folder(out, tuple(tables), Input(out / "data.csv", checksum(data)))
     settings = {"model": model, "variables": variables, "rows": rows, **options}
-    summary = {"command": "simulate", "settings": settings, "noise": simulation.noise}
+    drawn = {"kinds": simulation.kinds} if model == "mixed" else {"noise": simulation.noise}
+    summary = {"command": "simulate", "settings": settings, **drawn}
     return f"Simulated {rows} rows of {variables} variables. {folder.write(summary, tables)}"

@@ -6,16 +6,20 @@ Every matrix is ``[source, target]``, and loadings are ``[factor, variable]``.
 from causax.simulate.dags import linear, lingam, sparse_dag
 from causax.simulate.discrete import DiscreteSimulation, discrete
 from causax.simulate.factors import factor_model
+from causax.simulate.mechanisms import MixedSimulation
+from causax.simulate.mixed import mixed
 from causax.simulate.noise import NOISES
 from causax.simulate.simulation import Simulation
 
 __all__ = [
     "NOISES",
     "DiscreteSimulation",
+    "MixedSimulation",
     "Simulation",
     "discrete",
     "factor_model",
     "linear",
     "lingam",
+    "mixed",
     "sparse_dag",
 ]

@@ -1,7 +1,10 @@
 """Checks and draws for the arguments that the simulators share."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
 
@@ -18,6 +21,13 @@ def column_order(rng: np.random.Generator, d: int, shuffle: bool) -> Int[np.ndar
     # Drawn either way, so that the switch changes none of the later draws.
     permutation = rng.permutation(d)
     return permutation if shuffle else np.arange(d)
+
+
+def dealt(
+    rng: np.random.Generator, options: Sequence[Any], count: int
+) -> Shaped[np.ndarray, " count"]:
+    """Deal out the options in a random order, so that none repeats until all have been used."""
+    return np.resize(rng.permutation(options), count)
 
 
 def signed_uniform(

@@ -15,7 +15,7 @@ from causax.simulate.arguments import (
     per_variable_variance,
     signed_uniform,
 )
-from causax.simulate.graphs import causal_order, read_graph
+from causax.simulate.graphs import causal_order, random_graph, read_graph
 from causax.simulate.noise import choose_shapes, draw_noise
 from causax.simulate.simulation import Simulation, tabulate
 from causax.tables.messages import DataError
@@ -115,15 +115,10 @@ def sparse_dag(
     check_whole("d", d, 1)
     check_whole("hubs", hubs, 0)
     check_whole("hub_parents", hub_parents, 1)
-    if not degree >= 0:
-        raise ValueError(f"degree must be non-negative, not {degree!r}.")
     if hubs and d < hubs + hub_parents:
         raise ValueError(f"{hubs} hubs with {hub_parents} parents need d >= {hubs + hub_parents}.")
     rng = np.random.default_rng(seed)
-    sources, targets = np.triu_indices(d, 1)
-    chosen = rng.choice(len(sources), round(d * min(degree, d - 1) / 2), replace=False)
-    graph = np.zeros((d, d), dtype=bool)
-    graph[sources[chosen], targets[chosen]] = True
+    graph = random_graph(rng, d, degree)
     for hub in rng.choice(np.arange(hub_parents, d), hubs, replace=False).tolist():
         _draw_parents(rng, graph, hub, hub_parents)
     columns = column_order(rng, d, shuffle)

@@ -1,4 +1,4 @@
-"""Reading a user's graph, and sorting it."""
+"""Reading a user's graph or drawing one, and sorting it."""
 
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from causax.simulate.simulation import numbered
 
@@ -30,6 +30,17 @@ def read_graph(graph: Any) -> Graph:
     if len(set(names)) < len(names):
         raise ValueError("The graph's node names must be distinct.")
     return names, weights
+
+
+def random_graph(rng: np.random.Generator, d: int, degree: float) -> Bool[np.ndarray, "d d"]:
+    """Place ``d * degree / 2`` edges uniformly, each from an earlier node to a later one."""
+    if not degree >= 0:
+        raise ValueError(f"degree must be non-negative, not {degree!r}.")
+    sources, targets = np.triu_indices(d, 1)
+    chosen = rng.choice(len(sources), round(d * min(degree, d - 1) / 2), replace=False)
+    graph = np.zeros((d, d), dtype=bool)
+    graph[sources[chosen], targets[chosen]] = True
+    return graph
 
 
 def causal_order(

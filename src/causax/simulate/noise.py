@@ -1,28 +1,26 @@
 """Noise shapes, each scaled to zero mean and unit variance."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float
 
 from causax.checks import check_whole
+from causax.simulate.arguments import dealt
 
 Sampler = Callable[[np.random.Generator, int], Float[np.ndarray, " n"]]
 
 
-def _power(low: float, high: float) -> Sampler:
+def _power(low: float, high: float, rng: np.random.Generator, n: int) -> Float[np.ndarray, " n"]:
     """sign(g) |g|^e for a normal g, with one exponent e per variable."""
-
-    def sample(rng: np.random.Generator, n: int) -> Float[np.ndarray, " n"]:
-        normal = rng.standard_normal(n)
-        return np.sign(normal) * np.abs(normal) ** rng.uniform(low, high)
-
-    return sample
+    normal = rng.standard_normal(n)
+    return np.sign(normal) * np.abs(normal) ** rng.uniform(low, high)
 
 
+_EXPONENTS = {"heavy": (1.2, 2.0), "light": (0.5, 0.8)}
 _SHAPES: dict[str, Sampler] = {
-    "heavy": _power(1.2, 2.0),
-    "light": _power(0.5, 0.8),
+    **{name: partial(_power, *bounds) for name, bounds in _EXPONENTS.items()},
     "laplace": lambda rng, n: rng.laplace(size=n),
     "student_t": lambda rng, n: rng.standard_t(5, n),
     "uniform": lambda rng, n: rng.uniform(size=n),
@@ -51,8 +49,7 @@ def choose_shapes(
     blends = {
         # An exponent uniform on the union picks each interval in proportion to its length.
         "lingam": rng.choice(["light", "heavy"], count, p=[3 / 11, 8 / 11]),
-        # Dealt out, so that no shape repeats until all have been used.
-        "mixed": rng.permutation(np.resize(rng.permutation(non_gaussian), count)),
+        "mixed": rng.permutation(dealt(rng, non_gaussian, count)),
     }
     return tuple(str(blends[name][i] if name in blends else name) for i, name in enumerate(names))
 
@@ -60,5 +57,21 @@ def choose_shapes(
 def draw_noise(rng: np.random.Generator, shapes: Sequence[str], n: int) -> Float[np.ndarray, "n d"]:
     """Draw one column per shape, with sample mean 0 and sample variance 1."""
     check_whole("n", n, 2)
-    draws = np.array([_SHAPES[shape](rng, n) for shape in shapes]).T
+    return standardised(np.array([_SHAPES[shape](rng, n) for shape in shapes]).T)
+
+
+def fixed_shape(rng: np.random.Generator, shape: str) -> Sampler:
+    """Settle a shape's exponent, if it has one, so that every draw has the same distribution."""
+    if shape not in _EXPONENTS:
+        return partial(_draw, shape)  # Unlike a lambda, it can be pickled.
+    exponent = rng.uniform(*_EXPONENTS[shape])
+    return partial(_power, exponent, exponent)
+
+
+def _draw(shape: str, rng: np.random.Generator, n: int) -> Float[np.ndarray, " n"]:
+    return _SHAPES[shape](rng, n)
+
+
+def standardised(draws: Float[np.ndarray, "n *d"]) -> Float[np.ndarray, "n *d"]:
+    """Scale each column to sample mean 0 and sample variance 1."""
     return (draws - draws.mean(axis=0)) / draws.std(axis=0)

@@ -32,11 +32,13 @@ _MODELS = {
     "factor": simulate.factor_model,
     "factor_model": simulate.factor_model,
     "linear": simulate.linear,
+    "mixed": simulate.mixed,
     "discrete": simulate.discrete,
 }
 _KEYS = ("seeds", "simulate", "methods", "shard_size")
 # These settings name a file, which is found from the grid's own folder.
 _FILES = ("network", "graph")
+_LISTS = ("weights", "categorical", "kinds")
 MAX_FITS = 10_000_000
 
 
@@ -162,7 +164,7 @@ def _axis(key: str, value: Any) -> list[Any]:
         return [value]
     if not value:
         raise ValueError(f"{key} is an empty list, so the grid would have nothing to fit")
-    return [value] if key in ("weights", "categorical") and np.isscalar(value[0]) else list(value)
+    return [value] if key in _LISTS and np.isscalar(value[0]) else list(value)
 
 
 def _checked(name: str, function: Any, settings: dict[str, Any], *data: Any, **seed: int) -> Choice:
