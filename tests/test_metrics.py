@@ -1,3 +1,5 @@
+import itertools
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,6 +26,7 @@ def test_worked_example():
     assert metrics.score(ESTIMATE, TRUTH, order=[0, 2, 1, 3, 4]) == pytest.approx(
         {
             "shd": 4,
+            "class_shd": 5,
             "true_positive_rate": 1 / 4,
             "true_negative_rate": 5 / 6,
             "false_discovery_rate": 2 / 3,
@@ -40,6 +43,24 @@ def test_skeleton_counts_each_link_once_and_reverses_nothing():
     assert metrics.false_discovery_rate(skeleton, TRUTH, directed=False) == pytest.approx(1 / 3)
     assert metrics.reversed_edges(skeleton, TRUTH) == 0
     assert metrics.shd(TRUTH | TRUTH.T, TRUTH) == 4
+
+
+def test_a_class_is_the_union_of_the_dags_with_the_same_links_and_colliders():
+    dags, classes = set(), defaultdict(list)
+    for order in itertools.permutations(range(4)):
+        pairs = list(itertools.combinations(order, 2))
+        for kept in itertools.product([False, True], repeat=len(pairs)):
+            dags.add(frozenset(itertools.compress(pairs, kept)))
+    for dag in dags:
+        links = frozenset(map(frozenset, dag))
+        meeting = [(a, b, c) for (a, c), (b, end) in itertools.permutations(dag, 2) if c == end]
+        colliders = frozenset((a, b, c) for a, b, c in meeting if {a, b} not in links)
+        classes[links, colliders].append(graph(*dag, d=4))
+    assert (len(dags), len(classes)) == (543, 185)
+    for members in classes.values():
+        assert all(metrics.class_shd(dag, np.any(members, axis=0)) == 0 for dag in members)
+    assert metrics.class_shd(TRUTH.T, TRUTH) == 0
+    assert metrics.class_shd(graph((0, 1), (2, 1)), graph((0, 1), (1, 2))) == 2
 
 
 def test_weights_are_edges_and_the_diagonal_is_ignored():

@@ -10,8 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
+from causax.simulate.graphs import causal_order
+
 __all__ = [
     "auc",
+    "class_shd",
     "f1",
     "false_discovery_rate",
     "ordering_errors",
@@ -39,6 +42,14 @@ def shd(estimate: Graph, truth: Graph) -> int:
     """Structural Hamming distance: the pairs that differ, so a reversed edge counts once."""
     found, true = _edges(estimate, truth)
     return int(_links(found != true).sum())
+
+
+def class_shd(estimate: Graph, truth: Graph) -> int:
+    """The SHD between two equivalence classes (CPDAGs), in which reversible edges go both ways.
+
+    A graph with a cycle or a two-way edge is no DAG, and is taken to be a class already.
+    """
+    return shd(*map(_equivalence_class, _edges(estimate, truth)))
 
 
 def true_positive_rate(estimate: Graph, truth: Graph) -> float:
@@ -107,6 +118,7 @@ def score(estimate: Graph, truth: Graph, *, order: ArrayLike | None = None) -> d
     """Every metric by name; `ordering_errors` is among them if an `order` is given."""
     scores = {
         "shd": shd(estimate, truth),
+        "class_shd": class_shd(estimate, truth),
         "true_positive_rate": true_positive_rate(estimate, truth),
         "true_negative_rate": true_negative_rate(estimate, truth),
         "false_discovery_rate": false_discovery_rate(estimate, truth),
@@ -178,6 +190,23 @@ def _edges(
 ) -> tuple[Bool[np.ndarray, "d d"], Bool[np.ndarray, "d d"]]:
     found, true = _magnitudes(estimate, truth)
     return found != 0, true != 0
+
+
+def _equivalence_class(graph: Bool[np.ndarray, "d d"]) -> Bool[np.ndarray, "d d"]:
+    """Add the reverse of each edge that is not compelled, by Chickering's (1995) labelling."""
+    try:
+        order = causal_order(graph)
+    except ValueError:
+        return graph
+    parents, place = graph.T.copy(), np.argsort(order)
+    compelled = np.zeros_like(parents)
+    for node in order[parents[order].any(axis=1)]:
+        own = parents[node]
+        last = np.where(own, place, -1).argmax()
+        # Reversing the last parent's edge would make a new collider, or undo one.
+        fixed = (compelled[last] & ~own).any() or (own & ~parents[last]).sum() > 1
+        compelled[node] = own if fixed else compelled[last]
+    return graph | (parents & ~compelled)
 
 
 def _links(edges: Bool[np.ndarray, "d d"]) -> Bool[np.ndarray, " pairs"]:
