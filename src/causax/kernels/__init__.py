@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from causax.kernels.design import Design
     from causax.kernels.edge_prior import EdgePrior, IndependentEdges, LearnedSparsity
     from causax.kernels.factor import FactorGibbs, FactorModel, FactorState
+    from causax.kernels.families import Family, Response, Scale
     from causax.kernels.mixture import Adaptive
+    from causax.kernels.nodes.additive.model import Additive
     from causax.kernels.nodes.base import NodeModel
     from causax.kernels.nodes.linear.model import Linear
     from causax.kernels.nodes.linear.subsets import every_parent_set
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Adaptive",
+    "Additive",
     "Augmentation",
     "BlockedFactorGibbs",
     "Cells",
@@ -52,6 +55,7 @@ __all__ = [
     "FactorGibbs",
     "FactorModel",
     "FactorState",
+    "Family",
     "IndependentEdges",
     "Kernel",
     "Laplace",
@@ -74,7 +78,9 @@ __all__ = [
     "Posterior",
     "Ranks",
     "Relocation",
+    "Response",
     "Rules",
+    "Scale",
     "Searched",
     "Shapes",
     "SparseMatrix",

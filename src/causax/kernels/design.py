@@ -76,6 +76,8 @@ class Design(NamedTuple):
     sites, ties, rules
         The groups of rows that have their own noise level, the columns that repeat their values,
         and the edges that are required or forbidden.
+    responses
+        Each column's `Response`, for `Additive`. Without it, the discrete columns are ordered.
     """
 
     values: Float[Array, "row variable"]
@@ -87,6 +89,7 @@ class Design(NamedTuple):
     sites: Sites | None = None
     ties: Ties | None = None
     rules: Rules | None = None
+    responses: Int[Array, " variable"] | None = None
 
     @classmethod
     def of(

@@ -10,6 +10,8 @@ LEAST_ARM = 10
 LEAST_FREE_ROWS = 10
 # Past these, scoring every parent set costs more than a search. The work is sets times rows.
 _ALWAYS_EXACT, _EVER_EXACT, _EXACT_WORK = 8, 12, 2e8
+# Under `Additive` each set needs a fit of its own.
+ALWAYS_EXACT_ADDITIVE = 6
 
 
 def suits_exact(rows: int, variables: int) -> bool:

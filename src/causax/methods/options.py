@@ -71,6 +71,7 @@ class Options:
 
     noise: "str | kernels.NoiseFamily | kernels.Shapes | None" = None
     model: "kernels.NodeModel | None" = None
+    linear: bool = False
     prior: "kernels.EdgePrior | None" = None
     preset: str | None = None
     chains: int | None = None

@@ -38,7 +38,7 @@ _ALIGNMENT, _ALIGNED_CELLS = 64, 2**15
 class Problem:
     """One data set, its seed, and what is known of its edges.
 
-    `precise` asks for float64 whatever the table looks like.
+    `precise` asks for float64 whatever the table looks like, and `length` for so many padded rows.
     """
 
     table: Table
@@ -46,6 +46,7 @@ class Problem:
     knowledge: Knowledge | None = None
     groups: tuple[str, ...] = ()
     precise: bool = False
+    length: int | None = None
 
     @classmethod
     async def of(
@@ -143,7 +144,8 @@ class Problem:
         """Return the cells with rows of zeros below them, and masks of the rows not `hidden`."""
         rows, size = self.table.values.shape
         kind = np.dtype(float if double else np.float32)
-        values = _aligned_zeros(padded_length(rows) * size, kind).reshape(-1, size, order=order)
+        length = self.length or padded_length(rows)
+        values = _aligned_zeros(length * size, kind).reshape(-1, size, order=order)
         mask = np.zeros((1 if hidden is None else hidden.shape[1], len(values)), bool)
         values[:rows], mask[:, :rows] = self.table.values, True if hidden is None else ~hidden.T
         return values, mask

@@ -42,10 +42,16 @@ def noise_check(linked: Sequence[str], undecided: Sequence[tuple[str, str]]) -> 
     return Check("non-Gaussian noise", not linked, tuple(linked), text)
 
 
-def residual_check(pairs: Sequence[tuple[str, str]]) -> Check:
-    """The model leaves each variable a noise of its own."""
+def residual_check(pairs: Sequence[tuple[str, str]], averaged: bool = False) -> Check:
+    """The model leaves each variable a noise of its own. Only linear equations are tested."""
     text = "No two variables' residuals were found to depend on each other."
-    if pairs:
+    if pairs and averaged:
+        text = (
+            f"Linear equations leave the residuals of {listing(map(' and '.join, pairs))} dependent."
+            " The fit allows for curves and changing spread, but a hidden common cause or a"
+            " feedback loop would do the same, and could make edges there false or reversed."
+        )
+    elif pairs:
         text = (
             f"The residuals of {listing(f'{one} and {other}' for one, other in pairs)} depend on"
             " each other. A hidden common cause, a nonlinear effect or a feedback loop would do"

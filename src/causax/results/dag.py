@@ -1,24 +1,27 @@
-"""The posterior over a linear DAG."""
+"""The posterior over a DAG."""
 
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
-from causax.results import export, status
+from causax.checks import check_whole
+from causax.results import export, questions, status, totals
 from causax.results.base import Result, format_table
 from causax.results.checks import Check, chain_check, failures, noise_check, residual_check
+from causax.results.curves import Curves
 from causax.results.diagnostics import Diagnostics
-from causax.results.draws import EdgeDraws, check_levels
-from causax.results.effects import Effect, effect_draws, summarised
+from causax.results.draws import EdgeDraws
+from causax.results.effects import AdjustedEffect, Effect
+from causax.results.sample import Sample
+from causax.results.splines import Spline
 from causax.results.summary_graph import summary_graph
-from causax.tables.kinds import column_name
-from causax.tables.messages import DataError, count, listing, no_column
+from causax.tables.messages import DataError, count, listing
 
 if TYPE_CHECKING:
     import networkx
@@ -65,7 +68,12 @@ class DagResult(Result):
         The variables whose residuals depend on each other, most clearly first.
     residuals
         Each variable's standardised residual in up to 1,000 evenly spaced rows. It is NaN for a
-        column that was set aside, and for a cell that was missing or set from outside.
+        column that was set aside or has no noise, and for a cell that was missing or set.
+    splines, edge_curves, contrasts
+        Unless every equation is linear in amounts: each column's terms, draws of their weights for
+        the summary graph's edges, and the levels that an edge's weight is about.
+    sample, refit
+        The rows, and what fits halves of them. A saved file holds neither.
     """
 
     edge_probability: Float[np.ndarray, "source target"]
@@ -84,9 +92,43 @@ class DagResult(Result):
     residuals: Float[np.ndarray, "row variable"] = dataclasses.field(
         default_factory=lambda: np.empty((0, 0))
     )
+    splines: tuple[Spline, ...] = ()
+    edge_curves: Curves = dataclasses.field(default_factory=Curves.of)
+    contrasts: tuple[tuple[str, str, str], ...] = ()
+    saved_effects: Curves | None = None
+    sample: Sample | None = None
+    refit: Callable[[int], list[np.ndarray]] | None = None
 
     _RECORD = "dag"
     _FIGURES = "graph", "matrix", "traces", "residuals"
+
+    @property
+    def averaged(self) -> bool:
+        """Whether linear equations did not suit, so that the posterior is over richer families."""
+        return self.settings.get("model") == "averaged"
+
+    @property
+    def decisions(self) -> list[str]:
+        """A sentence for each thing that was decided from the data, with the option to overrule it."""
+        found, named = [], collections.defaultdict(list)
+        for name, kind in self.kinds.items() if self.splines else ():
+            named[kind].append(name)
+        if kinds := [
+            f"{kind}: {listing(own)}" for kind, own in named.items() if kind != "continuous"
+        ]:
+            found.append(f"Not continuous are {'; '.join(kinds)}. kinds (--kind) overrules that.")
+        if self.averaged:
+            found.append(
+                "Linear equations do not suit this table, so the probabilities are an average over"
+                f" {self.settings['families']} families with curves, changing spread or warps. A"
+                ' weight is an average slope. model="linear" (--model linear) keeps them linear.'
+            )
+        return found
+
+    @property
+    def advice(self) -> list[str]:
+        """A sentence on what would settle the undecided directions, if there are any."""
+        return questions.advice(self.open_questions())
 
     @property
     def _noise_check(self) -> Check:
@@ -101,8 +143,9 @@ class DagResult(Result):
         """Whether the noise is non-Gaussian, the residuals independent, and the chains agreed."""
         # A node model of the user's own may say nothing of its noise, and have no residuals.
         checks = [self._noise_check] if self.settings.get("noise", True) else []
-        if self.residuals.size or "model" not in self.settings:
-            checks.append(residual_check(self.dependent_pairs))
+        custom = self.settings.get("model", "linear") != "linear"
+        if self.dependent_pairs or not (self.splines or (custom and not self.residuals.size)):
+            checks.append(residual_check(self.dependent_pairs, self.averaged))
         return [*checks, chain_check(self.diagnostics, self.names)]
 
     @functools.cached_property
@@ -135,7 +178,7 @@ class DagResult(Result):
                 " drops faint edges; read the directions with caution. robust=False"
                 " (--no-robust) gives them full weight."
             )
-        if self.dependent_pairs:
+        if self.dependent_pairs and not self.averaged:
             found.append(residual_check(self.dependent_pairs).message)
         if self.gaussian_edges:
             found.append(noise_check(self.gaussian_variables, self.gaussian_edges).message)
@@ -154,23 +197,44 @@ class DagResult(Result):
     def edges(self, min_probability: float = 0.05, level: float = 0.9) -> pd.DataFrame:
         """List the edges, likeliest first; `lower` and `upper` bound a weight, given its edge."""
         parts = self.edge_probability, self.weights, (self.names, self.names)
-        return self.edge_draws.table(*parts, min_probability, level)
+        edges = self.edge_draws.table(*parts, min_probability, level)
+        if not self.contrasts:
+            return edges
+        texts = {(source, target): text for source, target, text in self.contrasts}
+        ends = zip(edges["source"], edges["target"], strict=True)
+        return edges.assign(contrast=np.array([texts.get(pair, "") for pair in ends], object))
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """List the summary graph's edges, with the probability of each one's `reverse`.
 
         `status` is "found", "direction undecided", "direction assumed" or "assumed".
         """
-        edges, place = self.edges(0, level), pd.Index(self.names).get_indexer
-        source, target = place(pd.Index(edges["source"])), place(pd.Index(edges["target"]))
+        source, target = self._places(edges := self.edges(0, level))
         edges.insert(3, "reverse", self.edge_probability[target, source])
         edges = edges[self.adjacency[source, target]].reset_index(drop=True)
         judged = status.statuses(edges.to_numpy()[:, :4], self.gaussian_edges, self.settings)
         return edges.assign(status=np.array(judged, object))
 
-    def total_effect(self, source: Any, target: Any, level: float = 0.9) -> Effect:
-        """Return the effect of one variable on another along every path, over all graphs."""
-        return Effect(*self.total_effects(source, target, 0, level).to_numpy()[0])
+    def total_effect(
+        self,
+        source: Any,
+        target: Any,
+        level: float = 0.9,
+        *,
+        contrast: tuple[Any, Any] | None = None,
+        outcome: Any = None,
+    ) -> Effect:
+        """Return the effect of one variable on another's mean along every path, over all graphs.
+
+        Parameters
+        ----------
+        contrast
+            Two values or levels of the source, (from, to). Without it, the effect is that of one
+            more unit, averaged over the rows. A nominal source needs one.
+        outcome
+            For a nominal target, the level whose probability is meant.
+        """
+        return totals.one_effect(self, source, target, level, contrast, outcome)
 
     def total_effects(
         self,
@@ -179,32 +243,66 @@ class DagResult(Result):
         min_probability: float = 0.05,
         level: float = 0.9,
     ) -> pd.DataFrame:
-        """List the `total_effect` of each pair, or of those with this source or this target."""
-        check_levels(min_probability, level)
-        sources, targets = self._modelled(source), self._modelled(target)
-        if source is not None and target is not None and sources == targets:
-            raise ValueError(f"The source and the target are both {source!r}")
-        names, parts, done = np.array(self.names, object), [], 0
-        for effects, paths in effect_draws(self.edge_draws, len(names), sources):
-            block, done = sources[done : done + len(effects)], done + len(effects)
-            chance = paths[:, targets].mean(axis=2)
-            row, column = np.nonzero((chance >= min_probability) & (block[:, None] != targets))
-            numbers = *summarised(effects[row, targets[column]], level), chance[row, column]
-            parts.append([names[block[row]], names[targets[column]], *numbers])
-        table = pd.DataFrame(
-            dict(zip(Effect._fields, map(np.concatenate, zip(*parts, strict=True)), strict=True))
-        )
-        return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
+        """List the `total_effect` of each pair, or of those with this source or this target.
 
-    def _modelled(self, label: Any) -> Int[np.ndarray, " variable"]:
-        """Return one column's position, or for None those of all that were modelled."""
-        if label is None:
-            return np.flatnonzero([name not in self.set_aside for name in self.names])
-        if (name := column_name(self.names, label)) not in self.names:
-            raise no_column("The effect", name, self.names)
-        if name in self.set_aside:
-            raise DataError(f"Nothing is known of the effects of {name!r}: {self.set_aside[name]}.")
-        return np.array([self.names.index(name)])
+        For a nominal column it takes the levels that differ most, and `contrast` names them.
+        """
+        return totals.effect_table(self, source, target, min_probability, level)
+
+    def adjusted_effect(
+        self,
+        source: Any,
+        target: Any,
+        level: float = 0.9,
+        *,
+        contrast: tuple[Any, Any] | None = None,
+        outcome: Any = None,
+    ) -> AdjustedEffect:
+        """Return the total effect from one regression, which is not shrunk towards no effect.
+
+        It takes for granted that the source may affect the target, and adjusts for what most graphs
+        then say to. The arguments are those of `total_effect`.
+        """
+        return totals.adjusted_effect(self, source, target, level, contrast, outcome)
+
+    def curve(self, source: Any, target: Any, level: float = 0.9) -> pd.DataFrame:
+        """Tabulate an edge of the summary graph: how the target's mean moves with the source.
+
+        `mean`, `lower` and `upper` are changes from a central `value` of the source, or from its
+        first level. A nominal target has rows for each `outcome`.
+        """
+        return totals.edge_curve(self, source, target, level)
+
+    def stability(self, splits: int = 10) -> pd.DataFrame:
+        """Fit both halves of some random splits of the rows, and see which edges come back.
+
+        For each edge of the summary graph it gives the shares of the halves that have the `same`
+        arrow, have it `reversed`, and in which the link is `absent`.
+        """
+        check_whole("splits", splits, 1)
+        if self.refit is None:
+            raise totals.no_rows("stability")
+        if not (graphs := self.refit(splits)):
+            raise DataError("Half of the rows are too few for a fit.")
+        edges, share = self.summary()[["source", "target", "probability"]], np.mean(graphs, axis=0)
+        source, target = self._places(edges)
+        same, turned = share[source, target], share[target, source]
+        return edges.assign(same=same, reversed=turned, absent=np.round(1 - same - turned, 12))
+
+    def open_questions(self) -> pd.DataFrame:
+        """Rank the tiers and the interventions by how many undecided directions each `settles`."""
+        edges = self.summary()
+        undecided = self._places(edges[edges["status"] == status.UNDECIDED])
+        return questions.open_questions(self.edge_draws, self.names, np.transpose(undecided))
+
+    def _places(self, edges: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        place = pd.Index(self.names).get_indexer
+        return place(pd.Index(edges["source"])), place(pd.Index(edges["target"]))
+
+    @functools.cached_property
+    def effect_curves(self) -> Curves:
+        """Every total effect of a fit with curves, so that a file needs none of the rows."""
+        return self.saved_effects or totals.all_curves(self)
 
     def graphs(self, weighted: bool = True) -> Iterator[Shaped[np.ndarray, "source target"]]:
         """Yield each drawn DAG as a matrix: its weights, or else True for each of its edges."""
@@ -275,7 +373,9 @@ class DagResult(Result):
             plots.residuals(on, self.names, self.residuals, pairs)
 
     def _html(self) -> str:
-        return self._block(self.summary(), [*self.cautions, *failures(self.checks)])
+        return self._block(
+            self.summary(), [*self.decisions, *self.cautions, *failures(self.checks), *self.advice]
+        )
 
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")
@@ -285,4 +385,6 @@ class DagResult(Result):
             edges.iloc[:, :-1] if set(edges["status"]) <= {status.FOUND} else edges
         )
         gaussian = [] if noise.passed or self.gaussian_edges else [noise.message]
-        return "\n".join([title, table, *self.cautions, *gaussian, repr(self.diagnostics)])
+        hidden = failures([residual_check(self.dependent_pairs, True)]) * self.averaged
+        remarks = *self.decisions, *self.cautions, *hidden, *gaussian, *self.advice
+        return "\n".join([title, table, *remarks, repr(self.diagnostics)])

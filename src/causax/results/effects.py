@@ -7,12 +7,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from causax.results.draws import EdgeDraws, tail_draws
+from causax.tables.messages import listing
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 # The effects that are held at once: 32 MB.
 _BLOCK_CELLS = 2**22
+# So large a share of the graphs is worth a word when it disagrees with the rest.
+NOTABLE = 0.1
 
 
 class Effect(NamedTuple):
@@ -28,6 +31,46 @@ class Effect(NamedTuple):
     lower: float
     upper: float
     probability: float
+
+
+class AdjustedEffect(NamedTuple):
+    """A total effect from one regression on so many `rows`, with its confidence interval.
+
+    Attributes
+    ----------
+    adjustment, agreement
+        The variables that were held, and the share of the posterior's graphs in which that is right.
+    backwards
+        The share in which the target affects the source, so that there is no effect.
+    rival, rival_estimate
+        What the other graphs most often say to hold, and the estimate then; None if few do.
+    """
+
+    source: str
+    target: str
+    estimate: float
+    lower: float
+    upper: float
+    adjustment: tuple[str, ...]
+    agreement: float
+    backwards: float
+    rival: tuple[str, ...] | None
+    rival_estimate: float | None
+    rows: int
+
+    def __str__(self) -> str:
+        text = (
+            f"{self.source} on {self.target}: {self.estimate:.3g} ({self.lower:.3g} to"
+            f" {self.upper:.3g}), adjusted for {listing(self.adjustment) or 'nothing'}."
+        )
+        if self.rival is not None:
+            text += (
+                f" Plausible graphs disagree on that: it is right in {self.agreement:.0%} of them,"
+                f" and adjusting for {listing(self.rival) or 'nothing'} gives {self.rival_estimate:.3g}."
+            )
+        if self.backwards >= NOTABLE:
+            text += f" In {self.backwards:.0%} of the graphs the effect runs the other way."
+        return text
 
 
 def effect_draws(

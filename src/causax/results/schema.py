@@ -9,14 +9,20 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from causax.results.splines import Spline
+
 FORMAT = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """One field of a record. `attribute` is its name in the class, if that differs."""
+    """One field of a record. `attribute` is its name in the class, if that differs.
+
+    One that the class works out on demand is given back to it as another `argument`.
+    """
 
     attribute: str | None = dataclasses.field(default=None, kw_only=True)
+    argument: str | None = dataclasses.field(default=None, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +69,15 @@ RECORDS: dict[str, dict[str, Entry]] = {
         "gaussian_variables": _TEXTS,
         "dependent_pairs": _PAIRS,
         "residuals": Array("row column"),
+        "splines": Value(lambda splines: tuple(map(Spline.restored, splines))),
+        "contrasts": _PAIRS,
+        "edge_curves": Record("curves"),
+        "effect_curves": Record("curves", argument="saved_effects"),
+    },
+    "curves": {
+        "pairs": Array("curve end"),
+        "shapes": Array("curve end"),
+        "draws": Array("curve_draw entry"),
     },
     "edge_draws": {
         "source": Array("edge"),

@@ -9,7 +9,7 @@ Edge = tuple[str, str]
 FOUND, UNDECIDED = "found", "direction undecided"
 ASSUMED, DIRECTED = "assumed", "direction assumed"
 # The share of a link's probability that one direction needs, to count as decided.
-_DECIDED = 0.8
+DECIDED = 0.8
 
 
 def assumed_edges(settings: dict[str, Any]) -> set[Edge]:
@@ -33,7 +33,7 @@ def statuses(
             return ASSUMED
         if (target, source) in forbidden or tier.get(source, math.inf) < tier.get(target, -1):
             return DIRECTED
-        split = forward < _DECIDED * (forward + reverse)
+        split = forward < DECIDED * (forward + reverse)
         return UNDECIDED if split or {(source, target), (target, source)} & doubted else FOUND
 
     return [status(*edge) for edge in edges]

@@ -6,6 +6,7 @@ from typing import Any
 
 from causax.results import netcdf
 from causax.results.comparison import Comparison
+from causax.results.curves import Curves
 from causax.results.dag import BestOrderings, DagResult
 from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws
@@ -17,6 +18,7 @@ from causax.results.skeleton import Certificates, Links, SkeletonResult
 CLASSES: dict[str, Any] = {
     "dag": DagResult,
     "edge_draws": EdgeDraws,
+    "curves": Curves,
     "orderings": BestOrderings,
     "diagnostics": Diagnostics,
     "factors": FactorResult,
@@ -86,4 +88,5 @@ def _built(stored: Stored) -> Any:
             case Value(restore):
                 fields[name] = restore(value)
     fields |= {name: fields[other] for name, other in stored.same_as.items()}
-    return CLASSES[stored.kind](**{entries[key].attribute or key: fields[key] for key in fields})
+    names = (entries[key].argument or entries[key].attribute or key for key in fields)
+    return CLASSES[stored.kind](**dict(zip(names, fields.values(), strict=True)))

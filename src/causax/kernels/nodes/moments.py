@@ -136,7 +136,7 @@ class Moments(NamedTuple):
         """Multiply each target's weights by its correlations."""
         if self.regimes is None:
             return matmul(self.gram, weights)
-        each = jnp.arange(len(weights)), weights.T
+        each = jnp.arange(weights.shape[1]), weights.T
         return jax.lax.map(lambda pair: matmul(self.seen_by(pair[0]), pair[1]), each).T
 
     def residuals(self, unmixing: Square) -> Float[Array, "target row"]:

@@ -24,6 +24,15 @@ Problems = Float[Array, "problem variable"]
 Columns = Float[Array, "step problem variable"]
 
 
+class Responses(NamedTuple):
+    """Targets that are not among the variables: their correlations, and what each parent adds to
+    the penalty.
+    """
+
+    cross: Float[Array, "target variable"]
+    surcharge: Float[Array, "target variable"] | None = None
+
+
 class _Swept(NamedTuple):
     """The matrix `gram - sum_t pivots[t] columns[t] columns[t]'`, and the parts that a step reads.
 
@@ -47,10 +56,11 @@ def select_parents(
     allowed: Bool[Array, "target problem variable"],
     penalty: Float[Array, "target problem"],
     required: Bool[Array, "target variable"] | None = None,
+    responses: Responses | None = None,
 ) -> tuple[Float[Array, "target problem variable"], Float[Array, "target problem"]]:
     """Return each problem's weights, zero where not chosen, and its residual variance."""
-    size, problems, _ = allowed.shape
-    ones = jnp.ones((problems, size))
+    size, problems, width = allowed.shape
+    ones, (cross, surcharge) = jnp.ones((problems, width)), responses or Responses(moments.cross.T)
 
     def select(columns: Columns, target: tuple[Any, ...]) -> tuple[Columns, tuple]:
         cross, *problem = target
@@ -64,9 +74,9 @@ def select_parents(
         return end.columns, (jnp.where(end.chosen, end.cross, 0), end.variance)
 
     # One target at a time, so that a hub's many steps cost the others nothing.
-    columns = jnp.zeros((2 * min(size, MAX_PARENTS), problems, size))
-    each = moments.cross.T, jnp.arange(size), jnp.broadcast_to(moments.counts, size)
-    return jax.lax.scan(select, columns, (*each, allowed, penalty, required))[1]
+    columns = jnp.zeros((2 * min(width, MAX_PARENTS), problems, width))
+    each = cross, jnp.arange(size), jnp.broadcast_to(moments.counts, size)
+    return jax.lax.scan(select, columns, (*each, allowed, penalty, required, surcharge))[1]
 
 
 def _step(
@@ -77,6 +87,7 @@ def _step(
     allowed: Bool[Array, "problem variable"],
     penalty: Float[Array, " problem"],
     required: Bool[Array, " variable"] | None,
+    surcharge: Float[Array, " variable"] | None,
 ) -> _Swept:
     """Add the best variable if one is worth its penalty, and otherwise drop one that is not."""
     _, steps, columns, pivots, chosen, size, diagonal, cross, variance = swept
@@ -88,6 +99,10 @@ def _step(
 
     to_add = jnp.where(size < MAX_PARENTS, variance * (1 - 1 / ratio(size)), jnp.inf)
     to_add, to_stay = barrier((to_add[:, None], (variance * (ratio(size - 1) - 1))[:, None]))
+    if surcharge is not None:
+        dearer = jnp.exp(2 * surcharge / rows)[None]
+        to_add = variance[:, None] - (variance[:, None] - to_add) / dearer
+        to_stay = (variance[:, None] + to_stay) * dearer - variance[:, None]
     change = cross**2 / diagonal
     merit = jnp.where(chosen & (-change < _HYSTERESIS * to_stay), 1 + change / to_stay, 0)
     add = allowed & (diagonal > rounding()) & (change > to_add)

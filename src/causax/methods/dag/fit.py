@@ -1,25 +1,26 @@
-"""`fit_dag`: the posterior over linear DAGs, by either method."""
+"""`fit_dag`: the posterior over DAGs, by either method."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from causax import kernels
 from causax.checks import check_choice
-from causax.methods.dag.order import fit_by_order
+from causax.methods.dag import choice
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
 from causax.sampling.checkpoint import Folder
 from causax.tables import DataError, Knowledge, detect
+from causax.tables.columns import shape_of
 from causax.tables.draft import MIN_ROWS
-from causax.tables.interventions import Groups, Interventions
+from causax.tables.interventions import Groups, Interventions, group_names
 from causax.tables.kinds import Kinds
 
 if TYPE_CHECKING:
     from causax.kernels import EdgePrior, NodeModel, NoiseFamily, Shapes
 
-METHODS = ("order", "factor")
+METHODS, MODELS = ("order", "factor"), ("auto", "linear")
 
 
 @batchable(draws=1000, quick=True)
@@ -28,7 +29,7 @@ async def fit_dag(
     *,
     method: str | None = None,
     noise: "str | NoiseFamily | Shapes | None" = None,
-    model: "NodeModel | None" = None,
+    model: "str | NodeModel | None" = "auto",
     prior: "EdgePrior | None" = None,
     preset: str | None = None,
     knowledge: Knowledge | None = None,
@@ -44,7 +45,7 @@ async def fit_dag(
     progress: bool = True,
     checkpoint: Folder = None,
 ) -> DagResult:
-    """Fit a linear DAG, with the shape of each variable's noise learned from the data.
+    """Fit a DAG, with equations that suit each column's kind and the shape of its effects.
 
     Parameters
     ----------
@@ -55,10 +56,13 @@ async def fit_dag(
         ordering from a factor model, as published; it is the default under `preset="paper"`.
     noise
         The noise's distribution: "adaptive" (the default), "laplace", "student_t", or your own
-        `kernels.NoiseFamily`.
-    model, prior
-        Your own `kernels.NodeModel` in place of the linear equation, and your own
-        `kernels.EdgePrior`, for the "order" method.
+        `kernels.NoiseFamily`. Naming one makes the model "linear".
+    model
+        "auto" keeps linear equations if they suit the table, and otherwise averages over families
+        with curves, changing spread and warps. "linear" holds every continuous variable to a linear
+        equation with one noise distribution. Or your own `kernels.NodeModel`.
+    prior
+        Your own `kernels.EdgePrior`, for the "order" method.
     knowledge
         Edges that are required or forbidden, and tiers. They hold in every draw.
     interventions
@@ -74,6 +78,8 @@ async def fit_dag(
         As for `fit_factors`. The "order" method keeps one draw for each sweep of each chain.
     """
     check_choice("method", method, METHODS)
+    named = model if isinstance(model, str) else None
+    check_choice("model", named, MODELS)
     options = Options(
         noise=noise,
         preset=preset,
@@ -84,19 +90,29 @@ async def fit_dag(
         progress=progress,
         robust=robust,
         checkpoint=checkpoint,
-        model=model,
+        model=None if isinstance(model, str) else model,
+        linear=named == "linear" or noise is not None,
         prior=prior,
     )
     by_order = (method or ("factor" if options.paper else "order")) == "order"
-    if not by_order and (model is not None or prior is not None):
+    if not by_order and (options.model is not None or prior is not None):
         raise ValueError('model and prior are options of method="order" alone.')
-    problem = await Problem.of(data, seed, knowledge, interventions, groups, kinds=kinds)
+    # Centring within groups is sound only for linear equations in amounts.
+    chosen = by_order and options.model is None and not group_names(groups)
+    large = chosen and choice.too_large(*shape_of(data))
+    chosen &= not large
+    problem = await Problem.of(
+        data, seed, knowledge, interventions, groups, kinds=kinds, nominal=chosen
+    )
     if by_order:
         options.check_order_size(problem.table)
-        if model is not None and not isinstance(model, kernels.Linear):
+        if options.model is not None and not isinstance(model, kernels.Linear):
             problem = _complete_rows(problem)
         await warn_of_notes(problem.table.notes)
-        result = await fit_by_order(options, problem)
+        result = await choice.fit_suited(options, problem, chosen)
+        if large and (result.misfit > 1 or set(result.kinds.values()) != {"continuous"}):
+            result = dataclasses.replace(result, notes=(*result.notes, choice.TOO_LARGE))
+            await warn_of_notes([choice.TOO_LARGE])
     else:
         from causax.methods.dag.by_factors import TOO_WIDE, fit_by_factors  # Slow to import.
 

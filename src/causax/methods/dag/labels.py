@@ -14,6 +14,7 @@ from causax.methods.dag.undecided import undecided_edges
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import BestOrderings, DagResult, Diagnostics, EdgeDraws
+from causax.results.sample import Sample
 from causax.sampling import r_hat
 from causax.tables import Table
 
@@ -34,10 +35,7 @@ def labelled(
     table, draws = problem.table, recipe.chains * recipe.sweeps
     units = table.scale / table.scale[:, None]
     probability = problem.widen(summary.held / draws, 2)
-    settings = {"method": "order", "robust": options.robust, "candidates": recipe.candidates}
-    settings |= {"imputations": int(summary.shares) * recipe.augmented, **problem.assumptions}
-    settings["discrete"] = list(problem.named(table.discrete))
-    settings |= options.settings(recipe)
+    settings = settings_of(options, problem, recipe, int(summary.shares) * recipe.augmented)
     if options.model is not None and np.isnan(summary.gain).all():
         settings["noise"] = None
     rows, kept = given.table.rows, summary.used[: len(table.rows)]
@@ -52,12 +50,26 @@ def labelled(
         weights=problem.widen(summary.mean * units, 2),
         edge_draws=_edge_draws(table, summary, units),
         best_orderings=BestOrderings(table.used[summary.orderings[:listed]], visits, scores),
-        diagnostics=_diagnostics(problem, recipe, summary.trace),
+        diagnostics=diagnostics_of(problem, recipe, summary.trace),
         outlying_rows=rows[:0] if whole else np.setdiff1d(rows, table.rows[kept]),
         misfit=1.0 if found is None else float(found.misfit),
         shifted_variables=() if shifted is None else problem.named(shifted),
         gaussian_variables=problem.named(gaussian),
         gaussian_edges=undecided_edges(table, problem.rules, probability, gaussian),
+        sample=Sample(table, None if kept.all() else kept),
+    )
+
+
+def settings_of(
+    options: Options, problem: Problem, recipe: Recipe, imputations: int
+) -> dict[str, Any]:
+    """Return what every result of the "order" method records."""
+    settings = {"method": "order", "model": "linear", "robust": options.robust}
+    settings |= {"candidates": recipe.candidates, "imputations": imputations, **problem.assumptions}
+    return (
+        settings
+        | {"discrete": list(problem.named(problem.table.discrete))}
+        | options.settings(recipe)
     )
 
 
@@ -93,7 +105,7 @@ def _edge_draws(table: Table, summary: Any, units: np.ndarray) -> EdgeDraws:
     return parts[0] if shares == 1 else EdgeDraws.join(parts)
 
 
-def _diagnostics(problem: Problem, recipe: Recipe, trace: Trace | None) -> Diagnostics:
+def diagnostics_of(problem: Problem, recipe: Recipe, trace: Trace | None) -> Diagnostics:
     if trace is None:
         return Diagnostics.of_independent_draws(recipe.chains, recipe.sweeps)
     names, monitored = problem.names, int(trace.monitored)

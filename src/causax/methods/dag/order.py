@@ -2,19 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from causax.kernels.limits import suits_exact
+from causax.kernels.design import Design
+from causax.kernels.families import Family
+from causax.kernels.limits import ALWAYS_EXACT_ADDITIVE, suits_exact
 from causax.kernels.order.state import Checks, Stage, State, Status
 from causax.kernels.xla import split_static
 from causax.methods.dag import program
 from causax.methods.dag.batch_effects import could_shift, levelled, shifted
 from causax.methods.dag.design import design_of
 from causax.methods.dag.labels import labelled
-from causax.methods.dag.program import Recipe, Summary
+from causax.methods.dag.program import Recipe, Room, Summary
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
@@ -31,6 +33,8 @@ _NARROW, _LEAST_SLOTS = 25, 16
 _QUICK_CELLS, _QUICK_CELLS_WITH_GAPS = 2**18, 2**15
 # A long stage comes back after about this much work, to answer Ctrl-C and to save.
 _CALL_WORK = 2e9
+# A round of the search costs about this many times more under `Additive`.
+_ADDITIVE_COST = 30
 _LONG_STAGES = {Stage.SEARCH: "Search", Stage.SAMPLE: "Orderings"}
 
 
@@ -40,11 +44,27 @@ async def fit_by_order(options: Options, problem: Problem) -> DagResult:
     summary = await (run.whole() if run.is_one_call else run.by_stages())
     if summary is None or int(summary.status) & Status.IMPRECISE:
         return await fit_by_order(options, dataclasses.replace(problem, precise=True))
+    return labelled(options, problem, run.problem, run.recipe, _finite(run, summary), run.shifted)
+
+
+async def summaries(runs: list["Run"]) -> list[Summary]:
+    """Run members of one pool, on a core each if they are small."""
+    if runs and runs[0].is_one_call:
+        calls = [(run.custom, run.seed, run.design, np.True_) for run in runs]
+        found: Any = await runs[0].place.map(program.whole, calls, (runs[0].recipe,))
+    else:
+        found = [await run.by_stages() for run in runs]
+    return list(map(_finite, runs, found, strict=True))
+
+
+def _finite(run: "Run", summary: Summary) -> Summary:
     if int(summary.status) & Status.NOT_FINITE:
         custom = "Check that the model's scores are numbers, and finite with no parents."
-        advice = custom if options.model else "Look for columns that nearly determine each other."
+        advice = (
+            custom if run.options.model else "Look for columns that nearly determine each other."
+        )
         raise FloatingPointError(f"The posterior is not finite. {advice}")
-    return labelled(options, problem, run.problem, run.recipe, summary, run.shifted)
+    return summary
 
 
 async def completed(options: Options, problem: Problem) -> Problem:
@@ -58,18 +78,32 @@ async def completed(options: Options, problem: Problem) -> Problem:
     return dataclasses.replace(problem, table=_filled(problem.table, state))
 
 
+class Member(NamedTuple):
+    """One of a pool of runs under `Additive`. Its design has no missing cells."""
+
+    number: int
+    family: Family
+    room: Room
+    design: Design
+
+
 class Run:
     """One table's calls of the program."""
 
-    def __init__(self, options: Options, problem: Problem) -> None:
-        self.options, self.problem, self.design = options, problem, design_of(problem)
-        self.seed, self.place = problem.seed_of("order"), problem.place
+    def __init__(self, options: Options, problem: Problem, member: Member | None = None) -> None:
+        self.options, self.problem, self.place = options, problem, problem.place
+        self.design = design_of(problem) if member is None else member.design
+        self.seed = problem.seed_of("order" if member is None else f"member {member.number}")
         if self.place.small and quick_compiling():
             self.place = self.place._replace(quick=True)
         self.shifted: np.ndarray | None = None
         table, parts = problem.table, options.custom_parts(problem.table)
-        static, self.custom = (None, list[Any]()) if parts is None else split_static(parts)
-        exact = suits_exact(*table.values.shape)
+        static, traced = (None, list[Any]()) if parts is None else split_static(parts)
+        self.custom = traced, member and member.family.as_arrays()
+        exact = (
+            len(table.used) <= ALWAYS_EXACT_ADDITIVE if member else suits_exact(*table.values.shape)
+        )
+        self.work = np.float32(_CALL_WORK / (1 if member is None else _ADDITIVE_COST))
         length = options.length("exact" if exact else "relocation")
         self.recipe = Recipe(
             noise=options.noise_name if parts is None or parts[0] is None else None,
@@ -79,17 +113,18 @@ class Run:
             sweeps=length.sweeps,
             lengthen=length.budget > 0,
             robust=bool(options.robust),
-            augmented=table.missing is not None,
+            augmented=self.design.missing is not None,
             candidates=int(options.candidates),
             slots=_slots(len(table.used), 0),
             custom=static,
+            room=member and member.room,
         )
 
     @property
     def is_one_call(self) -> bool:
         """Whether nothing needs the host between the stages."""
         table = self.problem.table
-        most = _QUICK_CELLS if table.missing is None else _QUICK_CELLS_WITH_GAPS
+        most = _QUICK_CELLS_WITH_GAPS if self.recipe.augmented else _QUICK_CELLS
         saves = self.options.checkpoint is not None and not self.recipe.exact
         small = len(table.used) <= _NARROW and table.values.size <= most
         return small and not saves and not (self.options.robust and could_shift(table))
@@ -135,7 +170,7 @@ class Run:
         static = self.recipe._replace(slots=slots), stage
 
         def arguments(state: State) -> tuple:
-            return self.custom, self.seed, self.design, state.seen_by(stage), np.float32(_CALL_WORK)
+            return self.custom, self.seed, self.design, state.seen_by(stage), self.work
 
         if stage != Stage.SAMPLE:
             updates = await self.place.call(program.step, *arguments(state), static=static)
@@ -152,7 +187,7 @@ class Run:
     async def _repeat(self, stage: Stage, state: State) -> State:
         """Run a long stage to its end, from its checkpoint if it has one."""
         method = self.recipe._replace(custom=self.options.custom_parts(self.problem.table))
-        inputs = method, self.seed, self.design, state.seen_by(stage)
+        inputs = method, self.custom[1], self.seed, self.design, state.seen_by(stage)
         saved = Checkpoint(self.options.checkpoint, *inputs)
         if saved.exists():
             state = state._replace(**saved.load({"stage": state.stage, "sampler": state.sampler}))

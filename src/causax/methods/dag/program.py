@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from causax.kernels.design import Design
+from causax.kernels.families import Family, Response
 from causax.kernels.order.state import Findings, Posterior, Stage, State, Trace, Updates
 from causax.kernels.xla import all_rows, joined
 
@@ -20,8 +21,18 @@ if TYPE_CHECKING:
 Seed = UInt32[Array, " 2"]
 
 
+class Room(NamedTuple):
+    """The static arguments of `Additive`."""
+
+    spare: int
+    responses: tuple[Response, ...]
+
+
 class Recipe(NamedTuple):
-    """What a program is compiled for. `custom` is the static part of a user's model and prior."""
+    """What a program is compiled for. `custom` is the static part of a user's model and prior.
+
+    `room` is None unless the node model is `Additive`.
+    """
 
     noise: str | None
     exact: bool
@@ -34,13 +45,17 @@ class Recipe(NamedTuple):
     candidates: int
     slots: int
     custom: Any = None
+    room: Room | None = None
 
-    def posterior(self, custom: Any, retry: Any = True) -> "DagPosterior":
-        """Build the kernel, given the traced part of the user's model and prior."""
+    def posterior(self, traced: tuple[Any, Family | None], retry: Any = True) -> "DagPosterior":
+        """Build the kernel, given the traced part of the user's model and prior, and the family."""
         from causax import kernels
 
+        custom, family = traced
         model, prior = (None, None) if self.custom is None else joined(self.custom, custom)
         model = model or kernels.Linear(kernels.Shapes.named(str(self.noise)))
+        if family is not None and self.room is not None:
+            model = kernels.Additive(family, model.shapes, *self.room, slopes=False)
         searched = kernels.Searched(self.chains, self.warmup, self.sweeps, self.lengthen)
         return kernels.DagPosterior(
             model=model.widened(self.slots),

@@ -1,0 +1,126 @@
+"""Total effects by adjustment: a regression on the source and on what each drawn graph says to hold.
+
+That set is every cause of the source, of the target or of a variable on the way, unless the source
+affects it. It blocks every back door, and holds the optimal set of Henckel, Perković and Maathuis
+(2022). It stays valid if a faint edge from a confounder to either end was missed.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from causax.results.curves import Curve, drawn
+from causax.results.draws import EdgeDraws
+from causax.results.effects import effect_draws
+from causax.results.regression import Regression
+from causax.results.sample import Regressions, Sample
+
+Marked = Bool[np.ndarray, "draw variable"]
+
+# An effect is fitted for the sets of at most this many of the draws, which the others then share.
+_MOST_FITTED = 32
+
+
+class Sets(NamedTuple):
+    """What each draw says of one source and one target.
+
+    Attributes
+    ----------
+    path, backwards
+        Whether the source affects the target, or the target the source.
+    onward
+        The target, and the variables through which the source affects it.
+    of_source, of_target, affected
+        The other causes of the source, and of what is `onward`; and what either end affects.
+    """
+
+    path: Bool[np.ndarray, " draw"]
+    backwards: Bool[np.ndarray, " draw"]
+    onward: Marked
+    of_source: Marked
+    of_target: Marked
+    affected: Marked
+
+    @property
+    def adjusted(self) -> Marked:
+        return self.of_source | self.of_target
+
+    def served_by(self, held: Bool[np.ndarray, " variable"]) -> Bool[np.ndarray, " draw"]:
+        """Mark the draws in which adjusting for these variables is sure to give the effect."""
+        enough = ~(self.of_source & ~held).any(axis=1) | ~(self.of_target & ~held).any(axis=1)
+        return enough & ~(self.affected & held).any(axis=1) & ~self.backwards
+
+
+class Adjustment:
+    """Effects under drawn graphs. It caches what pairs share, so keep it only while it is in use."""
+
+    def __init__(self, edges: EdgeDraws, sample: Sample, seed: int) -> None:
+        self.edges, self.size, self.seed = edges, len(sample.table.names), seed
+        self.sample, self.regressions = sample, Regressions(sample)
+        self._reach = functools.cache(self._reached)
+        self._included = np.concatenate(edges.included)
+
+    def sets(self, source: int, target: int) -> Sets:
+        after, before = self._reach(source, True), self._reach(target, False)
+        path, affected = after[:, target], after | self._reach(target, True)
+        onward, alone = after & before, np.zeros_like(after)
+        alone[:, source] = True
+        causes = (
+            self._parents(marked) & ~affected for marked in (alone, onward | self._only(target))
+        )
+        return Sets(
+            path,
+            self._reach(target, True)[:, source],
+            onward | self._only(target),
+            *causes,
+            affected,
+        )
+
+    def regress(
+        self, source: int, target: int, sets: Sets, draw: int, imputation: int | None
+    ) -> Regression:
+        """Adjust as one draw says to. Without an imputation, use the rows that have every cell."""
+        sources = [source, *np.flatnonzero(sets.adjusted[draw]).tolist()]
+        # Where something on the way was set from outside, the effect could not pass.
+        rows = self.sample.free(set(np.flatnonzero(sets.onward[draw]).tolist()) - {source})
+        rows = self.sample.recorded(sources) & rows if imputation is None else rows
+        return self.regressions.fit(target, sources, rows, imputation or 0)
+
+    def curve(self, source: int, target: int) -> Curve:
+        """Draw the effect in each graph. Some graph must have a path."""
+        sets, imputations = self.sets(source, target), max(len(self.sample.fills), 1)
+        held, groups = np.flatnonzero(sets.path), dict[bytes, list]()
+        for number, draws in enumerate(np.array_split(held, min(len(held), _MOST_FITTED))):
+            first, imputation = draws[0], number % imputations
+            key = sets.adjusted[first].tobytes() + bytes([imputation])
+            if self.sample.table.forced is not None:
+                key += sets.onward[first].tobytes()
+            if key not in groups:
+                groups[key] = [self.regress(source, target, sets, first, imputation).block(0)]
+            groups[key].append(draws)
+        fits = [(np.concatenate(draws), *block) for block, *draws in groups.values()]
+        return drawn(fits, len(sets.path), np.random.default_rng([self.seed, source, target]))
+
+    def _only(self, variable: int) -> Bool[np.ndarray, " variable"]:
+        return np.arange(self.size) == variable
+
+    def _reached(self, start: int, forwards: bool) -> Marked:
+        """Mark a variable and its descendants, or else its ancestors."""
+        edges = self.edges
+        if not forwards:
+            edges = EdgeDraws(edges.target, edges.source, edges.weights, edges.included)
+        return next(effect_draws(edges, self.size, np.array([start])))[1][0].T | self._only(start)
+
+    def _parents(self, marked: Marked) -> Marked:
+        draw, edge = np.nonzero(self._included & marked[:, self.edges.target])
+        found = np.zeros_like(marked)
+        found[draw, self.edges.source[edge]] = True
+        return found
+
+
+def commonest(marked: Marked, among: Bool[np.ndarray, " draw"]) -> Int[np.ndarray, ""]:
+    """Return a draw whose marks are the commonest among some."""
+    _, first, times = np.unique(marked[among], True, return_counts=True, axis=0)
+    return np.flatnonzero(among)[first[times.argmax()]]
