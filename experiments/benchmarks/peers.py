@@ -2,17 +2,24 @@
 
 The `lingam` package pins an old SciPy, so it runs in another environment, whose interpreter
 LINGAM_PYTHON names. That interpreter runs this file. Without it, those peers are left out.
+Likewise BNLEARN_RSCRIPT names an Rscript that has the bnlearn package.
 """
 
 import contextlib
 import functools
+import io
 import json
 import os
 import subprocess
 import sys
 import time
+import warnings
+from pathlib import Path
 
 import numpy as np
+
+# RESIT's tests of independence take time with the square of the rows, so it gets only so many.
+RESIT_ROWS = 1000
 
 
 def direct_lingam(values):
@@ -36,7 +43,8 @@ def boss(values):
     """
     import andrey
 
-    fit = andrey.boss(values, score_func="local_score_BIC_from_cov", lambda_value=2.0, seed=0)
+    with warnings.catch_warnings(action="ignore", category=andrey.DataTypeWarning):
+        fit = andrey.boss(values, score_func="local_score_BIC_from_cov", lambda_value=2.0, seed=0)
     tails = fit.structure.to_numpy() == 1
     return member_of_class(tails, np.random.default_rng(0))
 
@@ -59,11 +67,33 @@ def member_of_class(cpdag, rng):
     return dag
 
 
+def bnlearn(search, score, values, factors):
+    """Run a score search. "bic" stands for the BIC that suits the columns marked as `factors`.
+
+    That for mixed tables allows no edge from a numeric column to a factor.
+    """
+    if score == "bic" and not factors.all():
+        score = "bic-cg" if factors.any() else "bic-g"
+    header = ",".join(f"{'f' if factor else 'x'}{at}" for at, factor in enumerate(factors))
+    np.savetxt(text := io.StringIO(), values, "%.17g", ",", header=header, comments="")
+    words = [os.environ["BNLEARN_RSCRIPT"], Path(__file__).with_name("bnlearn.R"), search, score]
+    answer = subprocess.check_output(words, input=text.getvalue(), text=True)
+    return np.loadtxt(answer.splitlines()) != 0
+
+
 def serve():
     """Answer each line of a method and its data with a line of seconds and a matrix."""
     import lingam
+    from sklearn.linear_model import RidgeCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import SplineTransformer
+
+    def resit(x):
+        splines = make_pipeline(SplineTransformer(8), RidgeCV())
+        return lingam.RESIT(splines).fit(np.random.default_rng(0).permutation(x)[:RESIT_ROWS])
 
     methods = {
+        "RESIT": lambda x: resit(x).adjacency_matrix_,
         "DirectLiNGAM": lambda x: lingam.DirectLiNGAM().fit(x).adjacency_matrix_,
         "ICALiNGAM": lambda x: lingam.ICALiNGAM(random_state=0).fit(x).adjacency_matrix_,
         "bootstrap": lambda x: lingam.DirectLiNGAM().bootstrap(x, 100).get_probabilities(),
@@ -104,7 +134,9 @@ def time_fit(peer, values):
 
 
 PEERS = {"DirectLiNGAM": direct_lingam, "ICA-LiNGAM": ica_lingam, "BOSS": boss}
+NONLINEAR = {}
 if os.environ.get("LINGAM_PYTHON"):
+    NONLINEAR["lingam RESIT"] = Lingam("RESIT")
     PEERS |= {
         "lingam DirectLiNGAM": Lingam("DirectLiNGAM"),
         "lingam ICA-LiNGAM": Lingam("ICALiNGAM"),

@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 import pandas as pd
 from common import main
+from methods import arrows
 
 import causax as cx
-from causax import metrics, simulate
+from causax import simulate
 
 FIRST_SEED = 90_000
 
@@ -92,35 +93,6 @@ def undecidable(quick):
         yield {"recorded as": name, "rows": rows, "sure": np.mean(sure)}
 
 
-def arrows(fits, truths):
-    sure = np.array([fit.edge_probability > 0.9 for fit in fits])
-    return {
-        "SHD": np.mean(
-            [metrics.shd(fit.adjacency, own) for fit, own in zip(fits, truths, strict=True)]
-        ),
-        "arrows above 0.9": sure.sum() / len(fits),
-        "of which true": (sure & truths).sum() / max(sure.sum(), 1),
-    }
-
-
-def mixed(quick):
-    """Sparse DAGs with N=1,000, in which half of the columns are outcomes of the kinds above."""
-    sizes = (4,) if quick else (10, 20)
-    for noise, d in itertools.product(("mixed", "gaussian"), sizes):
-        fits, truths = [], []
-        for rng in generators(400 // d, quick):
-            truth = simulate.sparse_dag(d, 1000, degree=2, noise=noise, seed=rng.integers(2**31))
-            values = truth.data.to_numpy(copy=True)
-            errors, coarse = values - values @ truth.weights, rng.permutation(d) < d / 2
-            for node in truth.order:
-                push, draw = values @ truth.weights[:, node], rng.choice(list(OUTCOMES.values()))
-                own = 1.0 * draw(rng, 2 * push) if coarse[node] else push + errors[:, node]
-                values[:, node] = (own - own.mean()) / own.std()
-            fits.append(cx.fit_dag(values))
-            truths.append(truth.adjacency)
-        yield {"noise": noise, "d": d, **arrows(fits, truths)}
-
-
 def sites(quick):
     """Sparse DAGs with N=1,000 whose noise differs by site, up to a ratio, with `groups`."""
     spreads = {
@@ -173,4 +145,4 @@ def trials(quick):
 
 
 if __name__ == "__main__":
-    main(__doc__, effects, undecidable, mixed, sites, trials)
+    main(__doc__, effects, undecidable, sites, trials)
