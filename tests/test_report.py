@@ -92,12 +92,14 @@ def test_the_page_leads_with_findings_and_caveats():
 
 def test_required_and_undecided_edges_are_not_stated_as_effects():
     knowledge = {"required": [["a", "b"]], "forbidden": [["d", "a"]], "tiers": [["a"], ["b", "c"]]}
+    knowledge["forbidden_paths"] = [["d", "b"]]
     settings = {"seed": 0, "knowledge": knowledge, "interventions": {"b": 1200}}
     page = sections(render(chain("abcd", settings=settings, gaussian_edges=(("b", "c"),))))
     assert re.findall(r"(\w) raises (\w)", page["Findings"]) == [("c", "d")]
     assert "2 likely links among 4 variables, besides 1 assumed" in page["Findings"]
     assert "which way: b with c" in page["Findings"]
-    assert "required a → b" in page["Caveats"]
+    assert "required a → b" in page["Caveats"] and "any path from d to b" in page["Caveats"]
+    assert "forbidden paths d → … → b" in page["Settings"]
     assert re.findall("assumed|undecided|found", page["Edges"]) == ["assumed", "undecided", "found"]
     assert "a b 0.500 0.500 0.500 >99% assumed" in page["Total effects"]
     for setting in "forbidden edges d → a", "tier 2 b, c", "interventions b in 1,200 rows":

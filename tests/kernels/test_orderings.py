@@ -36,9 +36,10 @@ def sets():
     return jax.device_get(unpriced.priced(1.5, ROWS))
 
 
-def enumerated(sets):
+def enumerated(sets, precedes=False):
     """Return each ordering's probability by rank, and each edge's, from the definition."""
     ranks = np.array(list(itertools.permutations(range(SIZE))))
+    ranks = ranks[~(precedes & (ranks[:, :, None] > ranks[:, None])).any(axis=(1, 2))]
     late = ranks[:, None, None, :] > ranks[:, None, :, None]
     scores = np.where((sets.members & late).any(axis=-1), -np.inf, sets.scores.astype(float))
     orderings = softmax(logsumexp(scores, axis=1).sum(axis=1))
@@ -46,9 +47,9 @@ def enumerated(sets):
     return dict(zip(map(tuple, ranks), orderings, strict=True)), edges
 
 
-def worst_error(sets, drawn):
+def worst_error(sets, drawn, precedes=False):
     """The largest gap to enumeration, in standard errors, of an edge or of a likely ordering."""
-    orderings, edges = enumerated(sets)
+    orderings, edges = enumerated(sets, precedes)
     likely = {rank: chance for rank, chance in orderings.items() if chance > 0.005}
     held = sets.members[drawn.chosen, np.arange(SIZE)].swapaxes(-1, -2)
     seen = np.dstack(
@@ -64,8 +65,9 @@ def drawn_by(kernel, state, info, data):
     return (info if hasattr(info, "drawn") else info[-1]).drawn
 
 
-def relocate(kernel, packed, draws=1000):
-    return sample(kernel, KEY, packed, Schedule(50, draws), chains=CHAINS, observe=drawn_by).draws
+def relocate(kernel, packed, **options):
+    schedule = Schedule(50, 1000)
+    return sample(kernel, KEY, packed, schedule, chains=CHAINS, observe=drawn_by, **options).draws
 
 
 def test_the_problem_leaves_much_in_doubt(sets):
@@ -85,6 +87,17 @@ def test_exact_draws_match_enumeration(sets):
 @pytest.mark.parametrize("kernel", [k.Relocation(), k.Cycle(k.Relocation(), k.Relocation())])
 def test_relocation_matches_enumeration(sets, kernel):
     assert worst_error(sets, relocate(kernel, k.PackedSets.of(sets))) < 4
+
+
+def test_both_samplers_match_enumeration_of_the_orderings_that_keep_precedences(sets):
+    precedes, starts = np.zeros((SIZE, SIZE), bool), np.tile(np.arange(SIZE), (CHAINS, 1))
+    precedes[[0, 1, 2], [3, 3, 4]] = True
+    draw = jax.jit(lambda scores: k.SubsetSums.of(scores, precedes).draw(KEY, 32_000))
+    exact = jax.tree.map(lambda x: np.reshape(x, (CHAINS, -1, *x.shape[1:])), draw(sets.scores))
+    chains = relocate(k.Relocation(required=True), k.PackedSets.of(sets, precedes), starts=starts)
+    for drawn in jax.device_get((exact, chains)):
+        assert (drawn.rank[..., [0, 1, 2]] < drawn.rank[..., [3, 3, 4]]).all()
+        assert worst_error(sets, drawn, precedes) < 4 and worst_error(sets, drawn) > 8
 
 
 def test_a_slightly_hot_kernel_fails_that_test(sets):

@@ -31,11 +31,18 @@ def test_knowledge_holds_in_every_draw_even_against_the_data(d, options):
     truth = simulate.sparse_dag(d, 300 if d == 4 else 200, degree=2, seed=1)
     (a, b), (c, e) = np.argwhere(truth.adjacency)[[0, -1]]
     early, late = truth.order[-1], next(v for v in truth.order if v not in (a, b))
-    knowledge = cx.Knowledge([(f"x{b}", f"x{a}")], [(f"x{c}", f"x{e}")], [[early], [late]])
+    # The strongest effect that has no edge of its own.
+    indirect = np.abs(np.linalg.inv(np.eye(d) - truth.weights) - np.eye(d)) * ~truth.adjacency
+    path = np.unravel_index(indirect.argmax(), (d, d))
+    edges = [(f"x{b}", f"x{a}")], [(f"x{c}", f"x{e}")]
+    knowledge = cx.Knowledge(*edges, [[early], [late]], [path])
     fit = cx.fit_dag(truth.data, knowledge=knowledge, **options)
     graphs = np.array(list(fit.graphs())) != 0
     assert graphs[:, b, a].all() and not graphs[:, [a, c, late], [b, e, early]].any()
     assert not np.linalg.matrix_power(graphs.astype(float), d).any()
+    assert (
+        indirect[path] > 0.2 and not np.linalg.matrix_power(graphs + np.eye(d), d)[:, *path].any()
+    )
     assert fit.settings["knowledge"]["required"] == [[f"x{b}", f"x{a}"]]
 
 
@@ -53,6 +60,8 @@ def test_tiers_orient_gaussian_edges():
         ({"required": [["wet", "wet"]]}, "cycle: wet -> wet"),
         ({"required": [["a", "b"]], "forbidden": [["a", "b"]]}, "a -> b is both"),
         ({"required": [["a", "b"]], "tiers": [["b"], ["a"]]}, "a -> b goes from a later"),
+        ({"required": [[0, 1], [1, 2]], "forbidden_paths": [[0, 2]]}, "0 to 2 is forbidden, but"),
+        ({"forbidden_paths": [["rain", "wet"], ["wet", "rain"]]}, "'rain' before 'wet' before"),
         ({"tiers": [["a"], ["a"]]}, "'a' is in more than one"),
         ({"required": ["rain", "wet"]}, "must look like"),
         ({"forbidden": [["rian", "wet"]]}, "'rian'.*did you mean 'rain'"),

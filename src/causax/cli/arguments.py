@@ -118,7 +118,7 @@ def _add_fdr_options(command: argparse.ArgumentParser) -> None:
 
 
 def _add_assumptions(command: argparse.ArgumentParser) -> None:
-    text = "a TOML file with required edges, forbidden edges and tiers"
+    text = "a TOML file with required edges, forbidden edges and paths, and tiers"
     command.add_argument("--knowledge", type=_file, metavar="FILE", help=text)
     add = command.add_mutually_exclusive_group().add_argument
     text = "VARIABLE was set from outside in the rows where COLUMN has VALUE; may be repeated"

@@ -32,10 +32,20 @@ class Data(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """The edges that every graph must have, and those that none may."""
+    """The edges that every graph must have, and those that none may.
+
+    `precedes` marks the pairs whose order is fixed, so that no path leads from the later to the
+    earlier. Together with the required edges, they must form no cycle.
+    """
 
     required: Bool[Array, "source target"]
     forbidden: Bool[Array, "source target"]
+    precedes: Bool[Array, "source target"] | None = None
+
+    @property
+    def ordered(self) -> Bool[Array, "source target"]:
+        """The pairs that every ordering must have in this order."""
+        return self.required if self.precedes is None else self.required | self.precedes
 
     @property
     def open(self) -> Bool[Array, "source target"]:

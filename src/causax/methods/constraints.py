@@ -1,5 +1,7 @@
 """What knowledge and interventions say of a table's edges and orderings."""
 
+import graphlib
+
 import numpy as np
 from jaxtyping import Bool
 
@@ -7,6 +9,7 @@ from causax.kernels import design
 from causax.kernels.base import Rules
 from causax.kernels.limits import LEAST_FREE_ROWS, MAX_PARENTS
 from causax.tables import DataError, Knowledge, Table, detect
+from causax.tables.knowledge import Edges
 from causax.tables.messages import listing
 
 
@@ -49,7 +52,9 @@ def edge_rules(table: Table, knowledge: Knowledge | None) -> Rules | None:
     """Return the edges that must be there and those that cannot be, if there are any."""
     if knowledge is None and table.forced is None:
         return None
-    required, forbidden = (knowledge or Knowledge()).matrices(table)
+    knowledge = knowledge or Knowledge()
+    required, forbidden = knowledge.matrices(table)
+    precedes = _precedences(table, knowledge, required, forbidden)
     hidden = np.False_ if table.forced is None else unseen(table)
     for edge in table.used[np.argwhere(required & hidden)][:1]:
         source, target = (table.names[end] for end in edge)
@@ -57,7 +62,36 @@ def edge_rules(table: Table, knowledge: Knowledge | None) -> Rules | None:
     for column in table.used[required.sum(axis=0) >= MAX_PARENTS][:1]:
         raise DataError(f"{table.names[column]!r} must have under {MAX_PARENTS} required parents.")
     forbidden |= hidden
-    return Rules(required, forbidden) if required.any() or forbidden.any() else None  # type: ignore[arg-type]
+    return Rules(required, forbidden, precedes) if (required | forbidden).any() else None  # type: ignore[arg-type]
+
+
+def _precedences(
+    table: Table, knowledge: Knowledge, required: Edges, forbidden: Edges
+) -> Edges | None:
+    """Put each forbidden path's target before its source, unless the forbidden edges block it.
+
+    That exception lets two columns be kept from each other, which no ordering could do.
+    """
+    if not knowledge.forbidden_paths:
+        return None
+    paths = Knowledge(forbidden=knowledge.forbidden_paths).matrices(table)[1]
+    itself = np.eye(len(paths), dtype=bool)
+    reach, count = ~forbidden | itself, -1
+    while count != (count := int(reach.sum())):
+        reach = np.linalg.matrix_power(reach.astype(np.float32), 2) > 0
+    precedes = (paths & reach & ~itself).T
+    earlier = dict(enumerate(np.flatnonzero(own).tolist() for own in (required | precedes).T))
+    try:
+        graphlib.TopologicalSorter(earlier).prepare()
+    except graphlib.CycleError as error:
+        names = [repr(table.names[column]) for column in table.used[error.args[1]]]
+        raise DataError(
+            "A forbidden path puts its target before its source, but no ordering has"
+            f" {' before '.join(names)}. If no other column affects these, put them alone in the"
+            " first tier and all the others in later ones. Otherwise list one of those paths under"
+            " `forbidden`, which rules out only the direct edge."
+        ) from None
+    return precedes if precedes.any() else None
 
 
 def oriented(table: Table, rules: Rules | None) -> Bool[np.ndarray, "source target"]:

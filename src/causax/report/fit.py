@@ -207,6 +207,9 @@ def _flat(settings: dict[str, Any]) -> list[tuple[str, str]]:
     knowledge, forced = rows.pop("knowledge", None) or {}, rows.pop("interventions", None) or {}
     for kind in "required", "forbidden":
         rows[f"{kind} edges"] = [" → ".join(edge) for edge in knowledge.get(kind, ())]
+    rows["forbidden paths"] = [
+        " → … → ".join(ends) for ends in knowledge.get("forbidden_paths", ())
+    ]
     rows |= {f"tier {at}": tier for at, tier in enumerate(knowledge.get("tiers", ()), 1)}
     rows["interventions"] = [f"{name} in {count(own, 'row')}" for name, own in forced.items()]
     shown = {

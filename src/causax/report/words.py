@@ -127,6 +127,9 @@ def caveats(result: Result, fits: Sequence[Result], checks: dict[str, list[Check
         fits[0].settings.get(name) or {} for name in ("knowledge", "interventions")
     )
     bans = [" → ".join(edge) for edge in knowledge.get("forbidden", ())]
+    bans += [
+        "any path from {} to {}".format(*ends) for ends in knowledge.get("forbidden_paths", ())
+    ]
     if bans := ["any edge into an earlier tier"] * (len(knowledge.get("tiers", ())) > 1) + bans:
         found.append(f"Prior knowledge ruled out {listing(bans)}, so the data did not test those.")
     if forced:

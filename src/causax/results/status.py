@@ -26,6 +26,7 @@ def statuses(
     knowledge = settings.get("knowledge") or {}
     required, doubted = assumed_edges(settings), set(gaussian)
     forbidden = set(map(tuple, knowledge.get("forbidden", ())))
+    forbidden |= set(map(tuple, knowledge.get("forbidden_paths", ())))
     tier = {name: at for at, names in enumerate(knowledge.get("tiers", ())) for name in names}
 
     def status(source: str, target: str, forward: float, reverse: float) -> str:

@@ -1,4 +1,4 @@
-"""What the user knows about direct edges before seeing the data."""
+"""What the user knows about edges and paths before seeing the data."""
 
 import dataclasses
 import graphlib
@@ -17,11 +17,12 @@ from causax.tables.table import Table
 
 Edges = Bool[np.ndarray, "source target"]
 Ends = Int[np.ndarray, "2 _pair"]
+_FIELDS = "required", "forbidden", "tiers", "forbidden_paths"
 
 
 @dataclasses.dataclass(frozen=True)
 class Knowledge:
-    """Edges that must be there and edges that cannot be, by the names of their columns.
+    """Edges that must be there, and edges and paths that cannot be, by their columns' names.
 
     Parameters
     ----------
@@ -30,42 +31,55 @@ class Knowledge:
     tiers
         Lists of names, earliest first. No edge goes from a later tier to an earlier one. A column
         that is in no tier is free.
+    forbidden_paths
+        Pairs (source, target) such that the source has no effect on the target, directly or
+        through other columns. Unless the other knowledge already blocks every route, the target is
+        put before the source in the causal ordering.
     """
 
     required: Sequence[Sequence[Any]] = ()
     forbidden: Sequence[Sequence[Any]] = ()
     tiers: Sequence[Sequence[Any]] = ()
+    forbidden_paths: Sequence[Sequence[Any]] = ()
 
     def __post_init__(self) -> None:
-        for field in "required", "forbidden", "tiers":
+        for field in _FIELDS:
             object.__setattr__(self, field, _lists_of_names(field, getattr(self, field)))
         tier: dict[Any, int] = {}
         for number, names in enumerate(self.tiers):
             for name in names:
                 if tier.setdefault(name, number) != number:
                     raise ValueError(f"{name!r} is in more than one tier; keep it in one.")
-        sorter = graphlib.TopologicalSorter[Any]()
+        parents: dict[Any, list[Any]] = {}
         for source, target in self.required:
             edge = f"{source} -> {target}"
             if (source, target) in self.forbidden:
                 raise ValueError(f"The edge {edge} is both required and forbidden.")
             if tier.get(source, -1) > tier.get(target, len(self.tiers)):
                 raise ValueError(f"The required edge {edge} goes from a later tier to an earlier.")
-            sorter.add(source)
-            sorter.add(target, source)
+            parents.setdefault(source, [])
+            parents.setdefault(target, []).append(source)
         try:
-            sorter.prepare()
+            order = list(graphlib.TopologicalSorter(parents).static_order())
         except graphlib.CycleError as error:
             cycle = " -> ".join(map(str, error.args[1]))
             raise ValueError(f"The required edges form a cycle: {cycle}.") from None
+        causes: dict[Any, set[Any]] = {}
+        for name in order if self.forbidden_paths else ():
+            causes[name] = set(parents[name]).union(*map(causes.__getitem__, parents[name]))
+        for source, target in self.forbidden_paths:
+            if source in causes.get(target, ()):
+                raise ValueError(
+                    f"A path from {source} to {target} is forbidden, but required edges form one."
+                )
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Knowledge":
-        """Read a TOML file whose keys are `required`, `forbidden` and `tiers`."""
+        """Read a TOML file whose keys are the names of the arguments."""
         try:
             content = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
-            if unknown := content.keys() - {"required", "forbidden", "tiers"}:
-                raise ValueError(f"it has {min(unknown)!r}; use required, forbidden and tiers.")
+            if unknown := content.keys() - set(_FIELDS):
+                raise ValueError(f"it has {min(unknown)!r}; the keys are {', '.join(_FIELDS)}.")
             return cls(**content)
         except tomllib.TOMLDecodeError as error:
             example = 'names need quotes, as in required = [["rain", "wet"]]'
@@ -108,7 +122,8 @@ class Knowledge:
             found = places(label for pair in pairs for label in pair)
             return np.unique(np.array(found, np.intp).reshape(-1, 2), axis=0).T
 
-        musts, bans, tier = ends(self.required), ends(self.forbidden), np.full(len(known), np.nan)
+        musts, bans = ends(self.required), ends([*self.forbidden, *self.forbidden_paths])
+        tier = np.full(len(known), np.nan)
         for number, names in enumerate(self.tiers):
             tier[places(names)] = number
         for name, reason in table.set_aside.items():

@@ -81,7 +81,8 @@ class Orderings(NamedTuple):
         def lengthen(paths: tuple[Array, Array]) -> tuple[Array, Array]:
             return paths[1], matmul(*[paths[1].astype(jnp.float32)] * 2) > 0
 
-        allowed = ~rules.forbidden | jnp.eye(size, dtype=bool)
+        # A fixed order counts as an edge, so that it is kept.
+        allowed = ~rules.forbidden | rules.ordered | jnp.eye(size, dtype=bool)
         _, reach = jax.lax.while_loop(lambda p: (p[0] != p[1]).any(), lengthen, (~allowed, allowed))
         key = reach.sum(axis=0, dtype=jnp.int32)[None] * size + self.rank
         return self._replace(rank=jnp.argsort(jnp.argsort(key)).astype(self.rank.dtype))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
-from causax.kernels.nodes.sets import IMPOSSIBLE, Orderings, others
+from causax.kernels.nodes.sets import IMPOSSIBLE, Orderings, every_subset, others
 from causax.kernels.xla import barrier, fold, log_sum, look_up
 
 
@@ -27,8 +27,12 @@ class SubsetSums(NamedTuple):
     orderings: Float[Array, " subset"]
 
     @classmethod
-    def of(cls, scores: Float[Array, "set target"]) -> "SubsetSums":
-        """Take the scores of `every_parent_set`, with their penalties."""
+    def of(
+        cls,
+        scores: Float[Array, "set target"],
+        precedes: Bool[Array, "target target"] | None = None,
+    ) -> "SubsetSums":
+        """Take the scores of `every_parent_set`, with their penalties, and `Rules.precedes`."""
         size = scores.shape[1]
 
         def add_bit(sums: Float[Array, "set target"], _: None) -> tuple[Array, Array]:
@@ -38,6 +42,9 @@ class SubsetSums(NamedTuple):
             return jnp.concatenate(pair, axis=1).reshape(-1, size), sums
 
         within, partial = jax.lax.scan(add_bit, scores, length=size - 1)
+        if precedes is not None:  # A target can follow only a set that has all that precede it.
+            lacking = (~every_subset(size) & precedes.T[None]).any(axis=2)
+            within = jnp.where(lacking, IMPOSSIBLE, within)
 
         def add_layer(sums: Float[Array, " subset"], subsets: Array) -> tuple[Array, None]:
             layer = log_sum(barrier(_last_scores(within, sums, subsets)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from causax.kernels import draws
 from causax.kernels.base import Scalar
@@ -30,8 +30,16 @@ class PackedSets(NamedTuple):
     scores: Float[Array, "set target"]
 
     @classmethod
-    def of(cls, sets: ParentSets) -> "PackedSets":
-        """Pack the sets, and fill the last word with impossible ones."""
+    def of(
+        cls, sets: ParentSets, precedes: Bool[Array, "source target"] | None = None
+    ) -> "PackedSets":
+        """Pack the sets, and fill the last word with impossible ones.
+
+        What `precedes` a target joins each of its sets here, and so binds the ordering as a
+        required parent would.
+        """
+        if precedes is not None:
+            sets = sets._replace(members=sets.members | precedes.T[None])
         spare, size = -len(sets.scores) % _WORD, sets.scores.shape[1]
         members = jnp.pad(sets.members, ((0, spare), (0, 0), (0, 0))).reshape(-1, _WORD, size, size)
         words = sum(members[:, bit].astype(jnp.uint32) << bit for bit in range(_WORD))

@@ -55,7 +55,8 @@ class Exact(eqx.Module):
         size = sets.scores.shape[1]
 
         def draw(edges: Float[Array, ""], key: PRNGKeyArray) -> tuple[Array, Orderings]:
-            drawn = SubsetSums.of(score.final(sets, state.moments, edges).scores).draw(key, count)
+            scores = score.final(sets, state.moments, edges).scores
+            drawn = SubsetSums.of(scores, score.precedes).draw(key, count)
             return jax.lax.population_count(drawn.chosen).sum(dtype=float) / count, drawn
 
         _, drawn = jax.lax.scan(draw, jnp.asarray(size * (size - 1) / 4), jax.random.split(key))
@@ -120,7 +121,7 @@ class Searched(eqx.Module):
         def first_rank() -> Rank:
             ordering = first_ordering(design)
             if score.rules is not None:
-                ordering = obedient(ordering, score.rules.required, elders(score.rules))
+                ordering = obedient(ordering, score.rules.ordered, elders(score.rules))
             return jnp.argsort(ordering).astype(jnp.int32)
 
         search = _search_for(score)

@@ -1,6 +1,7 @@
 """From a node model's scores and a prior on edges to each parent set's log posterior."""
 
 import equinox as eqx
+from jaxtyping import Array, Bool
 
 from causax.kernels.base import Rules, Scalar
 from causax.kernels.edge_prior import EdgePrior, LearnedSparsity
@@ -17,6 +18,10 @@ class Score(eqx.Module):
     prior: EdgePrior = eqx.field(default_factory=LearnedSparsity)
     temper: Scalar = 1.0
     rules: Rules | None = None
+
+    @property
+    def precedes(self) -> Bool[Array, "source target"] | None:
+        return None if self.rules is None else self.rules.precedes
 
     def penalty(self, moments: Moments, edges: Scalar) -> Scalar | Square:
         """Return the cost of a parent, in a graph that has about this many edges."""

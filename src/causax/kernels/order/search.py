@@ -55,7 +55,7 @@ class ParentSearch(Score):
     model, prior, temper
         The node model, the prior on edges, and how many times less the data count.
     rules
-        Edges that are required or forbidden. The start must allow those that are required.
+        Edges that are required or forbidden. The start must keep what they have `ordered`.
     length
         The parent sets that each variable keeps.
     probes
@@ -82,7 +82,7 @@ class ParentSearch(Score):
 
     def packed(self, state: ParentSearchState, data: Moments) -> PackedSets:
         """Return the lists with their final scores, for `Relocation`."""
-        return PackedSets.of(self.final(state.sets, data, _edges(state)))
+        return PackedSets.of(self.final(state.sets, data, _edges(state)), self.precedes)
 
     def step(
         self, key: PRNGKeyArray, state: ParentSearchState, data: Moments

@@ -73,7 +73,7 @@ async def _unjittered(options: Options, problem: Problem, found: DagResult) -> D
     """
     known, chosen = problem.knowledge or Knowledge(), found.orderings["ordering"][0]
     backward = [(later, first) for first, later in itertools.combinations(chosen, 2)]
-    ordered = Knowledge(known.required, [*known.forbidden, *backward], known.tiers)
+    ordered = dataclasses.replace(known, forbidden=[*known.forbidden, *backward])
     by_order = Options(
         noise=options.noise, chains=options.chains, progress=options.progress, robust=False
     )
@@ -138,11 +138,11 @@ async def run_dag(
 
 
 async def _obeying(problem: Problem, found: Candidates) -> Candidates:
-    """Move each candidate's variables behind their required parents and the earlier tiers."""
-    if (known := problem.knowledge) is None:
+    """Move each candidate's variables behind those that must precede them, and earlier tiers."""
+    if (known := problem.knowledge) is None or problem.rules is None:
         return found
     later = Knowledge(tiers=known.tiers).matrices(problem.table)[1]
-    rules = known.matrices(problem.table)[0], later.T & ~np.eye(len(later), dtype=bool)
+    rules = problem.rules.ordered, later.T & ~np.eye(len(later), dtype=bool)
     calls = [(np.array(ordering), *rules) for ordering in found.orderings]
     moved = dict(zip(found.orderings, await problem.place.map(obedient, calls), strict=True))
     return found.reordered(moved.__getitem__)
