@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from causax.kernels.order.exact import SubsetSums
     from causax.kernels.order.posterior import DagPosterior
     from causax.kernels.order.relocation import OrderState, PackedSets, Relocation
-    from causax.kernels.order.samplers import Exact, Searched
+    from causax.kernels.order.samplers import Exact, Listed, Searched
     from causax.kernels.order.search import ParentSearch
     from causax.kernels.order.shapes import Shapes
     from causax.kernels.order.state import Posterior, Stage, Status
@@ -61,6 +61,7 @@ __all__ = [
     "Laplace",
     "LearnedSparsity",
     "Linear",
+    "Listed",
     "MaskedLikelihood",
     "MissingCells",
     "Mixture",

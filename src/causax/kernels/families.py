@@ -42,8 +42,6 @@ class Family(NamedTuple):
     curved, uneven, shaped
         Whether a continuous variable's mean may bend, its spread may depend on its parents, and
         its noise may be other than Gaussian.
-    logits
-        Whether a discrete variable may follow a logit, or only a table of counts.
     leak
         The share of the information between two columns that an edge must add to the other
         parents. Less is put down to a noisy or badly modelled third column.
@@ -53,7 +51,6 @@ class Family(NamedTuple):
     curved: Any = True
     uneven: Any = True
     shaped: Any = True
-    logits: Any = True
     leak: Any = 0.0
 
     def as_arrays(self) -> "Family":

@@ -10,11 +10,24 @@ LEAST_ARM = 10
 LEAST_FREE_ROWS = 10
 # Past these, scoring every parent set costs more than a search. The work is sets times rows.
 _ALWAYS_EXACT, _EVER_EXACT, _EXACT_WORK = 8, 12, 2e8
-# Under `Additive` each set needs a fit of its own.
-ALWAYS_EXACT_ADDITIVE = 6
+# Where each set needs a fit of its own, fewer variables have all of theirs scored.
+_EXACT_IF_FITTED = 6
 
 
 def suits_exact(rows: int, variables: int) -> bool:
     """Whether to sum over every parent set, and not to search."""
     cheap = variables <= _EVER_EXACT and variables * 2 ** (variables - 1) * rows <= _EXACT_WORK
     return cheap or variables <= _ALWAYS_EXACT
+
+
+def sampler_name(rows: int, variables: int, fitted: bool) -> str:
+    """Name the class of `kernels` that suits a table, if each set is `fitted` by itself or not."""
+    if not fitted:
+        return "Exact" if suits_exact(rows, variables) else "Searched"
+    return (
+        "Searched"
+        if variables > _EVER_EXACT
+        else "Listed"
+        if variables > _EXACT_IF_FITTED
+        else "Exact"
+    )

@@ -12,7 +12,7 @@ from causax.kernels.batching import each_chain, when
 from causax.kernels.convergence import R_HAT_LIMIT, Draws, plain_r_hat, ranked_r_hat, split
 from causax.kernels.design import Design
 from causax.kernels.nodes.moments import Moments
-from causax.kernels.nodes.sets import Orderings, ParentSets, Tally, every_subset
+from causax.kernels.nodes.sets import IMPOSSIBLE, Orderings, ParentSets, Tally, every_subset, others
 from causax.kernels.order.exact import SubsetSums
 from causax.kernels.order.relocation import OrderState, PackedSets, Rank, Relocation
 from causax.kernels.order.score import Score
@@ -50,18 +50,23 @@ class Exact(eqx.Module):
         return scored._replace(members=every_subset(scored.scores.shape[1]))
 
     def tally(self, key: PRNGKeyArray, score: Score, state: State) -> Updates:
-        """Draw at the density that a first such draw suggests."""
-        sets, count = self.sets(state.sampler), self.chains * self.sweeps
-        size = sets.scores.shape[1]
+        sets = self.sets(state.sampler)
+        orderings = self.draw(key, score, sets, state.moments)
+        return {"stage": Stage.FIT, "orderings": orderings, "tally": Tally.of(sets, orderings)}
+
+    def draw(
+        self, key: PRNGKeyArray, score: Score, sets: ParentSets, moments: Moments
+    ) -> Orderings:
+        """Draw from `every_subset`, at the density that a first such draw suggests."""
+        count, size = self.chains * self.sweeps, sets.scores.shape[1]
 
         def draw(edges: Float[Array, ""], key: PRNGKeyArray) -> tuple[Array, Orderings]:
-            scores = score.final(sets, state.moments, edges).scores
+            scores = score.final(sets, moments, edges).scores
             drawn = SubsetSums.of(scores, score.precedes).draw(key, count)
             return jax.lax.population_count(drawn.chosen).sum(dtype=float) / count, drawn
 
         _, drawn = jax.lax.scan(draw, jnp.asarray(size * (size - 1) / 4), jax.random.split(key))
-        orderings = jax.tree.map(lambda passes: passes[-1], drawn).obeying(score.rules)
-        return {"stage": Stage.FIT, "orderings": orderings, "tally": Tally.of(sets, orderings)}
+        return jax.tree.map(lambda passes: passes[-1], drawn).obeying(score.rules)
 
 
 class Rounds(NamedTuple):
@@ -89,8 +94,8 @@ class Chains(NamedTuple):
 
 class SearchedState(NamedTuple):
     rounds: Rounds
-    packed: PackedSets
-    chains: Chains
+    packed: PackedSets | None = None
+    chains: Chains | None = None
 
 
 class Searched(eqx.Module):
@@ -111,7 +116,7 @@ class Searched(eqx.Module):
     sweeps: int = eqx.field(default=50, static=True)
     lengthen: bool = eqx.field(default=True, static=True)
     rounds: int = eqx.field(default=400, static=True)
-    stages: ClassVar = (Stage.SEARCH, Stage.SAMPLE, Stage.TALLY)
+    stages: ClassVar[tuple[Stage, ...]] = (Stage.SEARCH, Stage.SAMPLE, Stage.TALLY)
 
     def init(
         self, score: Score, design: Design, moments: Moments, rank: Rank, afresh: Bool[Array, ""]
@@ -162,7 +167,7 @@ class Searched(eqx.Module):
         rounds = jax.lax.while_loop(going, one_round, rounds)
         ended = rounds.settled | (rounds.done >= self.rounds)
         sampler = self._before_chains(search, rounds, state.moments)
-        return {"stage": jnp.where(ended, Stage.SAMPLE, Stage.SEARCH), "sampler": sampler}
+        return {"stage": jnp.where(ended, self.stages[1], Stage.SEARCH), "sampler": sampler}
 
     def _before_chains(
         self, search: ParentSearch, rounds: Rounds, moments: Moments
@@ -219,6 +224,37 @@ class Searched(eqx.Module):
             "tally": tally,
             "trace": trace,
         }
+
+
+class Listed(Searched):
+    """Independent draws from the sum over every ordering, with the parent sets that a search found.
+
+    It suits up to about 12 variables, when scoring every set would be too slow.
+    """
+
+    stages: ClassVar = (Stage.SEARCH, Stage.TALLY)
+
+    def _before_chains(
+        self, search: ParentSearch, rounds: Rounds, moments: Moments
+    ) -> SearchedState:
+        return SearchedState(rounds)
+
+    def tally(self, key: PRNGKeyArray, score: Score, state: State) -> Updates:
+        """Put each listed set at its place among all subsets, where the others are impossible."""
+        sets, rounds = self.sets(state.sampler), state.sampler.rounds
+        length, size = sets.scores.shape
+        target, bits = jnp.arange(size)[None], jnp.arange(size - 1)[None, :, None]
+        number = (sets.members[:, target, others(size)].astype(jnp.int32) << bits).sum(axis=1)
+        places = jnp.where(sets.scores > IMPOSSIBLE, jnp.arange(length)[:, None], -1)
+        places = jnp.full((2 ** (size - 1), size), -1).at[number, target].max(places)
+        scores = jnp.where(places < 0, IMPOSSIBLE, sets.scores[places, target])
+        every = ParentSets(every_subset(size), scores, sets.variance[places, target])
+        drawn = Exact(self.chains, self.sweeps).draw(key, score, every, state.moments)
+        orderings = drawn._replace(chosen=places[drawn.chosen, target].astype(jnp.int32))
+        # A later pass searches on from these lists, and counts its rounds anew.
+        rounds = rounds._replace(done=0 * rounds.done, settled=jnp.array(False))
+        found = {"orderings": orderings, "tally": Tally.of(sets, orderings)}
+        return found | {"stage": Stage.FIT, "sampler": SearchedState(rounds)}
 
 
 def _search_for(score: Score) -> ParentSearch:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from causax.kernels.base import Rules
 from causax.kernels.design import Design
 from causax.kernels.families import TERMS_EACH, Family, Response, Scale
 from causax.kernels.ties import Ties
@@ -35,6 +36,9 @@ _PILE_SHARE, _PILE_HEIGHT = 0.03, 4
 # With more values than this, what lies above a pile at the floor has an equation of its own.
 _HURDLE_VALUES = 10
 _SPARE_STEP = 32
+# Tables of counts are enough once a variable and two parents have so many rows in a cell, on
+# average, with at least three levels and at most ten. They are quick, so several searches are pooled.
+_ROWS_IN_CELL, _LEVELS, _SEARCHES = 100, (3, 10), 4
 
 
 class Members(NamedTuple):
@@ -72,7 +76,8 @@ async def members_of(
     levels = np.array([len(table.levels.get(name, ())) for name in problem.names])
     spare = np.maximum(levels[kinds == Response.NOMINAL] - 1 - TERMS_EACH, 0).sum()
     present = {Response.ORDERED if kind == Response.HURDLE else Response(kind) for kind in kinds}
-    room = Room(int(spare + -spare % _SPARE_STEP), tuple(sorted(present)))
+    counted = _suits_counts(table, kinds)
+    room = Room(int(spare + -spare % _SPARE_STEP), () if counted else tuple(sorted(present)))
     designs = [_design(problem, kinds, fill) for fill in fills or [None]]
 
     def runs_of(families: Sequence[Family], first: int) -> list[Run]:
@@ -85,15 +90,29 @@ async def members_of(
     if averaged is None and Response.CONTINUOUS in present:
         both = runs_of([LINEAR], 0) + runs_of(POOL[:1], 0)
         linear, richest = fitted = await summaries(both)
-        averaged = bool(richest.gain.sum() - linear.gain.sum() > _RICHER_BY * len(kinds))
+        # A root has no equation to straighten, although a warp may suit its distribution.
+        caused = (linear.held + richest.held).sum(axis=0) > linear.included[0].size / 2
+        averaged = bool((richest.gain - linear.gain)[caused].sum() > _RICHER_BY * len(kinds))
         runs, found = [both[averaged]], [fitted[averaged]]
-    families = POOL if averaged else [LINEAR] * len(designs)
+    families = POOL if averaged else [LINEAR] * max(len(designs), counted * _SEARCHES)
     rest = runs_of(families[len(runs) :], len(runs))
     return Members(runs + rest, found + await summaries(rest), sample, bool(averaged))
 
 
+def _suits_counts(table: Table, kinds: np.ndarray) -> bool:
+    """Whether every column is discrete, and there are so many rows that logits would add little."""
+    if not kinds.all():
+        return False
+    levels, (least, most) = [len(np.unique(column)) for column in table.values.T], _LEVELS
+    cells = max(float(np.mean(levels)), least) ** 3
+    return (
+        max(levels) <= most + (table.missing is not None)
+        and len(table.rows) >= _ROWS_IN_CELL * cells
+    )
+
+
 def _design(problem: Problem, kinds: np.ndarray, fill: np.ndarray | None) -> Design:
-    """Leave out what `Additive` does not read, so that more tables share its program."""
+    """Give every table the same parts, so that more of them share a program."""
     table, design = problem.table, design_of(problem)
     values = np.asarray(design.values)[: len(table.rows)]
     if fill is not None:
@@ -103,4 +122,5 @@ def _design(problem: Problem, kinds: np.ndarray, fill: np.ndarray | None) -> Des
         _, codes, counts = np.unique(values[:, variable], return_inverse=True, return_counts=True)
         values[:, variable] = np.argsort(np.argsort(-counts, kind="stable"))[codes]
     ties = design.ties or Ties(*np.zeros((2, len(kinds)), bool), *np.zeros((2, len(kinds))))
-    return design._replace(missing=None, arm=None, ties=ties, responses=kinds)  # type: ignore[arg-type]
+    rules = design.rules or Rules(*np.zeros((2, len(kinds), len(kinds)), bool))
+    return design._replace(missing=None, arm=None, ties=ties, rules=rules, responses=kinds)  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ import numpy as np
 
 from causax.kernels.design import Design
 from causax.kernels.families import Family
-from causax.kernels.limits import ALWAYS_EXACT_ADDITIVE, suits_exact
+from causax.kernels.limits import sampler_name
 from causax.kernels.order.state import Checks, Stage, State, Status
 from causax.kernels.xla import split_static
 from causax.methods.dag import program
@@ -100,14 +100,12 @@ class Run:
         table, parts = problem.table, options.custom_parts(problem.table)
         static, traced = (None, list[Any]()) if parts is None else split_static(parts)
         self.custom = traced, member and member.family.as_arrays()
-        exact = (
-            len(table.used) <= ALWAYS_EXACT_ADDITIVE if member else suits_exact(*table.values.shape)
-        )
+        sampler = sampler_name(*table.values.shape, fitted=member is not None)
         self.work = np.float32(_CALL_WORK / (1 if member is None else _ADDITIVE_COST))
-        length = options.length("exact" if exact else "relocation")
+        length = options.length("relocation" if sampler == "Searched" else "exact")
         self.recipe = Recipe(
             noise=options.noise_name if parts is None or parts[0] is None else None,
-            exact=exact,
+            sampler=sampler,
             chains=length.chains,
             warmup=length.warmup,
             sweeps=length.sweeps,
@@ -125,7 +123,7 @@ class Run:
         """Whether nothing needs the host between the stages."""
         table = self.problem.table
         most = _QUICK_CELLS_WITH_GAPS if self.recipe.augmented else _QUICK_CELLS
-        saves = self.options.checkpoint is not None and not self.recipe.exact
+        saves = self.options.checkpoint is not None and self.recipe.sampler != "Exact"
         small = len(table.used) <= _NARROW and table.values.size <= most
         return small and not saves and not (self.options.robust and could_shift(table))
 

@@ -12,7 +12,7 @@ from causax.methods.constraints import oriented
 from causax.methods.dag.families import Members
 from causax.methods.dag.labels import diagnostics_of, settings_of
 from causax.methods.dag.program import Summary
-from causax.methods.dag.reversals import Graphs, walked
+from causax.methods.dag.reversals import Graphs, keeping, walked
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import BestOrderings, DagResult, EdgeDraws
@@ -43,7 +43,13 @@ def pooled(options: Options, problem: Problem, members: Members) -> DagResult:
     known = oriented(table, problem.rules)
     # Spread evenly over the members and the chains.
     places = np.arange(len(member)) * (5**0.5 - 1) / 2 % 1
-    graphs = walked(graphs, places[:, None, None] < doubt * ~(known | known.T), rng)
+    turned = walked(graphs, places[:, None, None] < doubt * ~(known | known.T), rng)
+    precedes = problem.rules and problem.rules.precedes
+    graphs = (
+        turned
+        if precedes is None
+        else np.where(keeping(precedes, turned)[:, None, None], turned, graphs)
+    )
 
     settings = settings_of(options, problem, recipe, len(members.sample.fills))
     settings |= {"model": "averaged" if members.averaged else "linear", "robust": options.robust}

@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
     """
 
     noise: str | None
-    exact: bool
+    sampler: str
     chains: int
     warmup: int
     sweeps: int
@@ -56,11 +56,12 @@ class Recipe(NamedTuple):
         model = model or kernels.Linear(kernels.Shapes.named(str(self.noise)))
         if family is not None and self.room is not None:
             model = kernels.Additive(family, model.shapes, *self.room, slopes=False)
-        searched = kernels.Searched(self.chains, self.warmup, self.sweeps, self.lengthen)
+        lengths = self.chains, self.warmup, self.sweeps, self.lengthen
+        lengths = lengths[::2] if self.sampler == "Exact" else lengths
         return kernels.DagPosterior(
             model=model.widened(self.slots),
             prior=prior or kernels.LearnedSparsity(),
-            orderings=kernels.Exact(self.chains, self.sweeps) if self.exact else searched,
+            orderings=getattr(kernels, self.sampler)(*lengths),
             augmentation=kernels.MissingCells() if self.augmented else None,
             robust=self.robust,
             retry=retry,

@@ -13,11 +13,21 @@ Graphs = Bool[np.ndarray, "draw source target"]
 _SWEEPS = 8
 
 
+def keeping(
+    precedes: Bool[np.ndarray, "source target"], graphs: Graphs
+) -> Bool[np.ndarray, " draw"]:
+    """Mark the graphs that have no path to a variable from one that it `precedes`."""
+    reach = (graphs | np.eye(len(precedes), dtype=bool)).astype(np.float32)
+    for _ in range(len(precedes).bit_length()):
+        reach = np.minimum(reach @ reach, 1)
+    return ~(reach * precedes.T).any(axis=(1, 2))
+
+
 def walked(
     graphs: Graphs, loose: Bool[np.ndarray, "draw source target"], rng: np.random.Generator
 ) -> Graphs:
     """Reverse covered edges at random, where they are `loose` in that draw."""
-    graphs = np.ascontiguousarray(np.moveaxis(graphs, 0, -1))
+    graphs = np.moveaxis(graphs, 0, -1).copy()
     loose = np.moveaxis(loose, 0, -1)
     # Two sets of parents are taken to be equal if the sums of their random tags are.
     tags = rng.integers(2**52, size=len(graphs))

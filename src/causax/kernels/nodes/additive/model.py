@@ -57,7 +57,8 @@ class Additive(NodeModel):
     spare
         Room for the levels of nominal columns beyond the eighth of each.
     responses
-        The kinds of `Response` that the tables have. Only their equations are compiled.
+        The kinds of `Response` whose equations are compiled. A discrete variable of another kind
+        has only a table of counts.
     slopes
         Whether the draws have a linear regression's weights, or zeros. `fit_dag` fits its own.
     """
@@ -136,9 +137,7 @@ class Additive(NodeModel):
         }
         evidence = lowest
         for kind in equations.keys() & self.responses:
-            evidence = when(
-                (response == kind) & ((kind == 0) | family.logits), equations[kind], evidence
-            )
+            evidence = when(response == kind, equations[kind], evidence)
         if self.responses != (Response.CONTINUOUS,):
             counted = discrete.fits_in_table(columns, target, parents)
             evidence = jnp.fmax(
