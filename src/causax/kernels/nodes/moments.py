@@ -38,7 +38,7 @@ class Moments(NamedTuple):
     a node model has added.
     """
 
-    values: Float[Array, "row variable"]
+    values: Float[Array, "row #variable"]
     used: Bool[Array, " row"]
     gram: Float[Array, "variable variable"]
     rows: Float[Array, ""]

@@ -77,11 +77,16 @@ class Terms(NamedTuple):
         values = jnp.where(real[:, None], jax.lax.map(term, (rung, source)), 0).T
         values = Units.of(values, design.used[:, None]).standardise(values)
         values = jnp.where(design.used[:, None], values, 0)
-        moments = Moments.of(design._replace(values=values, ties=None, sites=None))
+        experiment = design.experiment and design.experiment._replace(
+            forced=jnp.zeros(values.shape, bool)
+        )
+        moments = Moments.of(
+            Design(values, design.used, jnp.ones(len(real)), experiment=experiment)
+        )
         nominal, many = nominal[source], many[source]
         straight = jnp.stack([rung == 0, rung == many * _WARPED]) | nominal[None]
         bounded = nominal | (rung == _BOWL) | (rung == _SLOPE) | ((rung == 0) & ~many)
-        moments = moments._replace(values=values[:, :0])  # The rows are kept once.
+        moments = moments._replace(values=values[:, :1])  # The rows are kept once.
         return cls(values.T, jnp.where(real, source, size), straight & real[None], bounded, moments)
 
     def of_sources(self, sources: Bool[Array, "... source"]) -> Bool[Array, "... term"]:
