@@ -42,6 +42,7 @@ nav:
       - architecture.md
   - Methods and results:
       - order.md
+      - families.md
       - methods.md
       - experiments.md
       - benchmarks.md

@@ -6,6 +6,7 @@ import functools
 import numpy as np
 from jaxtyping import Bool
 
+from causax.methods.constraints import oriented
 from causax.methods.dag.order import fit_by_order
 from causax.methods.fitting import DATA_FAULTS
 from causax.methods.options import Options
@@ -44,6 +45,10 @@ async def _by_kinds(options: Options, problem: Problem) -> DagResult:
         from causax.methods.dag.families import responses
 
         kinds = responses(table)
+    # In a pair, no other edge vouches for the form of the equations.
+    lone = len(kinds) == 2 and not options.linear and not oriented(table, problem.rules).any()
+    if lone and not kinds.all():
+        return await _by_families(options, problem, kinds, True)
     if kinds.any():
         return await _by_families(options, problem, kinds, False if options.linear else None)
     linear = await fit_by_order(options, problem)

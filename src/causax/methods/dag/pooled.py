@@ -22,8 +22,9 @@ from causax.results.sample import Regressions
 from causax.results.summary_graph import summary_graph
 
 # The share of the draws in which a direction is left to the colliders: for any edge, once linear
-# equations have failed, and between two variables whose noise shows nothing.
-_DOUBT, _DOUBT_WITHOUT_NOISE = 1 / 10, 1 / 2
+# equations have failed, and between two variables whose noise shows nothing. In a table
+# of two columns no direction then passes 0.9.
+_DOUBT, _DOUBT_WITHOUT_NOISE, _DOUBT_IN_A_PAIR = 1 / 10, 1 / 2, 1 / 4
 _KEPT_ROWS = 1000
 
 
@@ -40,6 +41,7 @@ def pooled(options: Options, problem: Problem, members: Members) -> DagResult:
     residuals = _residuals(regressions, summary_graph(graphs.mean(axis=0)), ~blind)
     blind |= (not members.averaged) & _gaussian(residuals)
     doubt = np.where(blind[:, None] & blind, _DOUBT_WITHOUT_NOISE, _DOUBT * members.averaged)
+    doubt = np.maximum(doubt, _DOUBT_IN_A_PAIR * (members.averaged and len(blind) == 2))
     known = oriented(table, problem.rules)
     # Spread evenly over the members and the chains.
     places = np.arange(len(member)) * (5**0.5 - 1) / 2 % 1
