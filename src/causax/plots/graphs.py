@@ -1,6 +1,6 @@
 """A DAG or a skeleton, as boxes and lines."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 
-from causax.plots.labels import label, width
+from causax.plots.labels import SIZE, label, width
 from causax.plots.layout import BOX_HEIGHT, Edge, Points, arrange, parts, shelve
-from causax.plots.sheet import BLUE, GREY, INK, LEAST_WIDTH, PALE, RED, RULE, Sheet, rectangle
+from causax.plots.sheet import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    LEAST_WIDTH,
+    PALE,
+    RED,
+    RULE,
+    Sheet,
+    rectangle,
+)
 
 _MOST_NODES, _MOST_EDGES, _MOST_LONERS, _MOST_LABELS = 120, 300, 100, 30
+# A kind's letters, as a share of a name's.
+_KIND_SIZE = 0.7
 
 
 class Style(NamedTuple):
@@ -23,12 +36,14 @@ class Style(NamedTuple):
     color: str
     head: str | None
     dashed: bool = False
+    diamond: bool = False
 
 
 # Each differs from the others in more than colour, but for an assumption, which has its label.
-_STYLES = _RAISES, _LOWERS, _UNDECIDED, _ASSUMED, _LINK, _ASSUMED_LINK = (
+_STYLES = _RAISES, _LOWERS, _AFFECTS, _UNDECIDED, _ASSUMED, _LINK, _ASSUMED_LINK = (
     Style("raises", BLUE, BLUE),
     Style("lowers", RED, "white"),
+    Style("affects, with no one sign", GREEN, GREEN, diamond=True),
     Style("direction undecided", GREY, None, dashed=True),
     Style("assumed", INK, INK),
     Style("link, with no direction", GREY, None),
@@ -53,14 +68,20 @@ def graph(
     *,
     undecided: Collection[Edge] = (),
     assumed: Collection[Edge] = (),
+    unsigned: Collection[Edge] = (),
     set_aside: Collection[str] = (),
+    kinds: Mapping[str, str] | None = None,
 ) -> None:
-    """Draw an acyclic graph, with each edge's sign and the probability of its link."""
+    """Draw an acyclic graph, with each edge's sign and the probability of its link.
+
+    The `unsigned` edges show no sign. `kinds` has a word to put after some of the names.
+    """
     strokes = {}
     for source, target in np.argwhere(adjacency).tolist():
         edge = source, target
         chance = probability[edge] + probability[target, source]
-        style = _UNDECIDED if edge in undecided else _RAISES if weights[edge] >= 0 else _LOWERS
+        style = _AFFECTS if edge in unsigned else _RAISES if weights[edge] >= 0 else _LOWERS
+        style = _UNDECIDED if edge in undecided else style
         text = ">99%" if chance > 0.99 else f"{chance:.0%}"
         strokes[edge] = Stroke(style, 2 * chance - 1, text)
         if edge in assumed:
@@ -68,7 +89,9 @@ def graph(
     meaning = "Thicker links are likelier."
     if len(strokes) <= _MOST_LABELS:
         meaning = "A percentage is the probability of a link, in either direction."
-    _draw(on, names, strokes, set_aside, meaning)
+    if kinds:
+        meaning += " Small print is a variable's kind; a binary one rises to the level in brackets."
+    _draw(on, names, strokes, set_aside, meaning, kinds or {})
 
 
 def skeleton(
@@ -90,7 +113,7 @@ def skeleton(
         if not np.isnan(q_value := q_values[edge]):
             strokes[edge] = Stroke(_LINK, -np.log10(max(q_value, 1e-6)) / 6)
     meaning = "Thicker links have smaller q-values. Position says nothing of direction."
-    _draw(on, names, strokes, set_aside, meaning)
+    _draw(on, names, strokes, set_aside, meaning, {})
 
 
 def _draw(
@@ -99,11 +122,14 @@ def _draw(
     strokes: dict[Edge, Stroke],
     set_aside: Collection[str],
     meaning: str,
+    kinds: Mapping[str, str],
 ) -> None:
     edges, groups, notes = _chosen(names, strokes, set_aside)
     nodes = {node for own in (*edges, *groups.values()) for node in own}
     labels = {node: label(names[node]) for node in sorted(nodes)}
-    widths = {node: max(width(text) + 12, 26) for node, text in labels.items()}
+    tags = {node: label(kinds[names[node]], 100) for node in labels if names[node] in kinds}
+    beside = {node: _KIND_SIZE * width(tags[node]) + 4 if node in tags else 0 for node in labels}
+    widths = {node: max(width(text) + beside[node] + 12, 26) for node, text in labels.items()}
     labelled = len(strokes) <= _MOST_LABELS and any(strokes[edge].text for edge in edges)
     centres, routes, size = arrange(edges, widths, labelled)
     page, height, titles = max(size[0], LEAST_WIDTH), size[1] + 14 * bool(edges), {}
@@ -120,7 +146,11 @@ def _draw(
     if labelled:
         _label_edges(sheet, {edge: (routes[edge], strokes[edge]) for edge in edges})
     for node, (x, y) in centres.items():
-        sheet.text(x, y, labels[node], ha="center", color=GREY if names[node] in set_aside else INK)
+        color = GREY if names[node] in set_aside else INK
+        sheet.text(x - beside[node] / 2, y, labels[node], ha="center", color=color)
+        if node in tags:
+            right = x + widths[node] / 2 - 5
+            sheet.text(right, y + 0.7, tags[node], _KIND_SIZE * SIZE, ha="right", color=GREY)
     outlines = [
         rectangle(x - widths[node] / 2, y - BOX_HEIGHT / 2, widths[node], BOX_HEIGHT)
         for node, (x, y) in centres.items()
@@ -166,7 +196,8 @@ def _draw_edges(sheet: Sheet, routes: list[Points], strokes: list[Stroke]) -> No
         if style.head:
             forward = (route[-1] - route[-4]) / np.linalg.norm(route[-1] - route[-4])
             base, side = route[-1] - 6.5 * forward, 2.8 * forward[::-1]
-            heads.append([route[-1] - forward, base + side, base - side])
+            corners = [base + side, route[-1] - forward, base - side]
+            heads.append([*corners, route[-1] - 12 * forward] if style.diamond else corners)
             headed.append(style)
     sheet.paths(
         curves,

@@ -8,21 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from causax.plots.labels import label
-from causax.plots.sheet import (
-    BLUE,
-    GREEN,
-    GREY,
-    INK,
-    ORANGE,
-    PINK,
-    RED,
-    RULE,
-    SKY,
-    Sheet,
-    rectangle,
-)
+from causax.plots.sheet import BLUE, GREY, INK, RULE, SERIES, SKY, Sheet, rectangle
 
-_CHAINS = BLUE, ORANGE, GREEN, PINK, SKY, RED
 _MOST_TRACES, _MOST_DRAWS, _MOST_SHAPES, _MOST_PAIRS = 6, 250, 24, 4
 _PANEL, _GAP, _COLUMNS = 104, 12, 4
 _BINS = np.linspace(-4, 4, 33)
@@ -49,7 +36,7 @@ def traces(
         x = np.linspace(left, left + wide, own.shape[1])
         y = top + high - 2 - (high - 4) * (own - own.min()) / (np.ptp(own) or 1)
         sheet.shapes([rectangle(left, top, wide, high)], "none", RULE)
-        sheet.lines([np.c_[x, chain] for chain in y], _CHAINS[:chains], 0.7, alpha=0.85)
+        sheet.lines([np.c_[x, chain] for chain in y], SERIES[:chains], 0.7, alpha=0.85)
         sheet.text(left, top - 7, label(names[quantity], 0.9 * wide))
         for level, value in (top + 4, own.max()), (top + high - 4, own.min()):
             sheet.text(left - 4, level, f"{value:.3g}", 7.5, ha="right", color=GREY)
@@ -63,7 +50,7 @@ def residuals(
 ) -> None:
     """Draw standardised residuals against a Gaussian, and the `pairs` against each other.
 
-    NaN cells are skipped.
+    NaN cells are skipped, and so are the variables and the pairs that have no others.
     """
     present = np.isfinite(residuals)
     usable = np.flatnonzero(present.any(axis=0))
@@ -79,6 +66,9 @@ def residuals(
     ]
     if len(kept) < len(usable):
         notes.append(f"Drawn: the {len(kept)} of {len(usable):,} that are closest to a Gaussian.")
+    if lacking := len(names) - len(usable):
+        notes.append(f"Not drawn: {lacking:,} without residuals, being discrete or set aside.")
+    pairs = [pair for pair in pairs if present[:, list(pair)].all(axis=1).any()]
     if shown := pairs[:_MOST_PAIRS]:
         notes.append(
             f"The squares show {len(shown)} of {len(pairs):,} dependent pairs, by rank. Independent"

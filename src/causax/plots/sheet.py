@@ -17,6 +17,7 @@ BLUE, RED, GREEN, ORANGE, PINK, SKY = (
     "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9",
 )  # fmt: skip
 INK, GREY, RULE, PALE = "#1c2127", "#5f6b7c", "#c5cbd3", "#f3f5f8"
+SERIES = BLUE, ORANGE, GREEN, PINK, SKY, RED
 
 LEAST_WIDTH = 300.0
 _MARGIN, _LINE = 8, 13

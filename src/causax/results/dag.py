@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
 from causax.checks import check_whole
-from causax.results import export, questions, status, totals
+from causax.results import dag_exports, export, questions, status, totals
 from causax.results.base import Result, format_table
 from causax.results.checks import Check, chain_check, failures, noise_check, residual_check
 from causax.results.curves import Curves
@@ -26,9 +26,6 @@ from causax.tables.messages import DataError, count, listing
 if TYPE_CHECKING:
     import networkx
     import xarray
-
-# Less likely edges have no trace, unless they are the likeliest: theirs would be mostly zeros.
-_TRACED = 0.25
 
 
 class BestOrderings(NamedTuple):
@@ -100,7 +97,7 @@ class DagResult(Result):
     refit: Callable[[int], list[np.ndarray]] | None = None
 
     _RECORD = "dag"
-    _FIGURES = "graph", "matrix", "traces", "residuals"
+    _FIGURES = "graph", "curves", "matrix", "traces", "residuals"
 
     @property
     def averaged(self) -> bool:
@@ -109,7 +106,7 @@ class DagResult(Result):
 
     @property
     def decisions(self) -> list[str]:
-        """A sentence for each thing that was decided from the data, with the option to overrule it."""
+        """A sentence for each thing decided from the data, with the option to overrule it."""
         found, named = [], collections.defaultdict(list)
         for name, kind in self.kinds.items() if self.splines else ():
             named[kind].append(name)
@@ -313,28 +310,12 @@ class DagResult(Result):
             yield graph
 
     def to_networkx(self) -> "networkx.DiGraph":
-        """Return the summary graph, with each edge's probability, its reverse's, and its weight."""
-        import networkx
-
-        graph = networkx.DiGraph()
-        graph.add_nodes_from(self.names)
-        for edge in zip(*np.nonzero(self.adjacency), strict=True):
-            graph.add_edge(
-                *(self.names[end] for end in edge),
-                probability=float(self.edge_probability[edge]),
-                reverse=float(self.edge_probability[edge[::-1]]),
-                weight=float(self.weights[edge]),
-            )
-        return graph
+        """Return the summary graph, with nodes' kinds and edges' probabilities and weights."""
+        return dag_exports.to_networkx(self)
 
     def to_dot(self, path: export.Destination = None) -> str:
         """Return the summary graph in Graphviz's language, and write it if there is a path."""
-        edges = self.summary().rename(columns={"weight": "effect"})  # Graphviz has its own weight.
-        pairs = zip(edges["effect"], edges["probability"], strict=True)
-        edges["label"] = [f"{effect:+.3g} ({chance:.0%})" for effect, chance in pairs]
-        edges["dir"] = np.where(edges["status"] == status.UNDECIDED, "none", "forward")
-        edges["label"] = edges["label"].mask(edges["status"] == status.ASSUMED, status.ASSUMED)
-        return export.written(export.dot(self.names, edges, directed=True), path)
+        return export.written(dag_exports.to_dot(self), path)
 
     def to_graphml(self, path: export.Destination = None) -> str:
         """Return `to_networkx()` as GraphML, and write it if there is a path."""
@@ -342,35 +323,12 @@ class DagResult(Result):
 
     def to_xarray(self) -> "xarray.Dataset":
         """Return the draws of the weights, in the layout that ArviZ reads."""
-        return self.edge_draws.drawn().to_xarray(self.names)
+        return dag_exports.to_xarray(self)
 
     def _draw(self, kind: str, on: Any) -> None:
-        from causax import plots  # Matplotlib is slow to import.
+        from causax.results.dag_figures import FIGURES  # Matplotlib is slow to import.
 
-        place = {name: at for at, name in enumerate(self.names)}
-        if kind == "graph":
-            marked = collections.defaultdict(set)
-            for source, target, *_, judged in self.summary().to_numpy():
-                marked[judged].add((place[source], place[target]))
-            arrays = self.adjacency, self.edge_probability, self.weights
-            plots.graph(
-                on,
-                self.names,
-                *arrays,
-                undecided=marked[status.UNDECIDED],
-                assumed=marked[status.ASSUMED],
-                set_aside=self.set_aside,
-            )
-        elif kind == "matrix":
-            plots.matrix(on, self.names, self.edge_probability)
-        elif kind == "traces":
-            edges = self.edge_draws.drawn()
-            chance = self.edge_probability[edges.source, edges.target]
-            edges = edges.select(np.flatnonzero(chance >= min(_TRACED, chance.max(initial=0))))
-            plots.traces(on, edges.labels(self.names, " → "), edges.weights)
-        else:
-            pairs = [(place[one], place[other]) for one, other in self.dependent_pairs]
-            plots.residuals(on, self.names, self.residuals, pairs)
+        FIGURES[kind](self, on)
 
     def _html(self) -> str:
         return self._block(

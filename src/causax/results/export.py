@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -16,15 +16,27 @@ Destination = str | os.PathLike[str] | None
 _UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def dot(names: Sequence[str], edges: pd.DataFrame, directed: bool) -> str:
+def nodes(names: Sequence[str], kinds: Mapping[str, str]) -> list[tuple[str, dict[str, str]]]:
+    """Pair each name with its attributes. A column that was set aside has no kind."""
+    return [(name, {"kind": kinds[name]} if name in kinds else {}) for name in names]
+
+
+def dot(
+    names: Sequence[str],
+    edges: pd.DataFrame,
+    directed: bool,
+    kinds: Mapping[str, str] | None = None,
+) -> str:
     """Return Graphviz's text. Each edge has a `source`, a `target` and its attributes."""
     kind, line = ("digraph", "->") if directed else ("graph", "--")
     # In a label, Graphviz would also expand entities such as &amp;.
-    lines = [f"{_node(name)} [label={_quoted(name.replace('&', '&amp;'))}]" for name in names]
+    lines = [
+        f"{_node(name)} {_attributes({'label': name.replace('&', '&amp;'), **own})}"
+        for name, own in nodes(names, kinds or {})
+    ]
     for edge in edges.to_dict("records"):
         ends = f"{_node(edge.pop('source'))} {line} {_node(edge.pop('target'))}"
-        attributes = ", ".join(f"{key}={_quoted(value)}" for key, value in edge.items())
-        lines.append(f"{ends} [{attributes}]")
+        lines.append(f"{ends} {_attributes(edge)}")
     return f"{kind} {{\n" + "".join(f"  {statement};\n" for statement in lines) + "}\n"
 
 
@@ -32,10 +44,11 @@ def graphml(graph: Any) -> str:
     """Return the GraphML of a networkx graph."""
     import networkx
 
+    graph = networkx.relabel_nodes(graph, _writable)
+    for *_, own in graph.edges(data=True):
+        own |= {key: _writable(value) for key, value in own.items() if isinstance(value, str)}
     # The library's generator of lines would break a name at any of Unicode's line separators.
-    networkx.write_graphml_xml(
-        networkx.relabel_nodes(graph, _writable), text := io.BytesIO(), named_key_ids=True
-    )
+    networkx.write_graphml_xml(graph, text := io.BytesIO(), named_key_ids=True)
     return text.getvalue().decode()
 
 
@@ -48,6 +61,10 @@ def written(text: str, path: Destination) -> str:
 
 def _writable(name: str) -> str:
     return _UNWRITABLE.sub(lambda found: ascii(found[0])[1:-1], name)
+
+
+def _attributes(own: Mapping[Any, Any]) -> str:
+    return "[" + ", ".join(f"{key}={_quoted(value)}" for key, value in own.items()) + "]"
 
 
 def _quoted(value: Any) -> str:

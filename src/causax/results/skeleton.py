@@ -198,13 +198,14 @@ class SkeletonResult(Result):
         """Return the discoveries as an undirected graph, with the columns of `edges()`."""
         import networkx
 
-        graph = networkx.empty_graph(self.names)
+        graph = networkx.Graph()
+        graph.add_nodes_from(export.nodes(self.names, self.kinds))
         graph.update(networkx.from_pandas_edgelist(self.edges(), edge_attr=True))
         return graph
 
     def to_dot(self, path: export.Destination = None) -> str:
         """Return the links in Graphviz's language, and write them if there is a path."""
-        return export.written(export.dot(self.names, self.edges(), directed=False), path)
+        return export.written(export.dot(self.names, self.edges(), False, self.kinds), path)
 
     def to_graphml(self, path: export.Destination = None) -> str:
         """Return `to_networkx()` as GraphML, and write it if there is a path."""

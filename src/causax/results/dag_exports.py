@@ -1,0 +1,55 @@
+"""A `DagResult` as other libraries and programs take it."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from causax.results import export, status
+from causax.results.trends import LOWERS, RAISES, trends
+
+if TYPE_CHECKING:
+    import networkx
+    import xarray
+
+
+def to_networkx(dag: Any) -> "networkx.DiGraph":
+    """Return `DagResult.to_networkx`."""
+    import networkx
+
+    graph, trend = networkx.DiGraph(), trends(dag)
+    graph.add_nodes_from(export.nodes(dag.names, dag.kinds))
+    for edge in dag.summary().to_dict("records"):
+        ends = edge["source"], edge["target"]
+        kept = {key: edge[key] for key in ("probability", "reverse", "weight")}
+        contrast = {"contrast": edge["contrast"]} if edge.get("contrast") else {}
+        graph.add_edge(*ends, **kept, trend=trend[ends], **contrast)
+    return graph
+
+
+def to_dot(dag: Any) -> str:
+    """Return `DagResult.to_dot`."""
+    edges = dag.summary().rename(columns={"weight": "effect"})  # Graphviz has its own weight.
+    edges["trend"] = list(map(trends(dag).get, zip(edges["source"], edges["target"], strict=True)))
+    edges["label"] = list(map(_label, edges.to_dict("records")))
+    edges["dir"] = np.where(edges["status"] == status.UNDECIDED, "none", "forward")
+    return export.dot(dag.names, edges, directed=True, kinds=dag.kinds)
+
+
+def _label(edge: dict[str, Any]) -> str:
+    if edge["status"] == status.ASSUMED:
+        return status.ASSUMED
+    size = f"{edge['effect']:+.3g}" if edge["trend"] in (RAISES, LOWERS) else edge["trend"]
+    return f"{size} ({edge['probability']:.0%})"
+
+
+def to_xarray(dag: Any) -> "xarray.Dataset":
+    """Return `DagResult.to_xarray`."""
+    draws = dag.edge_draws.drawn().to_xarray(dag.names)
+    sources, targets = (draws[end].to_numpy().tolist() for end in ("source", "target"))
+    texts = {(source, target): text for source, target, text in dag.contrasts}
+    labels = {
+        "source_kind": [dag.kinds.get(name, "") for name in sources],
+        "target_kind": [dag.kinds.get(name, "") for name in targets],
+        "contrast": [texts.get(ends, "") for ends in zip(sources, targets, strict=True)],
+    }
+    return draws.assign_coords({key: ("edge", np.array(own, str)) for key, own in labels.items()})
