@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
+from causax.checks import check_choice
 from causax.methods.dag.by_factors import TOO_WIDE, best_of, finish_dag, run_dag
+from causax.methods.dag.fit import MODELS, fit_dag
 from causax.methods.dag.order import fit_by_order
 from causax.methods.factor.fit import finish_factors, run_factors
 from causax.methods.factor.predictive import (
@@ -17,18 +19,21 @@ from causax.methods.factor.predictive import (
     posterior_mean,
 )
 from causax.methods.factor.smoothing import Smoothed, smoothed
-from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
+from causax.methods.fitting import Method, batchable, warn_of_notes, warn_of_problems
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import Comparison, DagResult
 from causax.sampling.checkpoint import Folder
 from causax.tables import Knowledge, Table
 from causax.tables.interventions import Groups, Interventions
-from causax.tables.kinds import Kinds
+from causax.tables.kinds import Kinds, column_name
+from causax.tables.knowledge import check_knowledge
+from causax.tables.messages import listing
 
 # The published comparison scores this share of the rows.
 _HELD_OUT = 0.2
 _TITLES = {"dag": "DAG", "scored_dag": "The comparison's DAG", "factors": "Factor model"}
+_PLAIN = "with no cell missing or set"
 # Two fits of one noise shape can differ by about this many nats a row, however many rows there are.
 _SHAPE_ERROR = 0.0025
 # The factor model contains every DAG, so it must lead by this many standard errors.
@@ -42,6 +47,7 @@ async def compare_models(
     data: Any,
     *,
     noise: str | None = None,
+    model: str = "auto",
     preset: str | None = None,
     knowledge: Knowledge | None = None,
     interventions: Interventions = None,
@@ -61,8 +67,11 @@ async def compare_models(
     By default both are fitted to every row, and each row is scored by an estimate of its density
     had it been left out. The factor model contains every DAG, so it is preferred only if it wins
     by two standard errors. With `preset="paper"` a fifth of the rows is held out, and the larger
-    density wins. The arguments are those of `fit_dag`; `robust` applies to `dag` alone.
+    density wins. The arguments are those of `fit_dag`. `model` and `robust` apply to `dag` alone:
+    the two models that are scored are linear, and leave out the nominal columns.
     """
+    check_choice("model", model, MODELS)
+    check_knowledge(knowledge)
     options = Options(
         noise=noise,
         preset=preset,
@@ -74,24 +83,30 @@ async def compare_models(
         robust=robust,
         checkpoint=checkpoint,
     )
-    problem = await Problem.of(data, seed, knowledge, interventions, groups, kinds=kinds)
+    problem = await Problem.of(data, seed, None, interventions, groups, kinds=kinds)
+    known = knowledge if options.paper else _among_modelled(knowledge, problem.table)
+    problem = dataclasses.replace(problem, knowledge=known)
     options.check_size(problem.table, TOO_WIDE)
-    plain = _plain_rows(options, problem)
-    await warn_of_notes(plain.table.notes)
+    plain, posterior = _plain_rows(options, problem), None
+    if not options.paper:  # The options' chain lengths are meant for the Gibbs samplers.
+        given: dict[str, Any] = {"noise": noise, "model": model, "knowledge": knowledge}
+        given |= {"interventions": interventions, "groups": groups, "kinds": kinds}
+        given |= {"robust": robust, "candidates": candidates}
+        given |= {"progress": progress, "checkpoint": checkpoint}
+        posterior = await Method.of(fit_dag, given).start(data, seed)
+    plain = await _with_notes(plain, problem, posterior)
     smooth = smoothed(options, plain)
     train, test = _hold_out(smooth.problem) if options.paper else (smooth.problem, smooth.problem)
 
     async def held_out_score(draws: Any) -> float:
         return _joint(await dag_log_densities(options, test, draws))
 
-    # The options' chain lengths are meant for the Gibbs samplers.
-    by_order = dataclasses.replace(options, chains=None, warmup=None, sweeps=None)
-    averaged = None if options.paper else await fit_by_order(by_order, problem)
     factor_run = await run_factors(options, train, search=True)
-    if averaged is None:
+    if posterior is None:
         dag_run = await run_dag(options, train, factor_run, held_out_score)
     else:
-        dag_run = await run_dag(options, train, factor_run, known=best_of(averaged, problem))
+        best = best_of(await _linear(options, problem, posterior), problem)
+        dag_run = await run_dag(options, train, factor_run, known=best)
     dag = await dag_log_densities(options, test, dag_run.run.draws)
     factor = await factor_log_densities(options, test, factor_run.draws)
 
@@ -114,28 +129,60 @@ async def compare_models(
         standard_error=error,
         dag_log_density=test.lengthen(dag_rows - log_scale),
         factor_log_density=test.lengthen(factor_rows - log_scale),
-        dag=averaged or scored,
+        dag=posterior or scored,
         scored_dag=scored,
         factors=finish_factors(options, train, factor_run, recorded, smooth.jitter_variance),
     )
-    for model, diagnostics in result.diagnostics.items():
-        await warn_of_problems(_TITLES[model], diagnostics)
-    await warn_of_notes(result.dag.cautions)
+    for name, diagnostics in result.diagnostics.items():
+        if name != "dag" or posterior is None:  # `fit_dag` has warned of its own.
+            await warn_of_problems(_TITLES[name], diagnostics)
+    await warn_of_notes([] if posterior else scored.cautions)
     return result
+
+
+def _among_modelled(knowledge: Knowledge | None, table: Table) -> Knowledge | None:
+    """Drop the required edges of columns that were set aside, which `fit_dag` takes or refuses."""
+    if knowledge is None:
+        return None
+    required = [
+        edge
+        for edge in knowledge.required
+        if not any(column_name(table.names, end) in table.set_aside for end in edge)
+    ]
+    return dataclasses.replace(knowledge, required=required)
+
+
+async def _linear(options: Options, problem: Problem, posterior: DagResult) -> DagResult:
+    """Return the posterior under linear equations, whose best orderings are worth scoring."""
+    if not posterior.splines and posterior.set_aside == problem.table.set_aside:
+        return posterior
+    by_order = dataclasses.replace(options, chains=None, warmup=None, sweeps=None)
+    return await fit_by_order(by_order, problem)
 
 
 def _plain_rows(options: Options, problem: Problem) -> Problem:
     """Keep the rows that both models describe and can score."""
     rows = problem.table.complete & problem.table.observational
-    which = "with no cell missing or set"
-    if rows.all():
-        return problem
-    options.check_rows(problem.table, rows, which)
-    table = problem.on_rows(rows).table
-    note = f"The verdict and the factor model use the {len(table.rows):,} rows {which}."
-    return dataclasses.replace(
-        problem, table=dataclasses.replace(table, notes=(*table.notes, note))
-    )
+    if not rows.all():
+        options.check_rows(problem.table, rows, _PLAIN)
+    return problem.on_rows(rows)
+
+
+async def _with_notes(plain: Problem, problem: Problem, posterior: DagResult | None) -> Problem:
+    """Say what the verdict leaves out, after what was done to the table for the DAG."""
+    table, told = plain.table, posterior.notes if posterior else ()
+    notes, rows = list(told if posterior else table.notes), len(problem.table.rows)
+    if posterior and posterior.sample:
+        rows = max(rows, len(posterior.sample.table.rows))
+    if posterior and (lacking := [own for own in table.set_aside if own in posterior.kinds]):
+        notes.append(
+            f"The verdict and the factor model leave out {listing(map(repr, lacking))}, which only"
+            " the DAG can take."
+        )
+    if len(table.rows) < rows:
+        notes.append(f"The verdict and the factor model use the {len(table.rows):,} rows {_PLAIN}.")
+    await warn_of_notes(notes[len(told) :])
+    return dataclasses.replace(plain, table=dataclasses.replace(table, notes=tuple(notes)))
 
 
 def _standard_error(difference: Float[np.ndarray, " row"], variables: int) -> float:

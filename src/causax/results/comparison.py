@@ -30,9 +30,9 @@ class Comparison(Result):
     dag_log_density, factor_log_density
         Each input row's log predictive density in the data's units; NaN if it was not scored.
     dag
-        The posterior over DAGs, as `fit_dag` gives it.
+        The posterior over DAGs, as `fit_dag` gives it: with nominal columns, and curves if need be.
     scored_dag
-        The DAG on the best candidate ordering, whose predictions were scored. Under
+        The linear DAG on the best candidate ordering, whose predictions were scored. Under
         `preset="paper"` it is `dag`.
     """
 
@@ -70,6 +70,14 @@ class Comparison(Result):
         return all(fit.converged for fit in self.diagnostics.values())
 
     @property
+    def scope(self) -> str:
+        """A remark on which DAG the verdict is about, if `dag` is not linear."""
+        text = "The DAG in this verdict is linear, unlike the one whose edges are listed."
+        if self.preferred == "factor":
+            text += " Curves or nominal columns, which that one allows for, may be all it lacks."
+        return text * bool(self.dag.splines)
+
+    @property
     def verdict(self) -> dict[str, Any]:
         """`preferred`, `decisive`, `log_ratio` and `standard_error`, by name."""
         fields = "preferred", "decisive", "log_ratio", "standard_error"
@@ -100,6 +108,7 @@ class Comparison(Result):
         return (
             f"Preferred: {meaning}\nLog predictive density, DAG less factor model:"
             f" {self.log_ratio:+.1f} (standard error {self.standard_error:.1f})."
+            + f"\n{self.scope}".rstrip()
             + "\nThis verdict includes the outlying rows." * bool(len(self.dag.outlying_rows))
             + "\nSome chains have not converged, so these figures are rough." * (not self.converged)
         )
