@@ -5,30 +5,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causax.checks import check_whole
 from causax.report import words
 from causax.report.drawings import drawing
-from causax.report.page import Bullets, Name, Section, Sentence, Table, chance, page
+from causax.report.edges import edge_table, open_directions
+from causax.report.effects import total_effects
+from causax.report.page import BOUNDS, Bullets, Name, Section, Sentence, Table, chance, page
 from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
 from causax.results.base import Result
 from causax.results.checks import Check, chain_check
+from causax.results.trends import trends
 from causax.tables.messages import count, listing
 
 _METHODS = {
-    Comparison: "A DAG compared with a factor model",
-    DagResult: "A linear DAG",
+    Comparison: "{} compared with a factor model",
+    DagResult: "{}",
     FactorResult: "A sparse factor model",
     SkeletonResult: "Links with a controlled false discovery rate",
 }
-# The effects of every source cost the square of the variables.
-_ALL_EFFECTS_UP_TO, _MOST_SOURCES, _MOST_EFFECTS = 150, 10, 60
 _MOST_LISTED = 40
-_BOUNDS = {"lower": "90% from", "upper": "to"}
 
 
 def render(
-    result: Result, *, skeleton: SkeletonResult | None = None, title: str | None = None
+    result: Result,
+    *,
+    skeleton: SkeletonResult | None = None,
+    title: str | None = None,
+    splits: int | None = None,
 ) -> str:
-    """Return one offline HTML page. `skeleton` is a second opinion, from the same table."""
+    """Return one offline HTML page. The arguments are those of `write_report`."""
+    check_whole("splits", 0 if splits is None else splits, 0)
     if type(result) not in _METHODS:
         raise TypeError(f"A report needs the result of a fit, not a {type(result).__name__}")
     if not isinstance(skeleton, SkeletonResult | None):
@@ -43,9 +49,16 @@ def render(
     checks: dict[str, list[Check]] = {}
     main, further = list[Section](), list[Section]()
     if dag:
-        edges, checks["DAG"] = dag.summary(), dag.checks
-        found += words.of_dag(dag, edges, all(check.passed for check in checks["DAG"]))
-        main += [_graph(dag), _edges(dag, edges, skeleton), _effects(dag, edges)]
+        edges, trend, checks["DAG"] = dag.summary(), trends(dag), dag.checks
+        found += words.of_dag(dag, edges, trend, all(check.passed for check in checks["DAG"]))
+        main += [
+            Section("Decided from the data", [Bullets(dag.decisions)] * bool(dag.decisions)),
+            _graph(dag),
+            edge_table(dag, edges, trend, skeleton, splits),
+            _curves(dag),
+            open_directions(dag),
+            total_effects(dag, edges),
+        ]
         further += _dag_figures(dag)
     if both:
         if both.scored_dag is not dag:
@@ -67,7 +80,8 @@ def render(
         *further,
         _settings(result, dag, skeleton),
     ]
-    subtitle = f"{_METHODS[type(result)]}, on {words.variables(result)}."
+    method = _METHODS[type(result)].format(dag and words.model_of(dag).name)
+    subtitle = f"{method}, on {words.variables(dag or result)}."
     return page(title or "Causal structure", subtitle, sections)
 
 
@@ -80,51 +94,10 @@ def _graph(dag: DagResult) -> Section:
     return Section("Graph", [text, drawing(dag, "graph", "The graph; a table of edges follows")])
 
 
-def _edges(dag: DagResult, edges: pd.DataFrame, skeleton: SkeletonResult | None) -> Section:
-    if edges.empty:
-        return Section("Edges", [])
-    text = (
-        "The weight is the direct change in the target for one more unit of the source, in the"
-        " data's units and given that the edge is there. Reverse is the probability of the"
-        " opposite edge."
-    )
-    if (edges["status"] == "found").all():
-        edges = edges.drop(columns="status")
-    if skeleton:
-        links = skeleton.edges()
-        pairs = set(map(frozenset, zip(links["source"], links["target"], strict=True)))
-        ends = zip(edges["source"], edges["target"], strict=True)
-        edges = edges.assign(in_skeleton=[frozenset(edge) in pairs for edge in ends])
-    table = Table.of(
-        edges.rename(columns=_BOUNDS), "summary() has them all.", probability=chance, reverse=chance
-    )
-    return Section("Edges", [text, table])
-
-
-def _effects(dag: DagResult, edges: pd.DataFrame) -> Section:
-    text = (
-        "The change in the target when the source is raised by one unit from outside, along every"
-        " path. It is averaged over all plausible graphs, with zero for those that have no path;"
-        " the probability is that of any effect. The likely effects are listed, clearest first."
-    )
-    children = dag.adjacency.sum(axis=1)
-    if not children.any():
-        return Section("Total effects", [])
-    sources: list[Any] = [None]
-    if len(dag.names) > _ALL_EFFECTS_UP_TO:
-        hubs = np.argsort(-children, kind="stable")[:_MOST_SOURCES]
-        sources = [dag.names[at] for at in hubs if children[at]]
-        text += f" Only the {count(len(sources), 'source')} with the most edges were followed."
-    effects = pd.concat([dag.total_effects(source, min_probability=0.5) for source in sources])
-    if effects.empty:
-        return Section("Total effects", ["No effect in any one direction is more likely than not."])
-    effects = words.clearest(effects, "mean").rename(columns=_BOUNDS | {"mean": "effect"})
-    direct = edges[["source", "target"]].assign(direct_edge=edges["status"].replace("found", "yes"))
-    effects = effects.merge(direct, "left", ["source", "target"]).fillna({"direct_edge": "no"})
-    if (edges["status"] != "found").any():
-        text += " An effect that runs through an assumed or undecided edge is no surer than it."
-    table = Table.of(effects, "total_effects() has them all.", _MOST_EFFECTS, probability=chance)
-    return Section("Total effects", [text, table])
+def _curves(dag: DagResult) -> Section:
+    # The table of edges says all that there is to a straight line.
+    shown = dag.splines and dag.adjacency.any()
+    return Section("Curves", [drawing(dag, "curves", "Each edge's curve")] if shown else [])
 
 
 def _checks(checks: dict[str, list[Check]], dag: Any, factors: Any) -> Section:
@@ -146,7 +119,7 @@ def _checks(checks: dict[str, list[Check]], dag: Any, factors: Any) -> Section:
 
 def _dag_figures(dag: DagResult) -> list[Section]:
     kinds = {"Edge probabilities": "matrix"}
-    if dag.residuals.size:
+    if np.isfinite(dag.residuals).any():
         kinds["Residuals"] = "residuals"
     if not dag.diagnostics.independent:
         kinds["Traces of the edges"] = "traces"
@@ -163,7 +136,7 @@ def _comparison(both: Comparison) -> Section:
 
 def _loadings(fit: FactorResult) -> Section:
     blocks: list[Any] = [drawing(fit, "loadings", "The loadings; a table follows")]
-    if len(likely := fit.table(0.5).rename(columns=_BOUNDS)):
+    if len(likely := fit.table(0.5).rename(columns=BOUNDS)):
         text = "The likely loadings in the data's units, each given that it is there."
         blocks += [text, Table.of(likely, "table() has them all.", probability=chance)]
     return Section("Factors", blocks)
@@ -182,7 +155,7 @@ def _skeleton(fit: SkeletonResult, dag: DagResult | None) -> Section:
         names |= {"p_value": "p-value", "q_value": "q-value", "DAG": "probability in DAG"}
         formats = dict.fromkeys(["p-value", "q-value"], _small) | {names["DAG"]: chance}
         blocks.append(
-            Table.of(links.rename(columns=names), "edges() has them all.", 200, **formats)
+            Table.of(links.rename(columns=names), "edges() has them all.", 200, (), **formats)
         )
     return Section("Skeleton", [*blocks, drawing(fit, "discoveries", "Links found at each rate")])
 

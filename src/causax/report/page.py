@@ -1,7 +1,7 @@
 """The parts of a page, and their way into HTML. Only a drawing's own markup escapes escaping."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -15,6 +15,8 @@ class Name(str):
 
 
 Sentence = str | Sequence[str]
+# The headings of an interval's ends.
+BOUNDS = {"lower": "90% from", "upper": "to"}
 
 
 class Bullets(NamedTuple):
@@ -32,17 +34,24 @@ class Drawing(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Cells of text. `numeric` marks the columns to align on the right."""
+    """Rows of text, each with a remark to go below it. `numeric` columns align on the right."""
 
     header: list[str]
     numeric: list[bool]
-    rows: list[list[str]]
+    rows: list[tuple[list[str], Sentence]]
     note: str
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, whole: str = "", most: int = 200, **formats: Any) -> "Table":
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        whole: str = "",
+        most: int = 200,
+        remarks: Iterable[Sentence] = (),
+        **formats: Any,
+    ) -> "Table":
         """Take the first rows. `whole` says where the rest are, and `formats` go by column."""
-        shown = frame.head(most)
+        shown, remarks = frame.head(most), iter(remarks)
         columns = [
             [
                 "" if pd.isna(own) else formats.get(str(name), cell)(own)
@@ -54,7 +63,7 @@ class Table(NamedTuple):
         return cls(
             [str(name).replace("_", " ") for name in frame],
             [kind.kind in "iuf" for kind in frame.dtypes],
-            list(map(list, zip(*columns, strict=True))),
+            [(list(row), next(remarks, "")) for row in zip(*columns, strict=True)],
             note.strip() * (len(frame) > most),
         )
 

@@ -2,25 +2,43 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from causax.report.page import Name, Sentence, cell, chance
+from causax.report.page import Name, Sentence
+from causax.report.phrases import of_edge
 from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
 from causax.results.base import Result
 from causax.results.checks import Check
-from causax.results.status import ASSUMED, DIRECTED, UNDECIDED, assumed_edges
+from causax.results.status import ASSUMED, UNDECIDED, assumed_edges
 from causax.tables.messages import count, listing
 
 _MOST_NAMED, _MOST_STATED, _MOST_CAVEATS = 8, 5, 20
 _ASSUMPTIONS = {
-    DagResult: "The DAG assumes linear effects, no feedback and no hidden common cause. Its"
-    " probabilities and intervals hold only as far as that does.",
     FactorResult: "A factor is a pattern that variables share. It need not be a real cause.",
     SkeletonResult: "A link in the skeleton has no direction, and a hidden common cause can make"
     " one.",
 }
+
+
+class Model(NamedTuple):
+    """What to call a DAG, and what it assumes of its equations."""
+
+    name: str
+    assumes: str
+
+
+def model_of(dag: DagResult) -> Model:
+    """Describe the equations that were fitted."""
+    if dag.averaged:
+        return Model("A DAG with curved effects", "causes whose effects add up")
+    if dag.splines:
+        return Model("A DAG with discrete variables", "causes that act through a weighted sum")
+    if (own := dag.settings.get("model", "linear")) != "linear":
+        return Model(f"A DAG under the model {own}", f"the equations of {own}")
+    return Model("A linear DAG", "linear effects")
 
 
 def of_comparison(both: Comparison) -> list[Sentence]:
@@ -36,11 +54,13 @@ def of_comparison(both: Comparison) -> list[Sentence]:
     return [
         f"{verdict}: the {'DAG' if both.log_ratio > 0 else 'factor model'} leads by"
         f" {abs(both.log_ratio):,.1f} in log predictive density, with a standard error of"
-        f" {both.standard_error:,.1f}."
+        f" {both.standard_error:,.1f}. {both.scope}".strip()
     ]
 
 
-def of_dag(dag: DagResult, edges: pd.DataFrame, sound: bool) -> list[Sentence]:
+def of_dag(
+    dag: DagResult, edges: pd.DataFrame, trends: dict[tuple[str, str], str], sound: bool
+) -> list[Sentence]:
     """Count the links, and state the clearest. `edges` is the summary with a `status` column."""
     own = edges[edges["status"] != ASSUMED]
     decided, undecided = own[own["status"] != UNDECIDED], own[own["status"] == UNDECIDED]
@@ -55,15 +75,7 @@ def of_dag(dag: DagResult, edges: pd.DataFrame, sound: bool) -> list[Sentence]:
         text += ". It fails a check, so read these findings together with the caveats"
     found: list[Sentence] = [text + "."]
     for edge in clearest(decided, "weight").head(_MOST_STATED).to_dict("records"):
-        sign = np.sign(edge["weight"])
-        low, high = sorted([sign * edge["lower"], sign * edge["upper"]])
-        size = (
-            f" directly, by {cell(abs(edge['weight']))} per unit (90% interval {cell(low)} to"
-            f" {cell(high)}; probability {chance(edge['probability'])})."
-        )
-        size += " Its direction is from prior knowledge." * (edge["status"] == DIRECTED)
-        verb = " raises " if sign > 0 else " lowers "
-        found.append([Name(edge["source"]), verb, Name(edge["target"]), size])
+        found.append(of_edge(dag, edge, trends[edge["source"], edge["target"]]))
     if len(undecided):
         found.append(["Linked, but the data do not say which way: ", *_pairs(undecided), "."])
     return found + _unlinked(dag, dag.adjacency)
@@ -108,8 +120,9 @@ def caveats(result: Result, fits: Sequence[Result], checks: dict[str, list[Check
     found = []
     if isinstance(result, Comparison) and result.preferred == "factor":
         found.append(
-            "The factor model is preferred, so hidden causes, feedback, measurement error or"
-            " nonlinearity may be at work. Read the DAG's edges and effects with caution."
+            f"The factor model is preferred{' to a linear DAG' * bool(result.scope)}, so hidden"
+            " causes, feedback, measurement error or nonlinearity may be at work. Read the DAG's"
+            " edges and effects with caution."
         )
     for fit in fits:
         whose = "Skeleton: " * (isinstance(fit, SkeletonResult) and fit is not result)
@@ -144,7 +157,13 @@ def caveats(result: Result, fits: Sequence[Result], checks: dict[str, list[Check
     found = list(dict.fromkeys(found))
     if len(found) > _MOST_CAVEATS:
         found[_MOST_CAVEATS:] = [f"{len(found) - _MOST_CAVEATS:,} more are in the result's notes."]
-    return [*found, _ASSUMPTIONS[type(fits[0])]]
+    if not isinstance(fits[0], DagResult):
+        return [*found, _ASSUMPTIONS[type(fits[0])]]
+    return [
+        *found,
+        f"The DAG assumes {model_of(fits[0]).assumes}, no feedback and no hidden common cause. Its"
+        " probabilities and intervals hold only as far as that does.",
+    ]
 
 
 def variables(fit: Result) -> str:

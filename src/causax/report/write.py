@@ -8,7 +8,15 @@ from causax.results.export import written
 
 
 def write_report(
-    result: Any, path: str | os.PathLike[str], *, skeleton: Any = None, title: str | None = None
+    result: Any,
+    path: str | os.PathLike[str],
+    *,
+    skeleton: Any = None,
+    title: str | None = None,
+    splits: int | None = None,
 ) -> None:
-    """Write one offline HTML page. `skeleton` is a fit of the same table to show beside a DAG."""
-    written(render(result, skeleton=skeleton, title=title), path)
+    """Write one offline HTML page. `skeleton` is a fit of the same table to show beside a DAG.
+
+    `splits` is for a DAG's `stability`, and 0 skips it. By default only small tables have a few.
+    """
+    written(render(result, skeleton=skeleton, title=title, splits=splits), path)
