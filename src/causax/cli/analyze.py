@@ -30,23 +30,35 @@ def analyze(
         if not continuous or table.forced is None:
             raise
         warnings.warn(f"The links were not fitted. {error}", stacklevel=1)
-    if not continuous:
-        warnings.warn(
-            "Only links were fitted: a DAG needs two columns that are not nominal.", stacklevel=1
-        )
-        result: Any = skeleton
-    else:
-        if categorical:  # The other fits take these as the skeleton does.
-            declared = frame.columns if categorical is True else categorical
-            options["kinds"] = dict.fromkeys(declared, "nominal") | (kinds or {})
-        try:
-            result = causax.compare_models(frame, **options)
-        except TooManyFactors as error:
-            if "preset" in options:
-                raise
-            warnings.warn(f"The factor model was not fitted. {error}", stacklevel=1)
-            result = causax.fit_dag(frame, **options)
+    if categorical:  # The other fits take these as the skeleton does.
+        declared = frame.columns if categorical is True else categorical
+        options["kinds"] = dict.fromkeys(declared, "nominal") | (kinds or {})
+    result: Any = (
+        _compared(frame, options) if continuous else _dag_alone(frame, options) or skeleton
+    )
     for note in skeleton.notes if skeleton else ():
         if result is skeleton or note not in result.notes:
             warnings.warn(f"Links: {note}", DataWarning, stacklevel=1)
     return result, skeleton
+
+
+def _compared(frame: pd.DataFrame, options: dict[str, Any]) -> Any:
+    try:
+        return causax.compare_models(frame, **options)
+    except TooManyFactors as error:
+        if "preset" in options:
+            raise
+        warnings.warn(f"The factor model was not fitted. {error}", stacklevel=1)
+    return causax.fit_dag(frame, **options)
+
+
+def _dag_alone(frame: pd.DataFrame, options: dict[str, Any]) -> Any:
+    """Fit a table of categories. Some options and sizes allow only linear equations, and no DAG."""
+    try:
+        dag = causax.fit_dag(frame, **options)
+    except DataError as error:
+        warnings.warn(f"Only links were fitted, and no DAG. {error}", stacklevel=1)
+        return None
+    text = "The factor model was not fitted. It needs two columns that are not nominal."
+    warnings.warn(text, stacklevel=1)
+    return dag

@@ -11,7 +11,7 @@ import causax
 _TABLE = "a CSV, TSV, text, Parquet or xlsx file"
 _FITS = {
     "analyze": "fit a DAG, links and a factor model, and compare them (the main job)",
-    "dag": "fit a linear DAG, with a probability for each edge",
+    "dag": "fit a DAG, with a probability for each edge",
     "factors": "fit a sparse factor model",
     "compare": "say whether the data prefer a DAG or a factor model",
 }
@@ -35,6 +35,9 @@ def parser() -> argparse.ArgumentParser:
         command = _add_command(commands, name, summary)
         command.add_argument("table", type=_file, metavar="TABLE", help=_TABLE)
         (_add_fit_options if name in _FITS else _add_link_options)(command, name)
+        if name in ("analyze", "dag", "compare"):
+            text = "the report refits on the halves of N splits (default: a few, if that is quick)"
+            command.add_argument("--splits", type=int, metavar="N", help=text)
     batch = _add_command(commands, "batch", "run one fit on many files; it resumes after a kill")
     fits = batch.add_subparsers(dest="fit", required=True, metavar="FIT")
     for name in "dag", "factors", "compare", "skeleton":
@@ -175,6 +178,8 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     if name == "dag":
         add("--method", help="order (default) averages over orderings; factor uses one")
     if name != "factors":
+        text = "auto (default) allows curves if the table calls for them; linear does not"
+        add("--model", choices=["auto", "linear"], help=text)
         _add_assumptions(command)
         text = (
             "keep outlying rows and shifted arms, and trust the data even if the model fits badly"

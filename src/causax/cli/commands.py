@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import causax
+from causax.checks import check_whole
 from causax.cli.analyze import analyze
 from causax.cli.folder import Folder, Input
 from causax.cli.reading import read_without
@@ -49,6 +50,9 @@ def _fit(
 ) -> str:
     from causax.cli import contents  # It needs libraries that `gpu-check` does without.
 
+    # With a checkpoint the fit may run by stages, and its halves would need a program of their own.
+    splits = options.pop("splits", 0 if "checkpoint" in options else None)
+    check_whole("--splits", splits or 0, 0)
     frame, notes = read_without(table, command, encoding, drop, sheet := options.pop("sheet", None))
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=1)
@@ -67,6 +71,8 @@ def _fit(
     shown = [
         repr(part) for part in dict.fromkeys([*fits.values(), result] if skeleton else [result])
     ]
+    if command == "compare" and (said := [*result.dag.decisions, *result.dag.advice]):
+        shown.insert(0, "\n".join(said))
     if skeleton:
         summary["skeleton"] = contents.of_skeleton(skeleton) | {"settings": skeleton.settings}
         tables["links.csv"] = links = contents.links_side_by_side(skeleton, dag)
@@ -75,7 +81,7 @@ def _fit(
             if set(dag.set_aside) - set(skeleton.set_aside):
                 title += " (which also takes columns that the DAG set aside)"
             shown.insert(1, "\n".join([title, format_table(links), *skeleton.cautions]))
-    wrote = folder.write(summary, tables | contents.documents(result, skeleton, table.name))
+    wrote = folder.write(summary, tables | contents.documents(result, skeleton, table.name, splits))
     return "\n\n".join([*shown, wrote])
 
 

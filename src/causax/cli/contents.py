@@ -7,8 +7,9 @@ import pandas as pd
 
 from causax.report import render
 from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
+from causax.results.trends import trends
 
-_DAG = ("edges.csv", "orderings.csv", "effects.csv")
+_DAG = ("edges.csv", "orderings.csv", "effects.csv", "kinds.csv")
 _FACTORS = ("loadings.csv", "noise.csv", "scores.csv")
 FILES = {
     "analyze": (*_DAG, *_FACTORS, "diagnostics.csv", "links.csv"),
@@ -64,11 +65,11 @@ def document_names(command: str) -> tuple[str, ...]:
     return "report.html", "fit.nc", *graphs, *("links.nc",) * (command == "analyze")
 
 
-def documents(result: Any, skeleton: Any, title: str) -> dict[str, str | bytes]:
+def documents(result: Any, skeleton: Any, title: str, splits: int | None) -> dict[str, str | bytes]:
     """Return the files that are not tables."""
     found: dict[str, str | bytes] = {"fit.nc": result.to_bytes()}
     beside = None if skeleton is result else skeleton
-    found["report.html"] = render(result, skeleton=beside, title=title)
+    found["report.html"] = render(result, skeleton=beside, title=title, splits=splits)
     if skeleton:
         found["links.nc"] = skeleton.to_bytes()
     if graph := parts(result).get("dag") or parts(result).get("skeleton"):
@@ -84,7 +85,12 @@ def _chains(result: Any) -> dict[str, Any]:
 
 def _of_dag(dag: Any) -> dict[str, Any]:
     return {
-        "edges": dag.summary().to_dict("records"),
+        "model": dag.settings.get("model", "linear"),
+        "kinds": dag.kinds,
+        "levels": dag.settings["levels"],
+        "decisions": dag.decisions,
+        "edges": _with_trends(dag, dag.summary()).to_dict("records"),
+        "advice": dag.advice,
         "ordering": dag.orderings["ordering"][0],
         "cautions": dag.cautions,
         "checks": [check._asdict() for check in dag.checks],
@@ -98,11 +104,19 @@ def _of_dag(dag: Any) -> dict[str, Any]:
 def _dag_tables(dag: Any, skeleton: Any) -> tuple[pd.DataFrame, ...]:
     edges, place = dag.edges(), {name: at for at, name in enumerate(dag.names)}
     ends = tuple([place[name] for name in edges[end].tolist()] for end in ("source", "target"))
-    edges["in_summary"] = dag.adjacency[ends]
+    edges = _with_trends(dag, edges.assign(in_summary=dag.adjacency[ends]))
     if skeleton:
         edges["q_value"] = skeleton.q_values[ends]
     orderings = dag.orderings.assign(ordering=list(map(" < ".join, dag.orderings["ordering"])))
-    return edges, orderings, dag.total_effects()
+    levels = [", ".join(map(str, dag.settings["levels"].get(name, ()))) for name in dag.kinds]
+    kinds = {"variable": list(dag.kinds), "kind": list(dag.kinds.values()), "levels": levels}
+    return edges, orderings, dag.total_effects(), pd.DataFrame(kinds)
+
+
+def _with_trends(dag: Any, edges: pd.DataFrame) -> pd.DataFrame:
+    """Say of the summary graph's edges which way they move their targets."""
+    trend, ends = trends(dag), zip(edges["source"], edges["target"], strict=True)
+    return edges.assign(trend=np.array([trend.get(pair, "") for pair in ends], object))
 
 
 def _of_factors(factors: Any) -> dict[str, Any]:
