@@ -20,7 +20,7 @@ def main():
     short = {key: own for key, own in run.paper.items() if key != "preset"}
     methods = {
         "paper": ({"fit": "compare", **run.paper}, 40),
-        "default": ({"fit": "compare", **short}, 25),
+        "default": ({"fit": "compare", "model": "linear", **short}, 25),
     }
     generators = {"model": ["lingam", "factor_model"], "d": 5, "n": [500, 1000][: 2 - run.quick]}
     fits = run.sweep(generators, methods)

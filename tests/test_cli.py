@@ -1,15 +1,18 @@
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import causax as cx
 from causax import load
-from causax.cli import main
+from causax.cli import analyze, main
 
 
 @pytest.fixture(autouse=True)
@@ -74,6 +77,7 @@ def test_names_stay_text(folder, command, file, capsys):
         ("skeleton example/data.csv --out out --fdr 5", "fdr must be between 0 and 1"),
         ("dag nothing.csv --out out", "nothing.csv"),
         ("dag example/data.csv --out out --noise normal", "noise must be"),
+        ("dag example/data.csv --out out --splits -1", "--splits must be"),
         ("factors example/data.csv --out out --factors 0", "factors must be"),
         ("dag example/data.csv --out example/data.csv/out", "not a folder"),
         ("simulate lingam --degree 2 --out out", "--degree applies only"),
@@ -128,11 +132,36 @@ def test_skeleton_and_neighbors_find_the_examples_links(folder):
         assert (summary["settings"]["fdr"], summary["skeleton"]["test"]) == (0.01, "fisher_z")
 
 
-def test_analyze_gives_the_links_of_a_categorical_table(folder, capsys):
-    (pd.read_csv("example/data.csv") > 0).astype(int).to_csv("codes.csv", index=False)
+def test_analyze_gives_a_dag_and_the_links_of_a_categorical_table(folder, capsys, monkeypatch):
+    data, asked = pd.read_csv("example/data.csv"), {}
+    dag = cx.fit_dag(data)  # It stands in for a fit whose program no other test needs.
+    monkeypatch.setattr(analyze, "causax", SimpleNamespace(fit_skeleton=cx.fit_skeleton))
+    analyze.causax.fit_dag = lambda frame, **options: asked.update(options) or dag
+    data.round().clip(-1, 1).astype(int).to_csv("codes.csv", index=False)
     assert main(["analyze", "codes.csv", "--out", "out", "--all-categorical"]) == 0
     assert "test: g_squared" in capsys.readouterr().out
-    assert len(pd.read_csv("out/links.csv")) >= 3
+    assert asked["kinds"] == dict.fromkeys(data, "nominal")
+    assert pd.read_csv("out/links.csv")["probability"].count() >= 3
+
+
+def test_analyze_gives_a_mixed_table_the_default_dag_and_a_linear_verdict(capsys):
+    truth = cx.simulate.mixed(5, 500, curved=0.5, seed=3)
+    (nominal,) = (name for name, kind in truth.kinds.items() if kind == "nominal")
+    truth.data.to_csv("mixed.csv", index=False)
+    assert main(["analyze", "mixed.csv", "--out", "out", "--splits", "1"]) == 0
+    printed, both = capsys.readouterr(), load("out/fit.nc")
+    dag = pickle.loads(pickle.dumps(cx.fit_dag(cx.read_table("mixed.csv"))))
+    np.testing.assert_array_equal(both.dag.edge_probability, dag.edge_probability)
+    assert list(both.scored_dag.set_aside) == [nominal] and not both.scored_dag.splines
+    assert printed.err.count(repr(nominal)) == 1
+    assert {"".join(printed).count(said) for said in [*dag.decisions, *dag.advice]} == {1}
+    assert json.loads(Path("out/summary.json").read_text())["dag"]["kinds"] == dag.kinds
+    assert "split at random 1 time," in Path("out/report.html").read_text("utf-8")
+    assert len(dag.stability(1)) == dag.adjacency.sum() > 0
+
+    line = f"dag mixed.csv --out out --model linear --kind {nominal}=nominal --splits 0"
+    assert main(line.split()) == 0
+    assert dag.averaged and not load("out/fit.nc").averaged
 
 
 def test_help_does_not_load_jax():

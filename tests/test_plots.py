@@ -19,7 +19,7 @@ from causax.results import BestOrderings, EdgeDraws
 
 NAMES = ("=1+1", "<script>", 'a"b', "$x$", "größe", "two\nlines", "long" * 50, r"$\frac{")
 KINDS = {
-    "dag": ("graph", "matrix", "traces", "residuals"),
+    "dag": ("graph", "curves", "matrix", "traces", "residuals"),
     "factors": ("loadings", "traces"),
     "comparison": ("comparison",),
     "skeleton": ("graph", "discoveries"),

@@ -16,6 +16,7 @@ import causax as cx
 from causax.report import render, render_batch
 from causax.report.page import cell
 from causax.results import BestOrderings, EdgeDraws
+from causax.results.sample import Sample
 
 NAMES = (
     *("=1+1", "<script>document.title='run'</script>", 'a"b', "$x$", "größe", "压力"),
@@ -104,6 +105,33 @@ def test_required_and_undecided_edges_are_not_stated_as_effects():
     assert "a b 0.500 0.500 0.500 >99% assumed" in page["Total effects"]
     for setting in "forbidden edges d → a", "tier 2 b, c", "interventions b in 1,200 rows":
         assert setting in page["Settings"]
+
+
+def test_stability_is_measured_only_on_a_small_table_unless_asked_for():
+    def edges(rows, **options):
+        sample = Sample(cx.tables.check_table(np.random.default_rng(0).normal(size=(rows, 2))))
+        halves = [np.eye(2, k=step, dtype=bool) for step in (1, 1, -1, 2)]
+        dag = chain(["x0", "x1"], sample=sample, refit=lambda splits: halves)
+        return sections(render(dag, **options))["Edges"]
+
+    assert "x0 x1 >99% <1% 50% 25% 0.500" in edges(500)
+    assert "was not measured, to save time" in edges(50_000)
+    assert "split at random 7 times" in edges(50_000, splits=7)
+
+
+def test_open_directions_get_advice_and_disputed_adjustments_a_mark():
+    # In half of the graphs b is a common cause of a and c, and in the others it lies between them.
+    forward = np.arange(20).reshape(2, 10, 1) < 10
+    included = np.dstack([forward, ~forward, forward | True, forward | True])
+    ends = np.array([[0, 1, 1, 0], [1, 0, 2, 2]])
+    draws = EdgeDraws(*ends, 1.0 * included, included)
+    fields = dict(zip(["edge_probability", "weights"], draws.moments(3), strict=True))
+    sample = Sample(cx.tables.check_table(table(list("abc"))))
+    page = sections(render(dag := chain("abc", edge_draws=draws, sample=sample, **fields)))
+    assert page["Open directions"] == dag.advice[0]
+    remark = r"Unshrunk: (\S+) \([^)]*\), adjusted for nothing. Graphs disagree: adjusting for b"
+    estimates = re.search(remark + r" gives (\S+)\.", page["Total effects"]).groups()
+    assert list(map(float, estimates)) == pytest.approx([1, 0], abs=0.2)
 
 
 def test_a_comparison_gives_its_verdict_and_the_skeletons_opinion(hostile):

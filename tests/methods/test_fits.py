@@ -105,7 +105,8 @@ def test_factors_and_noise_are_recovered_and_spare_factors_stay_empty(factors):
 @pytest.mark.filterwarnings("ignore:The residuals depend")
 def test_the_verdict_follows_the_truth(noise):
     dag = cx.compare_models(weather().data, noise=noise)
-    factor = cx.compare_models(simulate.factor_model(4, 500, seed=2).data, noise=noise)
+    hidden = simulate.factor_model(4, 500, seed=2).data
+    factor = cx.compare_models(hidden, noise=noise, model="linear")
     assert (dag.preferred, factor.preferred, factor.decisive) == ("dag", "factor", True)
     assert factor.log_ratio == pytest.approx(
         np.sum(factor.dag_log_density - factor.factor_log_density)

@@ -178,7 +178,8 @@ def test_jitter_does_not_turn_a_chain_of_whole_numbers_into_factors():
     rng = np.random.default_rng(0)
     steps = rng.choice([-1, 0, 1], (3, ROWS), p=[0.15, 0.7, 0.15])
     chain = np.cumsum([rng.integers(1, 6, ROWS), *steps], axis=0).T
-    assert cx.compare_models(chain).preferred == "dag"
+    amounts = dict.fromkeys(range(4), "continuous")
+    assert cx.compare_models(chain, model="linear", kinds=amounts).preferred == "dag"
 
 
 def test_the_factor_model_of_ratings_has_their_covariance():

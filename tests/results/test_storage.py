@@ -22,14 +22,17 @@ SAVED = Path(__file__).parent / "saved"
 # By causax 0.1.0, and then by 0.2.0 with the fields that it added.
 FORMAT_1 = [f"{kind}-1" for kind in ("dag", "factors", "comparison", "skeleton", "neighbors")]
 FORMAT_1 += ["dag-1b", "skeleton-1b"]
+# These hold the rows.
+UNSAVED = {"sample", "refit"}
 NAMES = ["=1+1", "<script>", 'a"b', "$x$", "größe", "压力", "back\\", "a&amp;b\\N"]
 
 
 def assert_same(one, other):
     assert type(one) is type(other) or np.isscalar(one)
     if dataclasses.is_dataclass(one):
-        for field in dataclasses.fields(one):
-            assert_same(getattr(one, field.name), getattr(other, field.name))
+        for name in {field.name for field in dataclasses.fields(one)} - UNSAVED:
+            name = "effect_curves" if name == "saved_effects" else name
+            assert_same(getattr(one, name), getattr(other, name))
     elif isinstance(one, tuple):
         for pair in zip(one, other, strict=True):
             assert_same(*pair)
@@ -99,8 +102,8 @@ def test_a_file_of_format_2_opens_whole(name):
 
 @pytest.mark.parametrize("kind", RECORDS)
 def test_the_schema_has_every_field_of_each_class(kind):
-    listed = {entry.attribute or name for name, entry in RECORDS[kind].items()}
-    assert listed == set(inspect.signature(storage.CLASSES[kind]).parameters)
+    listed = {entry.argument or entry.attribute or name for name, entry in RECORDS[kind].items()}
+    assert listed == set(inspect.signature(storage.CLASSES[kind]).parameters) - UNSAVED
 
 
 def test_renaming_a_class_and_a_field_changes_no_file(monkeypatch):

@@ -86,6 +86,7 @@ def _chains(result: Any) -> dict[str, Any]:
 def _of_dag(dag: Any) -> dict[str, Any]:
     return {
         "model": dag.settings.get("model", "linear"),
+        "set_aside": dag.set_aside,
         "kinds": dag.kinds,
         "levels": dag.settings["levels"],
         "decisions": dag.decisions,

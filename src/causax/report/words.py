@@ -151,7 +151,8 @@ def caveats(result: Result, fits: Sequence[Result], checks: dict[str, list[Check
     # A comparison's fits repeat its notes, but a skeleton beside it has read the table its own way.
     for fit in (result, *(own for own in fits if isinstance(own, SkeletonResult))):
         notes, told = list(fit.notes), " ".join(fit.notes)
-        aside = [(name, why) for name, why in fit.set_aside.items() if repr(name) not in told]
+        left_out = (fits[0] if fit is result else fit).set_aside  # A verdict's DAG may take more.
+        aside = [(name, why) for name, why in left_out.items() if repr(name) not in told]
         notes += [f"Column {name!r} was set aside: {why}." for name, why in aside]
         found += ["Skeleton: " * (fit is not result) + own for own in notes if own not in found]
     found = list(dict.fromkeys(found))
