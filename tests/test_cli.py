@@ -139,13 +139,13 @@ def test_analyze_gives_a_dag_and_the_links_of_a_categorical_table(folder, capsys
     analyze.causax.fit_dag = lambda frame, **options: asked.update(options) or dag
     data.round().clip(-1, 1).astype(int).to_csv("codes.csv", index=False)
     assert main(["analyze", "codes.csv", "--out", "out", "--all-categorical"]) == 0
-    assert "test: g_squared" in capsys.readouterr().out
+    assert "from the g_squared test" in capsys.readouterr().out
     assert asked["kinds"] == dict.fromkeys(data, "nominal")
     assert pd.read_csv("out/links.csv")["probability"].count() >= 3
 
 
 def test_analyze_gives_a_mixed_table_the_default_dag_and_a_linear_verdict(capsys):
-    truth = cx.simulate.mixed(5, 500, curved=0.5, seed=3)
+    truth = cx.simulate.mixed(5, 500, curved=1, warped=1, seed=3)
     (nominal,) = (name for name, kind in truth.kinds.items() if kind == "nominal")
     truth.data.to_csv("mixed.csv", index=False)
     assert main(["analyze", "mixed.csv", "--out", "out", "--splits", "1"]) == 0

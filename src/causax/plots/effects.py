@@ -13,10 +13,12 @@ from matplotlib.figure import Figure
 from causax.plots.labels import label, width
 from causax.plots.sheet import GREY, RULE, SERIES, Sheet, rectangle
 
-_MOST_PANELS, _MOST_LABELS, _COLUMNS = 24, 7, 3
+_MOST_PANELS, _COLUMNS = 24, 3
+# Of more levels than the first, only about the second many are named.
+_ALL_NAMED, _SOME_NAMED = 8, 3
 # A frame, and the room for text to its left, above it and below it.
-_WIDE, _HIGH, _LEFT, _ABOVE, _BELOW = 136, 72, 40, 25, 34
-_SMALL = 7.2
+_WIDE, _HIGH, _LEFT, _ABOVE, _BELOW = 136, 72, 40, 32, 28
+_SMALL, _KEYS_IN_A_ROW = 7.2, 3
 
 
 class EdgeCurve(NamedTuple):
@@ -54,7 +56,7 @@ def edge_curves(
         notes.append(f"Drawn: the {len(shown)} likeliest of {edges:,} edges.")
     step, pitch = _LEFT + _WIDE, _ABOVE + _HIGH + _BELOW
     rows, columns = -(-len(shown) // _COLUMNS), min(_COLUMNS, len(shown))
-    sheet = Sheet(on, step * columns, pitch * rows - 8, notes)
+    sheet = Sheet(on, step * columns, pitch * rows - 2, notes)
     for place, curve in enumerate(shown):
         row, column = divmod(place, _COLUMNS)
         _panel(sheet, step * column + _LEFT, pitch * row + _ABOVE, curve)
@@ -79,14 +81,26 @@ def _panel(sheet: Sheet, left: float, top: float, curve: EdgeCurve) -> None:
         sheet.text(
             left - 3, float(y(height)), _number(height, high - low), _SMALL, ha="right", color=GREY
         )
-    sheet.text(left, top - (17 if curve.outcomes else 7), label(curve.target, _WIDE))
+    keys = (
+        list(zip([curve.outcomes[at] for at in kept], colors, strict=True))
+        if curve.outcomes
+        else []
+    )
+    sheet.text(left, top - 7 - _key(sheet, left, top, keys), label(curve.target, _WIDE))
     sheet.text(left + _WIDE / 2, top + _HIGH + 18, label(curve.source, _WIDE), 8, ha="center")
-    if curve.outcomes:
-        x = left - 0.8 * width("chance of ")
-        names = [label(curve.outcomes[at], _WIDE / 0.8 / len(kept) - 5) for at in kept]
-        for text, color in zip(["chance of", *names], [GREY, *colors], strict=True):
-            sheet.text(x, top - 6, text, _SMALL, color=color)
-            x += 0.8 * width(text) + 4
+
+
+def _key(sheet: Sheet, left: float, top: float, keys: list[tuple[str, str]]) -> float:
+    """Name each outcome in its colour above a frame, and return the height that this takes."""
+    rows = list(itertools.batched(keys, _KEYS_IN_A_ROW, strict=False))
+    for number, row in enumerate(rows):
+        x, y = left, top + 3 - 9 * (len(rows) - number)
+        if not number:
+            sheet.text(left - 3, y, "chance of", _SMALL, ha="right", color=GREY)
+        for name, color in row:
+            sheet.text(x, y, text := label(name, _WIDE / 0.8 / len(row) - 6), _SMALL, color=color)
+            x += 0.8 * width(text) + 5
+    return 9.0 * len(rows)
 
 
 def _bands(
@@ -115,7 +129,8 @@ def _levels(
     y: Float[np.ndarray, "3 outcome point"],
     colors: Sequence[str],
 ) -> None:
-    slot, every = _WIDE / len(labels), -(-len(labels) // _MOST_LABELS)
+    slot = _WIDE / len(labels)
+    every = 1 if len(labels) <= _ALL_NAMED else len(labels) // _SOME_NAMED
     centres = left + slot * (np.arange(len(labels)) + 0.5)
     # Outcomes stand side by side, so that equal heights do not hide each other.
     shifts = min(4, slot / (len(colors) + 1)) * (np.arange(len(colors)) - (len(colors) - 1) / 2)
@@ -125,7 +140,7 @@ def _levels(
         if len(colors) > 1:
             sheet.lines([np.c_[x, mean]], color, 0.5, alpha=0.5)
         sheet.axes.plot(x, mean, "o", color=color, ms=min(3.6, slot) * sheet.scale, mew=0)
-    for at in range(every // 2, len(labels) - every // 3, every):
+    for at in range(every // 2, len(labels) - (every - 1) // 2, every):
         text = label(labels[at], slot * every / 0.8 - 2)
         sheet.text(centres[at], floor + 7, text, _SMALL, ha="center", color=GREY)
 
@@ -135,4 +150,6 @@ def _number(value: float, span: float) -> str:
     if abs(value) <= 1e-9 * span:  # A zero that went through standardising.
         return "0"
     digits = 3 + int(np.log10(max(abs(value) / span, 1)))
-    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e6 and digits < 5 else f"{value:.{digits}g}"
+    if 999.5 <= abs(value) < 1e6 and digits < 5:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}".replace("e+0", "e").replace("e-0", "e-")

@@ -10,7 +10,7 @@ from causax.tables.messages import DataError, count
 
 # The splits, and the most columns and cells for which they add little to a command. Within these,
 # the whole table is fitted in one call, and its halves use the same program.
-_LINEAR_HALVES, _RICHER_HALVES = (3, 12, 12_000), (2, 8, 4_000)
+_LINEAR_HALVES, _RICHER_HALVES = (3, 10, 10_000), (2, 6, 4_000)
 _MOST_QUESTIONS = 5
 
 
