@@ -15,7 +15,7 @@ ARMS = {"placebo": 0, "low": 1, "high": -2}
 
 
 def study(seed=0, curved=True):
-    """arm -> dose <- age, then dose -> score -> ill. The score is a bowl in the dose if `curved`."""
+    """arm -> dose <- age, then dose -> score -> ill. If `curved`, the score is a bowl."""
     rng = np.random.default_rng(seed)
     age, arm = rng.uniform(-2, 2, ROWS), rng.choice(list(ARMS), ROWS)
     dose = 0.5 * age + pd.Series(arm).map(ARMS).to_numpy() + rng.uniform(-1, 1, ROWS)
@@ -111,7 +111,9 @@ def test_a_confounded_treatment_is_covered_and_with_tiers_as_narrow_as_regressio
         age, noise, u = rng.laplace(size=(3, ROWS)) / 2**0.5
         treated = 0.6 * age + rng.logistic(size=ROWS) > 0
         table = pd.DataFrame({"age": age, "treated": treated, "y": treated + age + noise, "u": u})
-        effects = [cx.fit_dag(table, knowledge=own).total_effect("treated", "y") for own in (None, known)]
+        effects = [
+            cx.fit_dag(table, knowledge=own).total_effect("treated", "y") for own in (None, known)
+        ]
         covered.append([effect.lower < 1 < effect.upper for effect in effects])
         inverse = np.linalg.inv(np.cov([treated, age]) * ROWS)
         width = 3.29 * noise.std() * inverse[0, 0] ** 0.5
@@ -135,7 +137,9 @@ def test_a_search_finds_a_wider_mixed_graph():
 def test_a_categorical_table_gets_its_class_and_an_interaction():
     rng = np.random.default_rng(0)
     a, b, e = rng.integers(3, size=(3, 3000))
-    c, d = (np.where(rng.random(3000) < 0.6, own, rng.integers(3, size=3000)) for own in (a * b % 3, e))
+    c, d = (
+        np.where(rng.random(3000) < 0.6, own, rng.integers(3, size=3000)) for own in (a * b % 3, e)
+    )
     fit = cx.fit_dag(pd.DataFrame({"a": a, "b": b, "c": c, "d": d, "e": e}).map("k{}".format))
     assert fit.edge_probability[[0, 1], 2].min() > 0.95 and fit.adjacency.sum() == 3
     assert fit.edge_probability[[3, 4], [4, 3]] == pytest.approx([0.5, 0.5], abs=0.1)

@@ -1,4 +1,4 @@
-"""The families of equations that `Additive` can take. It imports no JAX, so a fit starts quickly."""
+"""The families of equations of `Additive`, kept apart from it so that a fit starts quickly."""
 
 import enum
 from typing import Any, NamedTuple
@@ -55,4 +55,4 @@ class Family(NamedTuple):
 
     def as_arrays(self) -> "Family":
         """Give each field the type that one compiled program takes."""
-        return Family(np.int32(self.scale), *map(np.bool_, self[1:-1]), np.float32(self.leak))
+        return self._make((np.int32(self.scale), *map(np.bool_, self[1:-1]), np.float32(self.leak)))

@@ -91,8 +91,8 @@ def _remark(dag: DagResult, sample: Sample, source: str, target: str) -> list[st
         f" {listing(own.adjustment) or 'nothing'}."
     )
     doubts = []
-    if own.rival is not None:
-        held = listing(own.rival) or "nothing"
+    if own.disputed:
+        held = listing(own.rival or ()) or "nothing"
         doubts.append(f"adjusting for {held} gives {cell(own.rival_estimate)}")
     if own.backwards >= NOTABLE:
         doubts.append(f"in {own.backwards:.0%} of them the effect runs the other way")

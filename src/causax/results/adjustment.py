@@ -1,4 +1,4 @@
-"""Total effects by adjustment: a regression on the source and on what each drawn graph says to hold.
+"""Total effects by adjustment: a regression on the source and on what each graph says to hold.
 
 That set is every cause of the source, of the target or of a variable on the way, unless the source
 affects it. It blocks every back door, and holds the optimal set of Henckel, Perković and Maathuis
@@ -54,7 +54,7 @@ class Sets(NamedTuple):
 
 
 class Adjustment:
-    """Effects under drawn graphs. It caches what pairs share, so keep it only while it is in use."""
+    """Effects under drawn graphs. It caches what pairs share, so keep it only while in use."""
 
     def __init__(self, edges: EdgeDraws, sample: Sample, seed: int) -> None:
         self.edges, self.size, self.seed = edges, len(sample.table.names), seed

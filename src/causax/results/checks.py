@@ -29,9 +29,9 @@ def noise_check(linked: Sequence[str], undecided: Sequence[tuple[str, str]]) -> 
     text = "Every likely link has an end that was set, or whose noise is far from Gaussian."
     if linked:
         text = (
-            f"The noise of {listing(linked)} is close to Gaussian, or lost in tied values, so it"
-            " cannot tell cause from effect. Between two of them, a direction rests on the graph's"
-            " shape, on knowledge or on interventions."
+            f"{listing(linked)} are discrete, or have noise that is close to Gaussian, which cannot"
+            " tell cause from effect. Between two of them, a direction rests on the graph's shape,"
+            " on knowledge or on interventions."
         )
     if edges := listing(f"{source} -> {target}" for source, target in undecided):
         text = (
@@ -47,9 +47,10 @@ def residual_check(pairs: Sequence[tuple[str, str]], averaged: bool = False) -> 
     text = "No two variables' residuals were found to depend on each other."
     if pairs and averaged:
         text = (
-            f"Linear equations leave the residuals of {listing(map(' and '.join, pairs))} dependent."
-            " The fit allows for curves and changing spread, but a hidden common cause or a"
-            " feedback loop would do the same, and could make edges there false or reversed."
+            f"Linear equations leave the residuals of {listing(map(' and '.join, pairs))}"
+            " dependent. The fit allows for curves and changing spread, but a hidden common"
+            " cause or a feedback loop would do the same, and could make edges there false or"
+            " reversed."
         )
     elif pairs:
         text = (

@@ -28,8 +28,8 @@ class Curves:
         curves = curves or {}
         shapes = [curve.shape[1:] for curve in curves.values()]
         flat = [curve.reshape(len(curve), -1) for curve in curves.values()] or [np.empty((0, 0))]
-        pairs, shapes = (np.array(listed, int).reshape(-1, 2) for listed in (list(curves), shapes))
-        return cls(pairs, shapes, np.hstack(flat))
+        pairs, sizes = (np.array(listed, int).reshape(-1, 2) for listed in (list(curves), shapes))
+        return cls(pairs, sizes, np.hstack(flat))
 
     @functools.cached_property
     def by_pair(self) -> dict[Pair, Curve]:
@@ -43,7 +43,7 @@ def drawn(
     count: int,
     rng: np.random.Generator,
 ) -> Curve:
-    """Give each group of draws the weights and the covariance of a regression. The rest are zero."""
+    """Give each group of draws a regression's weights and covariance. The rest are zero."""
     terms, outcomes = max(len(weights) for _, weights, _ in blocks), blocks[0][1].shape[1]
     noise, curve = rng.standard_normal((terms, count)), np.zeros((count, terms, outcomes))
     if len(held := np.concatenate([draws for draws, *_ in blocks])) > 8:
@@ -82,6 +82,10 @@ class Contrast(NamedTuple):
             return np.array(spline.slopes)
         return np.diff(spline.terms(np.array(self.values, float)))[:, 0]
 
-    def of(self, spline: Spline, curve: Curve) -> Float[np.ndarray, " draw"]:
-        """Return its size in each draw, once it is settled."""
-        return curve[..., self.outcome] @ self.change(spline)[: curve.shape[1]]
+    def of(self, source: Spline, target: Spline, curve: Curve) -> Float[np.ndarray, " draw"]:
+        """Return its size in each draw, once it is settled. A regression can overshoot a chance."""
+        sizes = curve[..., self.outcome] @ self.change(source)[: curve.shape[1]]
+        if self.values is None and np.isinf(source.span):
+            return sizes
+        most = target.span / (source.span if self.values is None else 1)
+        return sizes.clip(-most, most)

@@ -26,6 +26,7 @@ from causax.tables.messages import DataError, count, listing
 if TYPE_CHECKING:
     import networkx
     import xarray
+_AS = {"binary": "yes/no", "count": "counts"}
 
 
 class BestOrderings(NamedTuple):
@@ -110,13 +111,14 @@ class DagResult(Result):
         found, named = [], collections.defaultdict(list)
         for name, kind in self.kinds.items() if self.splines else ():
             named[kind].append(name)
-        if kinds := [
-            f"{kind}: {listing(own)}" for kind, own in named.items() if kind != "continuous"
-        ]:
-            found.append(f"Not continuous are {'; '.join(kinds)}. kinds (--kind) overrules that.")
+        named.pop("continuous", None)
+        if kinds := [f"{listing(own)} as {_AS.get(kind, kind)}" for kind, own in named.items()]:
+            found.append(f"The fit takes {'; '.join(kinds)}. kinds (--kind) overrules that.")
         if self.averaged:
+            why = "Linear equations do not suit this table"
+            why = why if len(self.kinds) > 2 else "Two columns cannot vouch for a linear equation"
             found.append(
-                "Linear equations do not suit this table, so the probabilities are an average over"
+                f"{why}, so the probabilities are an average over"
                 f" {self.settings['families']} families with curves, changing spread or warps. A"
                 ' weight is an average slope. model="linear" (--model linear) keeps them linear.'
             )

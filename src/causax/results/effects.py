@@ -39,7 +39,7 @@ class AdjustedEffect(NamedTuple):
     Attributes
     ----------
     adjustment, agreement
-        The variables that were held, and the share of the posterior's graphs in which that is right.
+        The variables that were held, and the share of the graphs in which that is right.
     backwards
         The share in which the target affects the source, so that there is no effect.
     rival, rival_estimate
@@ -58,6 +58,12 @@ class AdjustedEffect(NamedTuple):
     rival_estimate: float | None
     rows: int
 
+    @property
+    def disputed(self) -> bool:
+        """Whether the rival set would put the estimate outside the inner half of this interval."""
+        gap = 0 if self.rival_estimate is None else abs(self.rival_estimate - self.estimate)
+        return gap > (self.upper - self.lower) / 4
+
     def __str__(self) -> str:
         text = (
             f"{self.source} on {self.target}: {self.estimate:.3g} ({self.lower:.3g} to"
@@ -66,7 +72,8 @@ class AdjustedEffect(NamedTuple):
         if self.rival is not None:
             text += (
                 f" Plausible graphs disagree on that: it is right in {self.agreement:.0%} of them,"
-                f" and adjusting for {listing(self.rival) or 'nothing'} gives {self.rival_estimate:.3g}."
+                f" and adjusting for {listing(self.rival) or 'nothing'} gives"
+                f" {self.rival_estimate:.3g}."
             )
         if self.backwards >= NOTABLE:
             text += f" In {self.backwards:.0%} of the graphs the effect runs the other way."

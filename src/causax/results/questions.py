@@ -20,8 +20,8 @@ def open_questions(
 ) -> pd.DataFrame:
     """Rank what could be learned by how many of these open links it would `settle` on average.
 
-    Setting a variable shows the direction of its own links. Tiers for a pair give that of one. Either
-    also settles the links that point one way in most of the draws that agree with the answer.
+    Setting a variable shows the direction of its own links. Tiers for a pair give that of one.
+    Either also settles the links that point one way in most of the draws that agree with it.
     """
     included = np.concatenate(edges.included)
     place = {

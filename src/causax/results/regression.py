@@ -16,7 +16,7 @@ _RIDGE_ROWS = 1e-3
 _CURVE_MARGIN = 2
 # With fewer rows than this for each term, every source is straight.
 _ROWS_PER_TERM = 4
-# A level's own noise is pooled with so many rows of the usual, or one with no events would have none.
+# A level's noise is pooled with so many rows of the usual, or one with no events would have none.
 _EVEN_ROWS = 4
 
 
@@ -44,7 +44,7 @@ class Regression(NamedTuple):
         responses: Float[np.ndarray, "response row"],
         rows: Bool[np.ndarray, " row"] | None = None,
     ) -> "Regression":
-        """Fit every term on these rows, and then drop the weakest curve for as long as it is weak."""
+        """Fit every term on these rows, and then drop the weakest curve while it is weak."""
         x = np.vstack([responses, *(block.terms for block in blocks)])
         x = x if rows is None else x.compress(rows, axis=1)
         x -= x.mean(axis=1, keepdims=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -69,14 +70,20 @@ class Regressions:
 
     def __init__(self, sample: Sample) -> None:
         self.sample, self.spline = sample, functools.cache(sample.spline)
-        self._block, self._outcomes = map(functools.cache, (self._terms, self._responses))
+        self._block, self._outcomes = functools.cache(self._terms), functools.cache(self._responses)
 
     def fit(
-        self, target: int, sources: Sequence[int], rows: Rows, imputation: int = 0
+        self,
+        target: int,
+        sources: Sequence[int],
+        rows: Rows,
+        imputation: int = 0,
+        curved: Any = True,
     ) -> Regression:
         """Regress on those of the rows in which the target was recorded."""
         rows = rows & self.sample.recorded([target])
         blocks = [self._block(source, imputation) for source in sources]
+        blocks = blocks if curved else [Block(terms[:count], count) for terms, count in blocks]
         return Regression.of(blocks, self._outcomes(target), None if rows.all() else rows)
 
     def _terms(self, column: int, imputation: int) -> Block:

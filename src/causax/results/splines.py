@@ -53,6 +53,11 @@ class Spline(NamedTuple):
         """The number of first terms that are no curve."""
         return self.levels - 1 if self.levels else 1
 
+    @property
+    def span(self) -> float:
+        """The most that the mean of a yes/no column, or the chance of a level, can change."""
+        return 1.0 if self.levels else np.ptp(self.knots) if len(self.knots) == 2 else np.inf
+
     def terms(self, cells: Float[np.ndarray, " row"]) -> Terms:
         """Return the restricted cubic basis of Stone and Koo (1985), or the levels' indicators."""
         if self.levels:

@@ -2,17 +2,18 @@
 
 import statistics
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from causax.results.adjustment import Adjustment, commonest
 from causax.results.contrasts import described, read_contrast
 from causax.results.curves import Contrast, Curve, Curves
-from causax.results.draws import check_levels
+from causax.results.draws import EdgeDraws, check_levels
 from causax.results.effects import NOTABLE, AdjustedEffect, Effect, effect_draws, summarised
+from causax.results.sample import Sample
 from causax.results.splines import Spline
 from causax.tables.kinds import column_name
 from causax.tables.messages import DataError, no_column
@@ -21,20 +22,45 @@ from causax.tables.messages import DataError, no_column
 _POINTS, _LEAST_FREEDOM = 41, 5
 
 
+class Dag(Protocol):
+    """What is read here of a `DagResult`, whose fields are frozen."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def settings(self) -> dict[str, Any]: ...
+    @property
+    def set_aside(self) -> dict[str, str]: ...
+    @property
+    def adjacency(self) -> Bool[np.ndarray, "source target"]: ...
+    @property
+    def edge_draws(self) -> EdgeDraws: ...
+    @property
+    def splines(self) -> tuple[Spline, ...]: ...
+    @property
+    def edge_curves(self) -> Curves: ...
+    @property
+    def contrasts(self) -> tuple[tuple[str, str, str], ...]: ...
+    @property
+    def saved_effects(self) -> Curves | None: ...
+    @property
+    def sample(self) -> Sample | None: ...
+
+
 def one_effect(
-    dag: Any, source: Any, target: Any, level: float, contrast: Any, outcome: Any
+    dag: Dag, source: Any, target: Any, level: float, contrast: Any, outcome: Any
 ) -> Effect:
     """Return `DagResult.total_effect`."""
     (i, j), names, asked = _asked(dag, source, target, level, contrast, outcome)
     effects, paths = next(effect_draws(dag.edge_draws, len(dag.names), np.array([i])))
     draws = effects[0, j] * (1 if asked.values is None else np.diff(asked.values)[0])
     if dag.splines and paths[0, j].any():
-        draws = asked.of(dag.splines[i], _curves_of(dag)(i, j))
+        draws = asked.of(dag.splines[i], dag.splines[j], _curves_of(dag)(i, j))
     return Effect(*names, *summarised(draws[None], level)[:, 0].tolist(), float(paths[0, j].mean()))
 
 
 def effect_table(
-    dag: Any, source: Any, target: Any, min_probability: float, level: float
+    dag: Dag, source: Any, target: Any, min_probability: float, level: float
 ) -> pd.DataFrame:
     """Return `DagResult.total_effects`."""
     check_levels(min_probability, level)
@@ -57,7 +83,7 @@ def effect_table(
             if chance[at]:
                 spline, curve = dag.splines[i], curve_of(i, j)  # type: ignore[misc]
                 contrast = Contrast().settled(spline, curve.mean(axis=0))
-                draws[at] = contrast.of(spline, curve)
+                draws[at] = contrast.of(spline, dag.splines[j], curve)
                 texts[-1] = described(dag.settings, names[i], names[j], contrast)
         parts.append([*(names[end] for end in ends), *summarised(draws, level), chance])
     columns = map(np.concatenate, zip(*parts, strict=True))
@@ -67,7 +93,7 @@ def effect_table(
 
 
 def adjusted_effect(
-    dag: Any, source: Any, target: Any, level: float, contrast: Any, outcome: Any
+    dag: Dag, source: Any, target: Any, level: float, contrast: Any, outcome: Any
 ) -> AdjustedEffect:
     """Return `DagResult.adjusted_effect`."""
     (i, j), names, asked = _asked(dag, source, target, level, contrast, outcome)
@@ -100,7 +126,7 @@ def adjusted_effect(
     )
 
 
-def edge_curve(dag: Any, source: Any, target: Any, level: float) -> pd.DataFrame:
+def edge_curve(dag: Dag, source: Any, target: Any, level: float) -> pd.DataFrame:
     """Return `DagResult.curve`."""
     check_levels(0, level)
     (i,), (j,) = _modelled(dag, source).tolist(), _modelled(dag, target).tolist()
@@ -113,11 +139,15 @@ def edge_curve(dag: Any, source: Any, target: Any, level: float) -> pd.DataFrame
     else:  # Without the rows, nothing says where a line runs.
         spline = dag.sample.spline(i) if dag.sample else Spline((0.0, 1.0))
         curve = edges.weights[..., edge].reshape(-1, 1, 1) * np.ptp(spline.knots)
-    labels, values = levels.get(dag.names[i]), _values(spline, dag.kinds.get(dag.names[i]))
+    labels, values = (
+        levels.get(dag.names[i]),
+        _values(spline, dag.settings.get("kinds", {}).get(dag.names[i])),
+    )
     values = values if labels is None else np.arange(float(len(labels)))
     terms = spline.terms(values)[: curve.shape[1]]
     terms -= terms[:, [len(values) // 2 if len(values) == _POINTS else 0]]
     heights = np.einsum("dto,tp->opd", curve[edges.included[..., edge].ravel()], terms)
+    heights = heights.clip(-dag.splines[j].span, dag.splines[j].span) if dag.splines else heights
     mean, lower, upper = summarised(heights.reshape(-1, heights.shape[2]), level)
     shown = np.tile(values if labels is None else np.array(labels, object), len(heights))
     table = pd.DataFrame({"value": shown, "mean": mean, "lower": lower, "upper": upper})
@@ -132,7 +162,7 @@ def _values(spline: Spline, kind: str | None) -> Float[np.ndarray, " point"]:
     return np.linspace(spline.knots[0], spline.knots[-1], _POINTS)
 
 
-def all_curves(dag: Any) -> Curves:
+def all_curves(dag: Dag) -> Curves:
     """Draw the total effect of every pair that has a path, if the fit has curves."""
     curves: dict[tuple[int, int], Curve] = {}
     if dag.splines:
@@ -146,18 +176,19 @@ def all_curves(dag: Any) -> Curves:
 def no_rows(method: str) -> ValueError:
     return ValueError(
         f"{method}() needs the table's rows, which a saved result does not hold, nor one from the"
-        " factor method or a comparison. Call it on what fit_dag returns by default."
+        " factor method. Call it on what fit_dag returns by default."
     )
 
 
-def _curves_of(dag: Any) -> Callable[[int, int], Curve]:
+def _curves_of(dag: Dag) -> Callable[[int, int], Curve]:
     if known := dag.saved_effects or vars(dag).get("effect_curves"):
         return lambda source, target: known.by_pair[source, target]
+    assert dag.sample is not None
     return Adjustment(dag.edge_draws, dag.sample, dag.settings["seed"]).curve
 
 
 def _asked(
-    dag: Any, source: Any, target: Any, level: float, contrast: Any, outcome: Any
+    dag: Dag, source: Any, target: Any, level: float, contrast: Any, outcome: Any
 ) -> tuple[tuple[int, int], tuple[str, str], Contrast]:
     check_levels(0, level)
     if source is None or target is None:
@@ -169,7 +200,7 @@ def _asked(
     return (i, j), names, read_contrast(dag.settings, *names, contrast, outcome)
 
 
-def _modelled(dag: Any, label: Any) -> Int[np.ndarray, " variable"]:
+def _modelled(dag: Dag, label: Any) -> Int[np.ndarray, " variable"]:
     """Return one column's position, or for None those of all that were modelled."""
     if label is None:
         return np.flatnonzero([name not in dag.set_aside for name in dag.names])

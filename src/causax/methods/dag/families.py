@@ -31,13 +31,14 @@ POOL = (
 )
 # Linear equations suit a table unless the richest family gains this many nats a column.
 _RICHER_BY = 2.0
-# A value is a pile if it holds this share of the rows, and so many times what either neighbour does.
+# A value is a pile if it holds this share of the rows, and so many times either neighbour's.
 _PILE_SHARE, _PILE_HEIGHT = 0.03, 4
 # With more values than this, what lies above a pile at the floor has an equation of its own.
 _HURDLE_VALUES = 10
 _SPARE_STEP = 32
 # Tables of counts are enough once a variable and two parents have so many rows in a cell, on
-# average, with at least three levels and at most ten. They are quick, so several searches are pooled.
+# average, counting three levels at least and allowing ten at most. They are quick, so several
+# searches are pooled.
 _ROWS_IN_CELL, _LEVELS, _SEARCHES = 100, (3, 10), 4
 
 

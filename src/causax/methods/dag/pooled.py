@@ -37,9 +37,9 @@ def pooled(options: Options, problem: Problem, members: Members) -> DagResult:
     for number, summary in enumerate(members.summaries):
         graphs[member == number] = _graphs(summary)[member == number]
 
-    blind = np.asarray(members.runs[0].design.responses) != Response.CONTINUOUS
-    residuals = _residuals(regressions, summary_graph(graphs.mean(axis=0)), ~blind)
-    blind |= (not members.averaged) & _gaussian(residuals)
+    discrete = np.asarray(members.runs[0].design.responses) != Response.CONTINUOUS
+    residuals = _residuals(regressions, summary_graph(graphs.mean(axis=0)), ~discrete)
+    blind = discrete | (not members.averaged) & _gaussian(residuals)
     doubt = np.where(blind[:, None] & blind, _DOUBT_WITHOUT_NOISE, _DOUBT * members.averaged)
     doubt = np.maximum(doubt, _DOUBT_IN_A_PAIR * (members.averaged and len(blind) == 2))
     known = oriented(table, problem.rules)
@@ -57,7 +57,8 @@ def pooled(options: Options, problem: Problem, members: Members) -> DagResult:
     settings |= {"model": "averaged" if members.averaged else "linear", "robust": options.robust}
     settings["families"] = count if members.averaged else 1
     labels = problem.labels(settings)
-    edges = _edges(regressions, graphs, member, recipe.chains, labels["settings"], rng)
+    curved = discrete | members.averaged  # The mean of a logit bends.
+    edges = _edges(regressions, graphs, member, curved, recipe.chains, labels["settings"], rng)
     probability, weights = edges["edge_draws"].moments(len(table.names))
     runs = (diagnostics_of(problem, recipe, summary.trace) for summary in members.summaries)
     kept = residuals[:: 1 + (len(residuals) - 1) // _KEPT_ROWS].astype(np.float32)
@@ -112,11 +113,12 @@ def _edges(
     regressions: Regressions,
     graphs: Graphs,
     member: np.ndarray,
+    curved: Bool[np.ndarray, " variable"],
     chains: int,
     settings: dict[str, Any],
     rng: np.random.Generator,
 ) -> dict[str, Any]:
-    """Regress each target on each of its drawn parent sets, and return the fields that this gives."""
+    """Regress each target on each of its drawn parent sets, for these fields of a result."""
     sample, (used, names) = (
         regressions.sample,
         (regressions.sample.table.used, regressions.sample.table.names),
@@ -130,7 +132,7 @@ def _edges(
             groups[key].append(draw)
         for (_, own), draws in groups.items():
             if sources := used[graphs[draws[0], :, variable]].tolist():
-                fit = regressions.fit(target, sources, sample.free([target]), own)
+                fit = regressions.fit(target, sources, sample.free([target]), own, curved[variable])
                 for number, source in enumerate(sources):
                     fits[source].append((np.array(draws), *fit.block(number)))
         curves |= {(source, target): drawn(own, len(graphs), rng) for source, own in fits.items()}
@@ -141,7 +143,7 @@ def _edges(
     for edge, ((source, target), curve) in enumerate(curves.items()):
         spline = regressions.spline(source)
         contrast = Contrast().settled(spline, curve.mean(axis=0))
-        weights[:, edge] = contrast.of(spline, curve)
+        weights[:, edge] = contrast.of(spline, regressions.spline(target), curve)
         if text := described(settings, names[source], names[target], contrast):
             contrasts.append((names[source], names[target], text))
     summary = summary_graph(graphs.mean(axis=0))[*used.searchsorted(ends)]

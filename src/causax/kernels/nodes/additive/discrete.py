@@ -168,7 +168,7 @@ def table_evidence(
     parents: Bool[Array, " source"],
     used: Bool[Array, " row"],
 ) -> Float[Array, ""]:
-    """Give each combination of the parents its own distribution: the BDeu score of Buntine (1991)."""
+    """Give each combination of the parents its own distribution: BDeu, from Buntine (1991)."""
     sizes, levels = jnp.where(parents, columns.levels, 1), columns.levels[target]
     strides = jnp.where(parents, jnp.cumprod(sizes) // sizes, 0)
     combination = (strides[:, None] * columns.code).sum(axis=0, dtype=jnp.int32)

@@ -98,7 +98,7 @@ class Terms(NamedTuple):
         return (self.owner[:, None] == jnp.arange(size)[None]).astype(float)
 
     def slots(self, needed: Marked, optional: Marked, count: int) -> "Slots":
-        """Gather the terms that an equation needs, and as many optional ones as there is room for."""
+        """Gather the terms that an equation needs, and the optional ones that there is room for."""
         wanted = jnp.concatenate([needed, optional & ~needed])
         (places,) = jnp.nonzero(wanted, size=count, fill_value=-1)
         return Slots(places % len(needed), places >= 0, (places >= 0) & (places < len(needed)))
