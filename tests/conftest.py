@@ -1,6 +1,10 @@
 import os
 from pathlib import Path
 
+# The test processes fill the cores, so OpenBLAS's threads would spin, waiting for each other.
+# It reads this when it loads, which in workers and commands is after this line.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import jaxtyping
 import pytest
