@@ -1,7 +1,17 @@
 """Figure 3 of Henao and Winther (2009): linear data on seven known structures, N = 1000."""
 
 import numpy as np
-from shared import HAS_PEERS, Run, gaussian_peer, legend, lingam_peer, means, panels
+from shared import (
+    HAS_PEERS,
+    QUICK_PROTEINS,
+    QUICK_SIZE,
+    Run,
+    gaussian_peer,
+    legend,
+    lingam_peer,
+    means,
+    panels,
+)
 
 import causax as cx
 
@@ -13,6 +23,13 @@ PUBLISHED = ["slightly lower", "comparable", "clearly higher", "clearly lower"]
 
 def on_structure(name, noise, seed):
     return cx.simulate.linear(cx.datasets.network(name), 1000, noise=noise, seed=seed, shuffle=True)
+
+
+def on_corner(name, noise, seed):
+    """Simulate a few of a network's variables, for a quick run."""
+    edges = cx.datasets.network(name)
+    edges = edges[edges["source"].isin(QUICK_PROTEINS) & edges["target"].isin(QUICK_PROTEINS)]
+    return cx.simulate.linear(edges, QUICK_SIZE["n"], noise=noise, seed=seed, shuffle=True)
 
 
 def score(result, truth):
@@ -33,8 +50,8 @@ def main():
     if HAS_PEERS:
         methods |= {"BOSS": (gaussian_peer("boss"), 5), "GES": (gaussian_peer("ges"), 5)}
         methods["DirectLiNGAM"] = lingam_peer("direct_lingam"), 5
-    names = ["sachs_bnlearn"] if run.quick else NETWORKS
-    generators = {"model": on_structure, "name": names, "noise": ["heavy", "gaussian"]}
+    model, names = (on_corner, ["sachs_bnlearn"]) if run.quick else (on_structure, NETWORKS)
+    generators = {"model": model, "name": names, "noise": ["heavy", "gaussian"]}
     fits = run.sweep(generators, methods, score=score)
     summary = means(fits, ["noise", "name", "method"], [*MEASURES, "shd"])
     run.table("fits", fits, show=False)

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pandas as pd
-from shared import HAS_PEERS, Run, legend, lingam_peer, means, panels, score_dag
+from shared import HAS_PEERS, QUICK_SIZE, Run, legend, lingam_peer, means, panels, score_dag
 
 import causax as cx
 
@@ -29,7 +29,7 @@ def score(result, truth):
 
 
 def times(run, methods):
-    for d in [5] if run.quick else PUBLISHED_SECONDS:
+    for d in [QUICK_SIZE["d"]] if run.quick else PUBLISHED_SECONDS:
         tables = [cx.simulate.lingam(d, 500, seed=seed).data for seed in run.seeds(3)]
         for name, (fit, _) in methods.items():
             options = {key: own for key, own in fit.items() if key != "fit"}
@@ -50,7 +50,7 @@ def main():
     if HAS_PEERS:
         methods["ICA-LiNGAM"] = {"fit": lingam_peer("ica_lingam")}, 100
         methods["DirectLiNGAM"] = {"fit": lingam_peer("direct_lingam")}, 100
-    sizes = {"d": 5, "n": 500} if run.quick else {"d": [5, 10], "n": [200, 500, 1000, 2000]}
+    sizes = QUICK_SIZE if run.quick else {"d": [5, 10], "n": [200, 500, 1000, 2000]}
     fits = run.sweep({"model": "lingam", **sizes}, methods, score=score).query("error.isna()")
     fits["auc_above_0.9"] = (fits["auc"] > 0.9).where(fits["auc"].notna())
     fits["ordering_wrong"] = fits["ordering_errors"] > 0

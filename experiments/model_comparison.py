@@ -5,7 +5,7 @@ makes this comparison.
 """
 
 from scipy.stats import binomtest
-from shared import Run, legend, means, panels
+from shared import QUICK_SIZE, Run, legend, means, panels
 
 PUBLISHED = {
     ("lingam", 500): 0.915,
@@ -17,13 +17,12 @@ PUBLISHED = {
 
 def main():
     run = Run(__doc__)
-    short = {key: own for key, own in run.paper.items() if key != "preset"}
     methods = {
         "paper": ({"fit": "compare", **run.paper}, 40),
-        "default": ({"fit": "compare", **short}, 25),
+        "default": ({"fit": "compare", **run.lengths}, 25),
     }
-    generators = {"model": ["lingam", "factor_model"], "d": 5, "n": [500, 1000][: 2 - run.quick]}
-    fits = run.sweep(generators, methods)
+    sizes = QUICK_SIZE if run.quick else {"d": 5, "n": [500, 1000]}
+    fits = run.sweep({"model": ["lingam", "factor_model"], **sizes}, methods)
     summary = means(fits, ["model", "n", "method"], ["correct", "decisive"])
     right = (summary["correct"] * summary["replicates"]).round().astype(int)
     tests = map(binomtest, right, summary["replicates"], strict=True)

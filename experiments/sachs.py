@@ -9,7 +9,7 @@ import itertools
 
 import numpy as np
 import pandas as pd
-from shared import HAS_PEERS, Run, gaussian_peer, lingam_peer, means
+from shared import HAS_PEERS, QUICK_PROTEINS, QUICK_SIZE, Run, gaussian_peer, lingam_peer, means
 
 import causax as cx
 
@@ -32,10 +32,10 @@ def counts(fit, truth):
     return {"true": true, "reversed": turned, "false": int(found.sum()) - true}
 
 
-def candidates(run, verdict, table, truth):
+def candidates(verdict, table, truth):
     """Count each candidate's backward edges, and the errors of a Laplace DAG that keeps to it."""
     listed = verdict.scored_dag.orderings.rename(columns={"score": "log likelihood ratio"})
-    for candidate in listed[: 2 if run.quick else None].to_dict("records"):
+    for candidate in listed.to_dict("records"):
         tiers = cx.Knowledge(tiers=[[name] for name in candidate["ordering"]])
         fit = cx.fit_dag(table, knowledge=tiers, noise="laplace", robust=False)
         errors = cx.metrics.ordering_errors(table.columns.get_indexer(candidate["ordering"]), truth)
@@ -53,13 +53,22 @@ def factors(fit):
         yield {"factor": factor, "proteins": " ".join(names), "could be": " ".join(matches)}
 
 
+def measurements(quick):
+    """Return the observational rows, and all rows with their interventions, or a sample of each."""
+    raw, (everything, marks) = cx.datasets.sachs().data, cx.datasets.sachs("all")
+    if quick:
+        raw = raw[QUICK_PROTEINS].sample(QUICK_SIZE["n"], random_state=0)
+        everything = everything[[*raw, "condition"]].sample(len(raw), random_state=0)
+        marks = {name: rows for name, rows in marks.items() if name in raw}
+    return raw, everything, marks
+
+
 def main():
     run = Run(__doc__)
-    raw, everything = cx.datasets.sachs().data, cx.datasets.sachs("all")
+    raw, everything, marks = measurements(run.quick)
     truths = {name: reference(name, raw.columns) for name in ("consensus", "bnlearn")}
     scales = {"raw": lambda table: table} | ({} if run.quick else {"log": np.log})
-    short = {key: own for key, own in run.paper.items() if key != "preset"}
-    methods = {"paper": run.paper} | ({} if run.quick else {"default": short})
+    methods = {"paper": run.paper} | ({} if run.quick else {"default": {}})
     rows, orderings, loadings = [], [], []
 
     def record(scale, method, fit, **more):
@@ -76,9 +85,7 @@ def main():
             record(scale, method, verdict.dag, factor_preferred=verdict.preferred == "factor")
         first = verdicts[0]
         if method == "paper":
-            orderings += [
-                labels | own for own in candidates(run, first, table, truths["consensus"])
-            ]
+            orderings += [labels | own for own in candidates(first, table, truths["consensus"])]
         loadings += [labels | own for own in factors(first.factors)]
         for name, result in (
             ("graph", first.dag),
@@ -95,9 +102,10 @@ def main():
         # With no search to blame, this shows what the published noise itself prefers.
         exact = cx.fit_dag(change(raw), noise="laplace", robust=False)
         record(scale, "Laplace noise, summed over all orderings", exact)
-        table, marks = everything.data.copy(), everything.interventions
+        table = everything.copy()
         table[raw.columns] = change(table[raw.columns])
-        for fit in cx.fit_many(cx.fit_dag, [table] * len(run.seeds(3)), interventions=marks):
+        options = {"interventions": marks} | ({"model": "linear"} if run.quick else {})
+        for fit in cx.fit_many(cx.fit_dag, [table] * len(run.seeds(3)), **options):
             record(scale, "default, all rows with interventions", fit)
         run.figure(f"graph_{scale}_interventions", fit.plot())
 

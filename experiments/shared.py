@@ -15,6 +15,10 @@ import causax as cx
 
 # No default was tuned on seeds from here on.
 FIRST_SEED = 80_000
+# A quick run's tables and chains. They share compiled code with each other, and with the tests.
+QUICK_SIZE = {"d": 4, "n": 500}
+QUICK_CHAINS = {"chains": 1, "warmup": 500, "sweeps": 1000}
+QUICK_PROTEINS = ["raf", "mek", "erk", "pka"]
 HAS_PEERS = importlib.util.find_spec("andrey") is not None
 
 
@@ -31,8 +35,8 @@ class Run:
         self.out, self.quick, self.more = arguments.out, arguments.quick, arguments.more
         self.out.mkdir(parents=True, exist_ok=True)
         warnings.simplefilter("ignore", UserWarning)
-        # The published schedule, cut short in a quick run.
-        self.paper = {"preset": "paper"} | ({"warmup": 100, "sweeps": 100} if self.quick else {})
+        self.lengths = QUICK_CHAINS if self.quick else {}
+        self.paper = {"preset": "paper", **self.lengths} | ({"candidates": 2} if self.quick else {})
 
     def seeds(self, count):
         return range(FIRST_SEED, FIRST_SEED + (2 if self.quick else count * self.more))

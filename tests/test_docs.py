@@ -49,8 +49,7 @@ def test_the_reference_names_every_option(command, capsys):
         ("fdr_bounds", "slide_53"),
     ],
 )
-def test_an_experiment_runs(script, table, tmp_path, request, monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Its chains are short.
+def test_an_experiment_runs(script, table, tmp_path, request):
     if script in ("bn_repository", "sachs", "fdr_bounds"):
         request.getfixturevalue("sachs")
     command = [sys.executable, ROOT / f"experiments/{script}.py", "--quick", "--out", tmp_path]
