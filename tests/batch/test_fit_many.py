@@ -13,12 +13,13 @@ import pytest
 
 import causax as cx
 from causax import simulate
-from causax.sampling import layout
+from causax.sampling import compiling, layout
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::causax.ConvergenceWarning", "ignore::causax.DataWarning"
 )
-SHORT = {"warmup": 20, "sweeps": 20, "chains": 2}
+# The Gibbs samplers take long to compile, so they get the rows and chunks that other tests compile.
+GIBBS_ROWS, SHORT = 500, {"warmup": 20, "sweeps": 20, "chains": 2}
 
 
 def tables(count, d=4, rows=300, first=0):
@@ -34,30 +35,31 @@ def test_a_result_is_that_of_a_single_fit_whatever_its_neighbours():
     given = tables(70)
     given[1].iloc[:15] += np.random.default_rng(0).normal(0, 30, (15, 4))  # It is fitted twice.
     given[2]["x0"] = given[2]["x1"].abs() + 0.2 * given[2]["x2"] ** 2 + 0.2 * given[2]["x0"]
-    many = cx.fit_many(cx.fit_dag, given, seed=3, chunk_size=32)
+    linear = functools.partial(cx.fit_dag, model="linear")
+    many = cx.fit_many(linear, given, seed=3, chunk_size=32)
     assert len(many[1].outlying_rows) and many[2].misfit > 1
     for at in 0, 1, 2, 40, 69:
-        alone = cx.fit_dag(given[at], seed=many[at].settings["seed"])
+        alone = linear(given[at], seed=many[at].settings["seed"])
         assert_same(many[at], alone, "edge_probability", "weights", "outlying_rows", "misfit")
         pd.testing.assert_frame_equal(many[at].orderings, alone.orderings)
-    assert_same(cx.fit_many(cx.fit_dag, given[:1], seed=3)[0], many[0], "weights")
+    assert_same(cx.fit_many(linear, given[:1], seed=3)[0], many[0], "weights")
     assert len({fit.settings["seed"] for fit in many}) == 70
-    assert (cx.fit_many(cx.fit_dag, given[:1], seed=4)[0].weights != many[0].weights).any()
+    assert (cx.fit_many(linear, given[:1], seed=4)[0].weights != many[0].weights).any()
 
 
 def test_a_search_is_that_of_a_single_fit():
     given = tables(20, d=14, rows=200)
-    many = cx.fit_many(cx.fit_dag, given, chunk_size=20)
+    many = cx.fit_many(cx.fit_dag, given, model="linear", chunk_size=20)
     for at in 0, 7, 19:
-        alone = cx.fit_dag(given[at], seed=many[at].settings["seed"])
+        alone = cx.fit_dag(given[at], model="linear", seed=many[at].settings["seed"])
         assert_same(many[at], alone, "edge_probability", "weights")
 
 
 def test_the_gibbs_fits_are_those_of_single_fits():
-    given = tables(3)
+    given, short = tables(3, rows=GIBBS_ROWS), {"warmup": 0, "sweeps": 500, "chains": 2}
     given[1]["x0"] = given[1]["x1"] + 0.15 * given[1]["x0"]  # It has its own floor for the noise.
-    for at, verdict in enumerate(cx.fit_many(cx.compare_models, given, chunk_size=3, **SHORT)):
-        alone = cx.compare_models(given[at], seed=verdict.settings["seed"], **SHORT)
+    for at, verdict in enumerate(cx.fit_many(cx.compare_models, given, chunk_size=3, **short)):
+        alone = cx.compare_models(given[at], seed=verdict.settings["seed"], **short)
         assert_same(verdict, alone, "log_ratio", "factor_log_density")
         assert_same(verdict.factors, alone.factors, "loading_draws")
 
@@ -114,7 +116,7 @@ def test_every_kind_of_collection_gives_the_same_results():
 
 
 def test_a_mapping_is_seeded_and_looked_up_by_name():
-    small, wide = tables(1)[0], tables(1, d=5, rows=120)[0]
+    small, wide = tables(1)[0], tables(1, d=5, rows=500)[0]
     one = cx.fit_many(cx.fit_dag, {"a": small, "b": wide})
     other = cx.fit_many(cx.fit_dag, {"b": wide, "a": small})
     assert_same(one["a"], other["a"], "weights")
@@ -126,8 +128,9 @@ def test_a_mapping_is_seeded_and_looked_up_by_name():
 
 
 def test_options_are_passed_on_and_wrong_ones_refused():
-    (fit,) = cx.fit_many(functools.partial(cx.fit_dag, chains=2), tables(1), sweeps=200)
-    assert fit.edge_draws.weights.shape[:2] == (2, 200)
+    bound = functools.partial(cx.fit_factors, chains=2)
+    (fit,) = cx.fit_many(bound, tables(1, rows=GIBBS_ROWS), warmup=20, sweeps=30)
+    assert fit.loading_draws.shape[:2] == (2, 30)
     with pytest.raises(ValueError, match="noise must be"):
         cx.fit_many(cx.fit_dag, tables(2), noise="pink")
     with pytest.raises(TypeError, match="nois"):
@@ -176,12 +179,15 @@ def test_an_endless_stream_is_read_only_a_little_ahead():
     assert len(read) <= 2 * (os.cpu_count() + 4)
 
 
-@pytest.mark.parametrize("vectorize", [False, True])
-def test_nothing_compiles_after_the_first_chunk(vectorize, compilations):
-    given = [table[: 130 + n % 9] for n, table in enumerate(tables(45, d=3, rows=140))]
-    cx.fit_many(cx.fit_dag, given[:20], chunk_size=20, vectorize=vectorize)
+@pytest.mark.parametrize(("vectorize", "chunk"), [(False, 20), (True, 8)])
+def test_nothing_compiles_after_the_first_chunk(vectorize, chunk, compilations, monkeypatch):
+    for held in "_PROGRAMS", "_JITTED":  # Other tests use these programs too.
+        monkeypatch.setattr(compiling, held, {})
+    given = [table[: 290 + n % 9] for n, table in enumerate(tables(2 * chunk + 3))]
+    options = {"model": "linear", "chunk_size": chunk, "vectorize": vectorize}
+    cx.fit_many(cx.fit_dag, given[:chunk], **options)
     first = len(compilations)
-    cx.fit_many(cx.fit_dag, given, chunk_size=20, vectorize=vectorize)
+    cx.fit_many(cx.fit_dag, given, **options)
     assert 0 < first == len(compilations)
 
 
@@ -197,7 +203,7 @@ def test_vmap_agrees_and_ignores_neighbours():
 
 def test_vmap_runs_the_search_and_the_gibbs_samplers():
     wide = [simulate.sparse_dag(14, 200, degree=2, seed=n) for n in range(2)]
-    fits = cx.fit_many(cx.fit_dag, [truth.data for truth in wide], vectorize=True)
+    fits = cx.fit_many(cx.fit_dag, [truth.data for truth in wide], model="linear", vectorize=True)
     assert sum(map(cx.metrics.shd, fits, wide, strict=True)) <= 3
     given = [simulate.sparse_dag(3, 300, degree=1, noise="laplace", seed=n) for n in range(2)]
     options = {"preset": "paper", "warmup": 200, "sweeps": 200}
@@ -214,9 +220,13 @@ def test_calls_are_narrowed_to_the_devices_memory(monkeypatch):
     wide = layout.Layout.of(64, vectorise=True)
     monkeypatch.setattr(layout, "_memory", lambda stats: 10 * 4 * 100**2)
     assert wide.within_memory(wide.program(square), (np.zeros(100, np.float32),)).width == 8
-    monkeypatch.setattr(layout, "_memory", lambda stats: 1)
-    fits = [cx.fit_many(cx.fit_factors, tables(2), vectorize=v, **SHORT) for v in (True, False)]
-    np.testing.assert_allclose(fits[0][1].covariance, fits[1][1].covariance, atol=0.15)
+    # With one chain, the narrowest call needs no program of its own.
+    given, options = tables(2, rows=GIBBS_ROWS), SHORT | {"chains": 1}
+    plain = cx.fit_many(cx.fit_factors, given, **options)
+    for memory in 1, 2**40:
+        monkeypatch.setattr(layout, "_memory", lambda stats, memory=memory: memory)
+        mapped = cx.fit_many(cx.fit_factors, given, vectorize=True, **options)
+        np.testing.assert_allclose(mapped[1].covariance, plain[1].covariance, atol=0.15)
 
 
 def test_several_devices_share_the_work_and_change_no_result(tmp_path):
@@ -231,7 +241,7 @@ def test_several_devices_share_the_work_and_change_no_result(tmp_path):
             return placed
         layout.Layout.put = watched
 
-        given = [cx.simulate.sparse_dag(4, 300, degree=2, seed=n).data for n in range(7)]
+        given = [cx.simulate.sparse_dag(4, 500, degree=2, seed=n).data for n in range(7)]
         dags = cx.fit_many(cx.fit_dag, given, chunk_size=7)
         short = {"warmup": 20, "sweeps": 20, "chains": 2}
         factors = cx.fit_many(cx.fit_factors, given[:4], chunk_size=4, **short)
@@ -242,10 +252,11 @@ def test_several_devices_share_the_work_and_change_no_result(tmp_path):
     subprocess.run(command, check=True, env=os.environ | {"JAX_NUM_CPU_DEVICES": "3"})
     with np.load(tmp_path / "a.npz") as saved:
         weights, loadings = saved.values()
+    given = tables(7, rows=GIBBS_ROWS)
     # The same draws, but a sharded program may round their last bit otherwise.
-    unsharded = [fit.weights for fit in cx.fit_many(cx.fit_dag, tables(7))]
+    unsharded = [fit.weights for fit in cx.fit_many(cx.fit_dag, given)]
     np.testing.assert_allclose(weights, unsharded, rtol=0, atol=1e-6)
-    here = cx.fit_many(cx.fit_factors, tables(4), **SHORT)
+    here = cx.fit_many(cx.fit_factors, given[:4], **SHORT)
     np.testing.assert_allclose(
         loadings, [fit.loadings for fit in here], atol=0.05
     )  # Other rounding.

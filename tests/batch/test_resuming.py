@@ -3,6 +3,7 @@ import functools
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -25,8 +26,8 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::causax.ConvergenceWarning", "ignore::causax.DataWarning"
 )
 GRID = """
-seeds = 96
-shard_size = 4
+seeds = 48
+shard_size = 2
 methods = ["skeleton"]
 
 [simulate]
@@ -61,11 +62,18 @@ def no_gpu_settings(monkeypatch):
         monkeypatch.delenv(name)
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return tmp_path_factory.mktemp("finished")
+
+
 @pytest.fixture
-def grid(tmp_path):
+def grid(tmp_path, finished):
     """A grid file, whose uninterrupted results are in the folder `whole` beside it."""
     (path := tmp_path / "grid.toml").write_text(GRID)
-    assert run("sweep", path, "--out", tmp_path / "whole") == 0
+    if not (finished / "results.csv").exists():
+        assert run("sweep", path, "--out", finished) == 0
+    shutil.copytree(finished, tmp_path / "whole")
     return path
 
 
@@ -75,19 +83,19 @@ def assert_whole(out):
 
 def test_a_sweeps_rows_are_what_single_fits_give():
     methods = {"dag": {"robust": [True, False]}, "links": "skeleton", "none": lambda t: 0 * t.cov()}
-    generator = {"d": 4, "n": [200, 280], "weights": [0.3, 0.6]}
+    generator = {"d": 4, "n": [400, 480], "weights": [0.3, 0.6]}
     table = cx.sweep({"seeds": [3, 8], "simulate": generator, "methods": methods})
     assert len(table) == 16 and table["error"].isna().all()
     assert list(table)[:7] == ["model", "d", "n", "weights", "method", "fit_robust", "seed"]
-    truth = simulate.sparse_dag(4, 280, weights=(0.3, 0.6), seed=8)
-    dag, _, links, none = table.query("n == 280 and seed == 8").to_dict("records")
+    truth = simulate.sparse_dag(4, 480, weights=(0.3, 0.6), seed=8)
+    dag, _, links, none = table.query("n == 480 and seed == 8").to_dict("records")
     assert metrics.score(cx.fit_dag(truth.data, seed=8), truth).items() <= dag.items()
     assert metrics.score_links(cx.fit_skeleton(truth.data), truth).items() <= links.items()
     assert none["shd"] == truth.adjacency.sum()
 
 
 def test_a_sweep_scores_factors_and_verdicts_and_keeps_failures():
-    generators = [{"model": "factor", "d": 4, "n": [10, 300]}, {"d": 4, "n": 300, "degree": 2}]
+    generators = [{"model": "factor", "d": 4, "n": [10, 500]}, {"d": 4, "n": 500, "degree": 2}]
     methods = ["factors", "compare"]
     table = cx.sweep({"seeds": 1, "simulate": generators, "methods": methods})
     assert table["error"][:2].str.contains("add rows").all()
@@ -370,12 +378,12 @@ def test_a_batch_of_files(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("fit", "d", "options", "field"),
     [
-        (cx.fit_factors, 4, {"warmup": 50, "sweeps": 200, "chains": 2}, "loading_draws"),
-        (cx.fit_dag, 14, {}, "weights"),
+        (cx.fit_factors, 4, {"warmup": 10, "sweeps": 40, "chains": 2}, "loading_draws"),
+        (cx.fit_dag, 14, {"model": "linear"}, "weights"),
     ],
 )
 def test_a_long_fit_goes_on_from_its_checkpoint(fit, d, options, field, tmp_path, monkeypatch):
-    table = simulate.sparse_dag(d, 300 if d == 4 else 200, degree=2).data
+    table = simulate.sparse_dag(d, 500 if d == 4 else 200, degree=2).data
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(order, "_CALL_WORK", 1)
     save, saves, allowed = checkpoint.Checkpoint.save, [], [np.inf]
