@@ -85,7 +85,9 @@ def batched():
 
 @pytest.mark.parametrize("case", SOUND)
 def test_it_is_the_posterior_of_fit_dag(batched, case):
-    found, dag = batched()[case], cx.fit_dag(CASES[case])
+    # "linear" would give the trial's yes/no column an equation of its own kind.
+    model = k.Linear() if case == "trial" else "linear"
+    found, dag = batched()[case], cx.fit_dag(CASES[case], model=model)
     assert found.status == k.Status.OK
     # Four standard errors of a difference between two sets of 400 draws.
     np.testing.assert_allclose(found.edge_probability, dag.edge_probability, atol=0.14)

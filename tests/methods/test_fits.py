@@ -82,11 +82,11 @@ def test_a_nearly_deterministic_relation_is_resolved():
     assert slope == pytest.approx(2, abs=4 * 2e-4 / 500**0.5)
 
 
-@pytest.mark.parametrize("factors", [2, None, 8])
+@pytest.mark.parametrize("factors", [2, 8])
 def test_factors_and_noise_are_recovered_and_spare_factors_stay_empty(factors):
     truth = simulate.factor_model(7, 500, factors=2, noise="laplace", seed=4, standardize=False)
     fit = cx.fit_factors(truth.data, factors=factors)
-    assert fit.active.tolist() == [True, True] + [False] * ((factors or 7) - 2)
+    assert fit.active.tolist() == [True, True] + [False] * (factors - 2)
     overlap = np.corrcoef(fit.scores.T[:2], np.asarray(truth.factors).T)[:2, 2:]
     match = np.abs(overlap).argmax(axis=1)
     expected = truth.loadings[match] * np.sign(overlap[[0, 1], match])[:, None]
@@ -142,6 +142,11 @@ def test_the_paper_preset_holds_rows_out_and_yields_to_arguments():
     used = {"noise": "laplace", "chains": 3, "warmup": 4000, "sweeps": 1000}
     assert verdict.factors.settings.items() >= used.items()
     assert verdict.dag.orderings["usage"].min() > 0
+
+
+def test_by_default_there_is_room_for_a_factor_for_each_column():
+    truth = simulate.factor_model(4, 500, factors=1, noise="laplace", seed=4)
+    assert cx.fit_factors(truth.data).active.tolist() == [True, False, False, False]
 
 
 def test_chains_that_are_too_short_are_reported():
