@@ -33,7 +33,11 @@ cache_compiled_code()
 
 # Most tests make a few small fits, and would spend their time compiling.
 os.environ.setdefault("CAUSAX_COMPILE", "quick")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# XLA's tiled emitter takes a tenth of that time, and fits this small are no quicker for it.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 --xla_backend_extra_options=xla_cpu_disable_tiled_emitter",
+)
 
 
 @pytest.fixture
