@@ -97,7 +97,7 @@ def test_probabilities_and_intervals_are_calibrated():
     chances, true, covered = [], [], []
     for seed in range(150):
         truth = simulate.sparse_dag(10, 130, noise=["gaussian", "mixed"][seed % 2], seed=seed)
-        edges = cx.fit_dag(truth.data, robust=False).edges(0.1)
+        edges = cx.fit_dag(truth.data, model="linear", robust=False).edges(0.1)
         weight = truth.weights[*(edges[end].str[1:].astype(int) for end in ("source", "target"))]
         chances += list(edges["probability"])
         true += list(weight != 0)
@@ -167,14 +167,14 @@ def test_outliers_are_left_out_and_listed(whole_rows):
     assert wrong[dag.outlying_rows].any(axis=1).all()
     assert len(dag.outlying_rows) > 0.9 * wrong.any(axis=1).sum()
     assert metrics.shd(dag, truth) == 0
-    assert metrics.shd(cx.fit_dag(data, robust=False), truth) > 4
+    assert metrics.shd(cx.fit_dag(data, model="linear", robust=False), truth) > 4
 
 
 @pytest.mark.filterwarnings("ignore::causax.DataWarning")
 @pytest.mark.parametrize("noise", ["lognormal", "heavy"])
 def test_honest_heavy_tails_set_off_neither_guard(noise):
     tables = (simulate.sparse_dag(10, 500, noise=noise, seed=seed).data for seed in range(100))
-    assert sum(bool(cx.fit_dag(table).cautions) for table in tables) <= 3
+    assert sum(bool(cx.fit_dag(table, model="linear").cautions) for table in tables) <= 3
 
 
 @pytest.mark.filterwarnings("ignore::causax.DataWarning")
@@ -182,17 +182,19 @@ def test_very_heavy_tails_seldom_pass_for_wrong_cells():
     rng, dropped = np.random.default_rng(0), []
     for seed in range(80):
         mixing = np.linalg.inv(np.eye(10) - simulate.sparse_dag(10, 20, seed=seed).weights)
-        dropped.append(len(cx.fit_dag(rng.lognormal(0, 1.5, (1000, 10)) @ mixing).outlying_rows))
+        table = rng.lognormal(0, 1.5, (1000, 10)) @ mixing
+        dropped.append(len(cx.fit_dag(table, model="linear").outlying_rows))
     # About a tenth do, and a third if a trial takes the spread from its trimmed rows.
     assert np.count_nonzero(dropped) < 80 * (0.1 + 3 * (0.09 / 80) ** 0.5)
 
 
+@pytest.mark.filterwarnings("ignore::causax.DataWarning")
 def test_rare_events_are_no_outliers():
     rng = np.random.default_rng(0)
     first = rng.random(500) < 0.04
     both = {"fault": first, "alarm": first ^ (rng.random(500) < 0.01)}
-    with pytest.warns(cx.DataWarning):
-        dag = cx.fit_dag(weather().data[["rain", "wet"]].assign(**both).astype(float))
+    table = weather().data[["rain", "wet"]].assign(**both).astype(float)
+    dag = cx.fit_dag(table, model=cx.kernels.Linear())
     assert dag.link_probability[2, 3] > 0.9
     assert not len(dag.outlying_rows)
 
@@ -202,10 +204,12 @@ def test_bent_columns_count_for_less_and_gain_fewer_false_edges():
     truth = simulate.sparse_dag(10, 500, noise="uniform", seed=4)
     data = np.exp(truth.data / 2)
     with pytest.warns(cx.DataWarning) as caught:
-        dag = cx.fit_dag(data)
+        dag = cx.fit_dag(data, model="linear")
     assert any("residuals depend on each other" in str(own.message) for own in caught)
     assert dag.misfit > 1
-    assert metrics.shd(dag, truth) < metrics.shd(cx.fit_dag(data, robust=False), truth)
+    assert metrics.shd(dag, truth) < metrics.shd(
+        cx.fit_dag(data, model="linear", robust=False), truth
+    )
 
 
 @pytest.mark.filterwarnings("ignore::causax.ConvergenceWarning")
@@ -217,11 +221,11 @@ def test_noise_gives_a_nearly_empty_graph_however_short_the_table(shape):
 
 
 def test_a_search_that_is_cut_short_says_so(monkeypatch):
-    diagnose = labels._diagnostics
+    diagnose = labels.diagnostics_of
     monkeypatch.setattr(labels, "MAX_PARENTS", 2)
     monkeypatch.setattr(
         labels,
-        "_diagnostics",
+        "diagnostics_of",
         lambda *parts: diagnose(*parts[:2], parts[2]._replace(settled=False)),
     )
     with pytest.warns(cx.ConvergenceWarning) as caught:

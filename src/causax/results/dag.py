@@ -286,7 +286,9 @@ class DagResult(Result):
         edges, share = self.summary()[["source", "target", "probability"]], np.mean(graphs, axis=0)
         source, target = self._places(edges)
         same, turned = share[source, target], share[target, source]
-        return edges.assign(same=same, reversed=turned, absent=np.round(1 - same - turned, 12))
+        return edges.assign(
+            same=same, reversed=turned, absent=np.round(1 - same - turned, 12) + 0.0
+        )
 
     def open_questions(self) -> pd.DataFrame:
         """Rank the tiers and the interventions by how many undecided directions each `settles`."""

@@ -4,17 +4,17 @@ import dataclasses
 import functools
 
 import numpy as np
-from jaxtyping import Bool
 
+from causax.kernels.families import Response
 from causax.methods.constraints import oriented
+from causax.methods.dag.batch_effects import could_shift
+from causax.methods.dag.families import Pool, responses
+from causax.methods.dag.halves import halves
 from causax.methods.dag.order import fit_by_order
-from causax.methods.fitting import DATA_FAULTS
+from causax.methods.dag.pooled import pooled
 from causax.methods.options import Options
-from causax.methods.problem import Problem, padded_length
+from causax.methods.problem import Problem
 from causax.results import DagResult
-from causax.sampling.layout import Layout
-from causax.sampling.lockstep import in_lockstep
-from causax.sampling.threads import in_threads
 
 # Past these, `Additive` would take many minutes or gigabytes.
 MAX_COLUMNS, MAX_CELLS = 150, 10_000_000
@@ -33,65 +33,46 @@ async def fit_suited(options: Options, problem: Problem, chosen: bool) -> DagRes
     result = await (_by_kinds(options, problem) if chosen else fit_by_order(options, problem))
     if result.settings["model"] == "linear":
         options = dataclasses.replace(options, linear=True)
-    refit = functools.partial(halves, options, problem, chosen)
+    again = dataclasses.replace(options, progress=False, checkpoint=None)
+    refit = functools.partial(halves, functools.partial(fit_suited, again, chosen=chosen), problem)
     return dataclasses.replace(result, refit=refit)
 
 
 async def _by_kinds(options: Options, problem: Problem) -> DagResult:
-    table = problem.table
-    if table.ties is None and set(table.kinds) == {"continuous"}:
-        kinds = np.zeros(len(table.kinds), np.int32)
-    else:
-        from causax.methods.dag.families import responses
-
-        kinds = responses(table)
+    table, kinds = problem.table, responses(problem.table)
     # In a pair, no other edge vouches for the form of the equations.
     lone = len(kinds) == 2 and not options.linear and not oriented(table, problem.rules).any()
     if lone and not kinds.all():
         return await _by_families(options, problem, kinds, True)
-    if kinds.any():
-        return await _by_families(options, problem, kinds, False if options.linear else None)
-    linear = await fit_by_order(options, problem)
-    if options.linear or not (linear.misfit > 1 or linear.dependent_pairs):
-        return linear
-    if linear.shifted_variables and linear.sample is not None:
-        problem = dataclasses.replace(problem, table=linear.sample.table)
-    found = {name: getattr(linear, name) for name in ("dependent_pairs", "shifted_variables")}
-    del linear
-    return dataclasses.replace(await _by_families(options, problem, kinds, True), **found)
+    if not kinds.any():
+        linear = await fit_by_order(options, problem)
+        suspect = (linear.misfit > 1 or linear.dependent_pairs) and not options.linear
+        return await _unless_linear(options, problem, linear) if suspect else linear
+    arms = could_shift(table) and np.ptp(table.arms) > 0  # type: ignore[arg-type]
+    # Only amounts can be centred within arms, so a batch effect calls for linear equations.
+    if options.robust and arms and len(kinds) > 2 and not table.of_kind("nominal").any():
+        linear = await fit_by_order(options, problem)
+        if linear.shifted_variables:
+            return linear
+    return await _by_families(options, problem, kinds, False if options.linear else None)
 
 
 async def _by_families(
     options: Options, problem: Problem, kinds: np.ndarray, averaged: bool | None
 ) -> DagResult:
-    # A plain table is spared these imports.
-    from causax.methods.dag.families import members_of
-    from causax.methods.dag.pooled import pooled
-
-    return pooled(options, problem, await members_of(options, problem, kinds, averaged))
+    return pooled(options, problem, await Pool(options, problem, kinds).members(averaged))
 
 
-def halves(
-    options: Options, problem: Problem, chosen: bool, splits: int
-) -> list[Bool[np.ndarray, "source target"]]:
-    """Return the summary graph of each half of some random splits, unless it cannot be fitted."""
-    options = dataclasses.replace(options, progress=False, checkpoint=None)
-    rng, rows = np.random.default_rng(problem.entropy("halves")), len(problem.table.rows)
-    parts = [part for _ in range(splits) for part in np.array_split(rng.permutation(rows), 2)]
-    jobs = list(zip(parts, rng.integers(2**31, size=len(parts)).tolist(), strict=True))
-
-    async def graph_of(part: np.ndarray, seed: int) -> np.ndarray:
-        # At the whole table's length and precision, the halves need no program of their own.
-        same = {"length": padded_length(rows), "precise": problem.place.double}
-        half = dataclasses.replace(
-            problem, table=problem.table.select(np.sort(part)), seed=seed, **same
-        )
-        return (await fit_suited(options, half, chosen)).adjacency
-
-    def batch(jobs: list[tuple], layout: Layout | None = None) -> list[np.ndarray]:
-        events = in_lockstep([graph_of(*job) for job in jobs], layout, DATA_FAULTS)
-        return [event for _, event in events if isinstance(event, np.ndarray)]
-
-    if (layout := Layout.of(len(jobs))).vectorised and not problem.place.small:
-        return batch(jobs, layout)
-    return [graph for own in in_threads(batch, [[job] for job in jobs]) for graph in own]
+async def _unless_linear(options: Options, problem: Problem, linear: DagResult) -> DagResult:
+    """Pool the families, if they do better than a linear fit whose residuals are dependent."""
+    if linear.shifted_variables and linear.sample is not None:
+        problem = dataclasses.replace(problem, table=linear.sample.table)
+    used, place = problem.table.used, problem.names.index
+    pool = Pool(options, problem, np.full(len(used), Response.CONTINUOUS, np.int32))
+    suspected = np.zeros((len(used), len(used)), bool)
+    for one, other in linear.dependent_pairs:
+        suspected[place(one), place(other)] = True
+    if not await pool.improves_on(linear.adjacency[np.ix_(used, used)], suspected):
+        return linear
+    found = {name: getattr(linear, name) for name in ("dependent_pairs", "shifted_variables")}
+    return dataclasses.replace(pooled(options, problem, await pool.members(True)), **found)

@@ -1,7 +1,6 @@
 """Mixed and nonlinear tables: run `Additive` under each family that the table calls for."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +17,17 @@ from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results.sample import Sample
 from causax.tables import Table
+from causax.tables.knowledge import Edges
 
 LINEAR = Family(Scale.RECORDED, curved=False, uneven=False)
 # No one of these is right about a real table, and their errors differ. The first holds the others.
 POOL = (
     Family(),
-    Family(uneven=False, leak=0.15),
+    Family(uneven=False, leak=0.2),
     Family(Scale.WARPED, leak=0.2),
-    Family(Scale.RECORDED, leak=0.1),
-    Family(uneven=False, shaped=False, leak=0.15),
-    Family(Scale.NORMAL_SCORES, uneven=False, shaped=False, leak=0.1),
+    Family(Scale.WARPED, uneven=False, leak=0.2),
+    Family(Scale.RECORDED, leak=0.15),
+    Family(Scale.NORMAL_SCORES, uneven=False, shaped=False, leak=0.15),
 )
 # Linear equations suit a table unless the richest family gains this many nats a column.
 _RICHER_BY = 2.0
@@ -67,37 +67,51 @@ def responses(table: Table) -> np.ndarray:
     return np.where(table.of_kind("nominal"), Response.NOMINAL, found).astype(np.int32)
 
 
-async def members_of(
-    options: Options, problem: Problem, kinds: np.ndarray, averaged: bool | None
-) -> Members:
-    """Fit linear equations, or the pool. Unless `averaged` says which, the evidence does."""
-    table, rng = problem.table, np.random.default_rng(problem.entropy("imputations"))
-    fills = () if table.missing is None else imputations(table, len(POOL), rng)
-    sample, options = Sample(table, fills=fills), dataclasses.replace(options, robust=False)
-    levels = np.array([len(table.levels.get(name, ())) for name in problem.names])
-    spare = np.maximum(levels[kinds == Response.NOMINAL] - 1 - TERMS_EACH, 0).sum()
-    present = {Response.ORDERED if kind == Response.HURDLE else Response(kind) for kind in kinds}
-    counted = _suits_counts(table, kinds)
-    room = Room(int(spare + -spare % _SPARE_STEP), () if counted else tuple(sorted(present)))
-    designs = [_design(problem, kinds, fill) for fill in fills or [None]]
+class Pool:
+    """One table, ready for any family. `kinds` has each column's `Response`."""
 
-    def runs_of(families: Sequence[Family], first: int) -> list[Run]:
-        return [
-            Run(options, problem, Member(at, family, room, designs[at % len(designs)]))
-            for at, family in enumerate(families, first)
-        ]
+    def __init__(self, options: Options, problem: Problem, kinds: np.ndarray) -> None:
+        table, rng = problem.table, np.random.default_rng(problem.entropy("imputations"))
+        fills = () if table.missing is None else imputations(table, len(POOL), rng)
+        self.options, self.problem = dataclasses.replace(options, robust=False), problem
+        self.sample = Sample(table, fills=fills)
+        self.designs = [_design(problem, kinds, fill) for fill in fills or [None]]
+        levels = np.array([len(table.levels.get(name, ())) for name in problem.names])
+        spare = np.maximum(levels[kinds == Response.NOMINAL] - 1 - TERMS_EACH, 0).sum()
+        present = {Response.ORDERED if own == Response.HURDLE else Response(own) for own in kinds}
+        equations = () if _suits_counts(table, kinds) else tuple(sorted(present))
+        self.room = Room(int(spare + -spare % _SPARE_STEP), equations)
 
-    runs, found = list[Run](), list[Summary]()
-    if averaged is None and Response.CONTINUOUS in present:
-        both = runs_of([LINEAR], 0) + runs_of(POOL[:1], 0)
-        linear, richest = fitted = await summaries(both)
-        # A root has no equation to straighten, although a warp may suit its distribution.
-        caused = (linear.held + richest.held).sum(axis=0) > linear.included[0].size / 2
-        averaged = bool((richest.gain - linear.gain)[caused].sum() > _RICHER_BY * len(kinds))
-        runs, found = [both[averaged]], [fitted[averaged]]
-    families = POOL if averaged else [LINEAR] * max(len(designs), counted * _SEARCHES)
-    rest = runs_of(families[len(runs) :], len(runs))
-    return Members(runs + rest, found + await summaries(rest), sample, bool(averaged))
+    async def members(self, averaged: bool | None) -> Members:
+        """Fit linear equations or every family. Unless `averaged` says which, the data do."""
+        runs, found = list[Run](), list[Summary]()
+        if averaged is None and Response.CONTINUOUS in self.room.responses:
+            both = [self._run(0, family) for family in (LINEAR, POOL[0])]
+            averaged = _richer(*(fitted := await summaries(both)))
+            runs, found = [both[averaged]], [fitted[averaged]]
+        count = max(len(self.designs), 1 if self.room.responses else _SEARCHES)
+        families = list(enumerate(POOL if averaged else [LINEAR] * count))
+        rest = [self._run(*member) for member in families[len(runs) :]]
+        return Members(runs + rest, found + await summaries(rest), self.sample, bool(averaged))
+
+    async def improves_on(self, graph: Edges, suspected: Edges) -> bool:
+        """Whether the richest family beats lines on this graph, to which it may add some edges."""
+        rules = self.designs[0].rules
+        assert rules is not None
+        allowed = graph | (suspected | suspected.T) & ~rules.forbidden
+        order = None if rules.precedes is None else np.zeros_like(graph)
+        design = self.designs[0]._replace(rules=Rules(graph, ~allowed, order))  # type: ignore[arg-type]
+        return _richer(*await summaries([self._run(0, own, design) for own in (LINEAR, POOL[0])]))
+
+    def _run(self, number: int, family: Family, design: Design | None = None) -> Run:
+        design = design or self.designs[number % len(self.designs)]
+        return Run(self.options, self.problem, Member(number, family, self.room, design))
+
+
+def _richer(linear: Summary, richest: Summary) -> bool:
+    # A root has no equation to straighten, although a warp may suit its distribution.
+    caused = (linear.held + richest.held).sum(axis=0) > linear.included[0].size / 2
+    return bool((richest.gain - linear.gain)[caused].sum() > _RICHER_BY * len(caused))
 
 
 def _suits_counts(table: Table, kinds: np.ndarray) -> bool:
