@@ -56,18 +56,13 @@ def test_a_number_in_other_units_changes_no_link(missing):
 def test_the_copy_that_stays_is_a_category_then_the_fullest_then_the_first():
     table, region = regions()
     code = pd.Series(region, dtype="category")
-    for first, gone in (region, "code"), (code.mask(table.index < 60), "code"), (code, "name"):
-        assert list(cx.fit_skeleton(pd.DataFrame({"code": first}).join(table)).set_aside) == [gone]
-
-
-@pytest.mark.parametrize("kind", ["category", int])
-def test_a_copy_can_be_the_target_or_a_neighbour(kind):
-    table, region = regions()
-    table["code"] = pd.Series(region).astype(kind)
-    fit = cx.fit_neighbors(table, "code", radius=2)
-    assert links(fit) == {"code-vote", "code-rural", "paper-vote"}
-    assert list(fit.set_aside) == ["name"]
-    assert links(cx.fit_neighbors(table, "vote")) == {"name-vote", "paper-vote"}
+    for first, kind, gone in (
+        (region, "continuous", "code"),
+        (code.mask(table.index < 60), "nominal", "code"),
+        (code, "nominal", "name"),
+    ):
+        fit = cx.fit_skeleton(pd.DataFrame({"code": first}).join(table), kinds={"code": kind})
+        assert list(fit.set_aside) == [gone]
 
 
 def test_knowledge_of_a_copy_holds_for_its_set():

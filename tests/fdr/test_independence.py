@@ -94,14 +94,15 @@ def test_log_tails_do_not_underflow():
     np.testing.assert_allclose(log_tail(statistic, np.full(5, 4.0)), exact, rtol=1e-9)
 
 
-def test_the_mixed_test_keeps_its_level_and_has_power():
+@pytest.mark.parametrize("ordered", [False, True])
+def test_the_mixed_test_keeps_its_level_and_has_power(ordered):
     rng, count = np.random.default_rng(0), 300
     z, group = rng.normal(size=(600, 1)), rng.integers(3, size=(600, 1))
     steps = np.digitize(2 * z + rng.logistic(size=(600, count)), [-1, 1.5])
     lines = z * (group - 1) + group + rng.normal(size=(600, count)) * (1 + group)
     table = np.hstack([z, group, steps, lines, lines[:, :1] + steps[:, :1]])
     categorical = np.isin(np.arange(table.shape[1]), range(1, 2 + count))
-    test, first = fdr.MixedTest(table, categorical), np.arange(2, 2 + count, 2)
+    test, first = fdr.MixedTest(table, categorical, ordered), np.arange(2, 2 + count, 2)
     for x, y, given in [
         (first, first + 1, [0]),
         (first, first + count, [0, 1]),

@@ -176,6 +176,7 @@ def test_the_test_follows_from_the_columns():
     with pytest.raises(cx.DataError, match="'season', 'wet', 'moon': they are categorical"):
         cx.fit_skeleton(data, test="rank")
     coded = data.assign(moon=data["moon"].astype(int))
+    assert cx.fit_skeleton(coded).settings["categorical"] == fit.settings["categorical"]
     pd.testing.assert_frame_equal(cx.fit_skeleton(coded, categorical=["moon"]).edges(), fit.edges())
 
 
@@ -277,7 +278,7 @@ def test_a_pair_with_too_few_rows_is_reported_and_not_called_independent():
         ({"fdr": 5}, "fdr must be between 0 and 1"),
         ({"fdr": 0.1, "cutoff": 0.1}, "not both"),
         ({"procedure": "holm"}, "procedure must be"),
-        ({"test": "g_squared"}, "they are numeric"),
+        ({"test": "g_squared"}, "they are amounts"),
         ({"test": lambda x, y, given: 0.5}, "one p-value for each"),
         ({"categorical": ["x9"]}, "no such column"),
         ({"test": lambda x, y, given: x + 2.0}, "which is no p-value"),

@@ -123,7 +123,7 @@ def _add_table_options(command: argparse.ArgumentParser) -> None:
 def _add_fdr_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--fdr", type=float, help="the share of false links (default: 0.05)")
     add = command.add_mutually_exclusive_group().add_argument
-    text = "a numeric column that holds categories; may be repeated"
+    text = "a column that holds unordered categories; may be repeated"
     add("--categorical", action="append", metavar="COLUMN", help=text)
     text = "every column holds categories"
     add("--all-categorical", dest="categorical", action="store_const", const=True, help=text)

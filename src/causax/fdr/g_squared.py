@@ -23,9 +23,11 @@ from causax.fdr.independence import (
     padded,
     precisely,
     rounded_up,
+    simes,
     strata_of,
 )
 from causax.fdr.pooled import Categories
+from causax.fdr.trends import Trends
 from causax.sampling.compiling import TINY_LOOPS, TREE_SUMS, compiled
 
 # Up to this many cells, bit sets count a table more quickly than a pass over the rows does.
@@ -162,15 +164,22 @@ class GSquared(PlainGSquared):
 
     A test needs `rows_per_cell` rows for each cell of its table, or it gives NaN. A sequence has
     that need given no variable, one, and so on; its last entry holds for larger sets. A test uses
-    the rows in which none of its variables is NaN or None.
+    the rows in which none of its variables is NaN or None. Two columns that are marked in `ordered`
+    are also tested for a trend in their category numbers.
     """
 
     def __init__(
         self,
         table: ArrayLike,
         rows_per_cell: ArrayLike = (0,) * (1 + SMALL_SET) + (_ROWS_PER_CELL,),
+        ordered: ArrayLike = False,
     ) -> None:
         super().__init__(table, rows_per_cell)
+        self._trends = None
+        if np.any(ordered):
+            codes = np.asarray(self._codes)[: self.columns + 1, : self.rows]
+            present = self._gaps.present if self._gaps else None
+            self._trends = Trends(codes, self.levels, present, np.full(self.columns, ordered))
 
     def evidence(self, x: Index, y: Index, given: Given) -> PerTest:
         return self._evidence(x, y, given, self._need(given))
@@ -206,8 +215,8 @@ class GSquared(PlainGSquared):
         part = np.flatnonzero(small & ~unrelated & (found < -np.log(_SURE)))
         terms = self._categories.pooled(x[part], y[part], packed(given[part]))
         pooled[part] = np.nan_to_num(_matched(*terms))
-        both = np.maximum(np.maximum(found, pooled) - np.log(2), np.minimum(found, pooled))
-        return np.where(small, np.where(counted, both, pooled), found)
+        found = np.where(small, np.where(counted, simes(found, pooled), pooled), found)
+        return self._trends.joined(x, y, given, found) if self._trends else found
 
 
 def _matched(statistic: PerTest, mean: PerTest, variance: PerTest) -> PerTest:

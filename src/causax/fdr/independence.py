@@ -120,6 +120,11 @@ def log_tail(statistic: Real[np.ndarray, " test"], degrees: Real[np.ndarray, " t
     return found
 
 
+def simes(one: PerTest, other: PerTest) -> PerTest:
+    """Join two tests of one hypothesis by Simes's rule. All three figures are -log p."""
+    return np.maximum(np.maximum(one, other) - np.log(2), np.minimum(one, other))
+
+
 def packed(given: Given) -> Int[np.ndarray, "test used"]:
     """Move the variables of each set to the front, and drop the columns that are then unused."""
     given = np.sort(given, axis=1)[:, ::-1]

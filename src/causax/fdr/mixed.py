@@ -29,9 +29,11 @@ from causax.fdr.independence import (
     padded,
     precisely,
     rounded_up,
+    simes,
     strata_of,
 )
 from causax.fdr.pooled import combinations
+from causax.fdr.trends import trend_evidence
 from causax.sampling.compiling import compiled
 
 # With fewer rows for each term of its regressions, the statistic is no longer chi-square.
@@ -67,19 +69,24 @@ class MixedTest(IndependenceTest):
     squared canonical correlations of the residuals. It is valid if either regression is right.
     Where the combinations have too few rows, they share their curves and their correlations.
 
-    Each test uses the rows in which none of its variables is NaN.
+    Each test uses the rows in which none of its variables is NaN. Two ends that are each
+    continuous or marked in `ordered` are also tested for a trend that all the strata share.
     """
 
     name = "mixed"
 
-    def __init__(self, table: ArrayLike, categorical: ArrayLike) -> None:
+    def __init__(
+        self, table: ArrayLike, categorical: ArrayLike, ordered: ArrayLike = False
+    ) -> None:
         columns, kinds = np.array(np.asarray(table, float).T), np.asarray(categorical, bool)
         self.columns, self.rows = columns.shape
         if kinds.shape != (self.columns,) or kinds.all() or not kinds.any():
             raise ValueError(
                 "categorical must hold True or False for each column, and some of each"
             )
-        self._fisher, self._g = FisherZ(columns[~kinds].T), GSquared(columns[kinds].T)
+        self._ordered = ~kinds | np.asarray(ordered, bool)
+        self._fisher = FisherZ(columns[~kinds].T)
+        self._g = GSquared(columns[kinds].T, ordered=self._ordered[kinds])
         # Each column's number in the test of its own kind, and its categories; last, "unused".
         self._within_kind = np.append(np.where(kinds, kinds.cumsum(), (~kinds).cumsum()) - 1, -1)
         self._categorical, self._continuous = np.append(kinds, False), np.append(~kinds, False)
@@ -136,18 +143,17 @@ class MixedTest(IndependenceTest):
         rest = np.flatnonzero(~continuous & ~categorical)
         if not forced:
             for part in np.split(rest, range(_BLOCK_TESTS, len(rest), _BLOCK_TESTS)):
-                found[part] = -log_tail(*self.statistics(x[part], y[part], given[part]))
+                found[part] = self._stratified(x[part], y[part], given[part])
             rest = rest[np.isnan(found[rest]) & ((given[rest] >= 0).sum(axis=1) <= SMALL_SET)]
-        terms = [self._additive(x[test], y[test], given[test]) for test in rest]
-        found[rest] = -log_tail(*np.reshape(terms, (-1, 2)).T)
+        found[rest] = [self._additive(x[test], y[test], given[test]) for test in rest]
         return found
 
-    def _additive(self, x: int, y: int, given: Index) -> tuple[float, float]:
+    def _additive(self, x: int, y: int, given: Index) -> float:
         variables = np.array([x, y, *given[given >= 0]])
         values, levels = np.asarray(self._values)[variables, : self.rows], self._levels[variables]
         values = values[:, ~np.isnan(values).any(axis=0)]
         if not values.size or not np.ptp(values[:2], axis=1).all():
-            return 0, 0
+            return np.nan
         kinds = self._categorical[variables]
         z, groups = values[2:][~kinds[2:]], 2 + np.flatnonzero(kinds[2:])
         stratum = combinations(values.astype(np.intp), levels, groups[None])[0]
@@ -157,7 +163,12 @@ class MixedTest(IndependenceTest):
             np.eye(levels[end])[values[end].astype(np.intp)] if kinds[end] else numbers[:, [end]]
             for end in range(2)
         ]
-        return additive(ends[0], ends[1], np.vstack(_curves(z)).T, stratum)
+        curves, codings = np.vstack(_curves(z)).T, [ends]
+        if self._ordered[[x, y]].all() and levels[:2].max() > 2:
+            codings.append([values[end, :, None] if kinds[end] else ends[end] for end in range(2)])
+        terms = [additive(one, other, curves, stratum) for one, other in codings]
+        evidence = -log_tail(*np.transpose(terms))
+        return float(simes(evidence[:1], evidence[-1:])[0])
 
     def confirm(self, x: Index, y: Index, given: Given, evidence: PerTest) -> PerTest:
         continuous, evidence = self._pure(x, y, given)[0], evidence.copy()
@@ -168,12 +179,18 @@ class MixedTest(IndependenceTest):
         both = self._categorical[x] & self._categorical[y]
         link, place = np.nonzero(self._continuous[given] & both[:, None])
         finer = np.column_stack([given[link], self.columns + self._within_kind[given[link, place]]])
-        np.fmin.at(evidence, link, -log_tail(*self.statistics(x[link], y[link], finer)))
+        np.fmin.at(evidence, link, self._stratified(x[link], y[link], finer))
         return evidence
 
-    def statistics(self, x: Index, y: Index, given: Given) -> Float[np.ndarray, "2 test"]:
-        """Return the score statistic and its degrees of freedom, which are 0 with too few rows."""
-        levels, found = self._levels, np.zeros((2, len(x)))
+    def _stratified(self, x: Index, y: Index, given: Given) -> PerTest:
+        """Return the evidence of the strata's own regressions, or NaN with too few rows."""
+        statistic, degrees, *trend = self._terms(x, y, given)
+        found = -log_tail(statistic, degrees)
+        both = self._ordered[x] & self._ordered[y] & (degrees > 1)
+        return np.where(both, simes(found, trend_evidence(*trend)), found)
+
+    def _terms(self, x: Index, y: Index, given: Given) -> Float[np.ndarray, "5 test"]:
+        levels, found = self._levels, np.zeros((5, len(x)))
         curves = self._continuous[given].sum(axis=1)
         terms = levels[given].prod(axis=1, dtype=float) * (levels[x] * levels[y] + _TERMS * curves)
         size = _SIZES[np.searchsorted(_SIZES[:-1], curves)]
@@ -239,10 +256,10 @@ def _strata(
     rows: int,
     count: int,
     strata: _Stratum,
-) -> Float[Array, "2 stratum"]:
+) -> Float[Array, "5 stratum"]:
     """Test strata that lie along the last axis, each of `count` given categories."""
 
-    def test(stratum: _Stratum) -> Float[Array, " 2"]:
+    def test(stratum: _Stratum) -> Float[Array, " 5"]:
         def narrow(k: Int[Array, ""], inside: Bool[Array, " row"]) -> Bool[Array, " row"]:
             return inside & (values[stratum.groups[k]] == stratum.levels[k])
 
@@ -260,8 +277,11 @@ def _strata(
 
 def _score_statistic(
     ends: Float[Array, "2 term row"], z: Float[Array, "size row"], inside: Bool[Array, " row"]
-) -> Float[Array, " 2"]:
-    """Return the statistic and the degrees of freedom of the rows `inside`, given curves of z."""
+) -> Float[Array, " 5"]:
+    """Test the rows `inside`, given curves of z.
+
+    Returns the statistic, its degrees of freedom, and the three sums that `trend_evidence` takes.
+    """
     width = ends.shape[1]
     rows = inside.sum()
     basis = jnp.concatenate([jnp.ones_like(z[:1]), *_curves(z)])
@@ -277,4 +297,7 @@ def _score_statistic(
     # Where x and y are both noisy in the same rows, their products vary more.
     excess = rows * (unit**2).sum(axis=1).prod(axis=0).sum() / jnp.maximum(degrees, 1)
     statistic = spare * ((unit[0] @ unit[1].T) ** 2).sum() / jnp.maximum(excess, 1)
-    return jnp.where(spare >= _ROWS_PER_TERM, jnp.stack([statistic, degrees]), 0)
+    amounts = (left * jnp.arange(1, width + 1)[None, :, None]).sum(axis=1)
+    products, squares = amounts.prod(axis=0), (amounts**2).sum(axis=1)
+    trend = products.sum(), squares.prod() / spare, products @ products * rows / spare
+    return jnp.where(spare >= _ROWS_PER_TERM, jnp.stack([statistic, degrees, *trend]), 0)

@@ -27,8 +27,8 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
     Parameters
     ----------
     data
-        A data frame or an (N, d) array. Text, categoricals and Booleans are categorical. Each
-        test uses the rows that have all of its variables.
+        A data frame or an (N, d) array. Text, categoricals and few-valued numbers are categories.
+        Each test uses the rows that have all of its variables.
     fdr
         The most that the expected share of false links may be; 0.05 by default (C-FDR).
     cutoff
@@ -39,7 +39,7 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
     kinds
         The kinds of any columns, as `fit_factors` takes them.
     categorical
-        Names of numeric columns that hold categories, or True for all.
+        Names of columns that are nominal, or True for all.
     procedure
         "bh" (Benjamini-Hochberg), "by" (Benjamini-Yekutieli), "storey" or "permutation".
     algorithm

@@ -15,6 +15,7 @@ from causax.fdr.independence import CustomTest, packed
 from causax.fdr.links import Found, Learner
 from causax.methods.imputation import gaussian_fill
 from causax.methods.skeleton import copies
+from causax.methods.skeleton.categories import with_codes
 from causax.methods.skeleton.copies import Positions, Variables
 from causax.methods.skeleton.options import Options
 from causax.methods.skeleton.rows import one_regime
@@ -42,6 +43,8 @@ class SkeletonFit:
         whole, categorical = check_mixed_table(
             data, options.categorical, options.interventions, kinds=options.kinds
         )
+        if options.test in (None, "g_squared", "mixed"):  # The others take numbers as amounts.
+            whole, categorical = with_codes(whole, categorical)
         self.regime = one_regime(whole, categorical, read_marks(data, options.interventions))
         self.table = table = self.regime.table
         if callable(options.test) and len(table.rows) < len(whole.rows):
@@ -150,17 +153,19 @@ class SkeletonFit:
             return tests.RankFisherZ(values, tables)
         if name not in (None, "mixed", natural):
             wrong = np.sort(self.variables.positions[kinds != (name == "g_squared")])
-            kind = (
-                "numeric; see categorical (--categorical)" if name == "g_squared" else "categorical"
-            )
+            kind = "amounts; see kinds (--kind)" if name == "g_squared" else "categorical"
             names = listing(repr(self.table.names[position]) for position in wrong)
             raise DataError(f"test={name!r} does not suit these columns, {names}: they are {kind}.")
+        if natural == "fisher_z":
+            return tests.FisherZ(values, tables)
+        nominal = self.table.used[self.table.of_kind("nominal")]
+        ordered = ~np.isin(self.variables.positions, nominal)
         if natural == "mixed":
-            return tests.MixedTest(values, kinds)
-        if natural == "g_squared":
-            codes = values.astype(np.uint8) if self.table.missing is None else values
-            return (tests.GSquared if self.options.thorough else PlainGSquared)(codes)
-        return tests.FisherZ(values, tables)
+            return tests.MixedTest(values, kinds, ordered)
+        codes = values.astype(np.uint8) if self.table.missing is None else values
+        if self.options.thorough:
+            return tests.GSquared(codes, ordered=ordered)
+        return PlainGSquared(codes)
 
     def links(self, learner: Learner, centres: Positions, found: Found) -> Links:
         """Return the links with an end among the centres, and their false discovery rates."""
