@@ -5,13 +5,14 @@ test shares no code with the conditionals.
 """
 
 import functools
+import types
 
 import jax
 import numpy as np
 import pytest
 
 from causax import kernels as k
-from causax.kernels import blocked, dag, factor, mixture, own_factors
+from causax.kernels import blocked, dag, factor, mixture, own_factors, probit
 
 CHAINS, SWEEPS, VARIABLES, FACTORS, ROWS = 12_000, 12, 3, 2, 5
 # Each test compares up to 20 means, so a right sampler passes this with probability 0.999.
@@ -146,6 +147,59 @@ def factor_scores(sweep, family, mask=PADDED, **options):
         return (values - signal) / np.sqrt(state.noise_variance)[..., None]
 
     return z_scores(kernel, state, draw_values, statistics, errors, mask)
+
+
+def test_the_probit_sweep_keeps_the_prior():
+    """Variable 0 has four levels, 1 is continuous and 2 is yes/no; each lacks a cell."""
+    rng, family, columns = np.random.default_rng(0), FAMILIES["adaptive"], np.array([0, 2])
+    sweep = k.BlockedFactorGibbs(FACTORS, family, PRIOR, **SETTINGS[k.BlockedFactorGibbs])
+    kernel = probit.ProbitFactorGibbs(sweep, noise_rate=5.0, cutpoint_spread=1.5)
+    padding = np.array([[0, 0, 0], [0, np.inf, np.inf]])
+    cutpoints = np.sort(rng.normal(0, 1.5, (CHAINS, 2, 3)) + padding)
+    rate = sweep.level_floor / rng.gamma(sweep.level_shape, size=CHAINS)
+    rates = np.where([True, False, True], 5.0, rate[:, None])
+    psi = rates / rng.gamma(sweep.noise_shape, size=rates.shape)
+    shapes = draw_parameters(rng, family, FACTORS)
+    factors = draw_sources(rng, family, shapes, FACTORS) * PADDED
+    loadings = draw_sparse(rng, np.ones((FACTORS, VARIABLES), bool))
+    model = k.FactorState(loadings, factors, psi, shapes, rate)
+
+    def signal(model):
+        return model.loadings.weights.swapaxes(1, 2) @ model.factors
+
+    def draw_values(state):
+        values = rng.normal(signal(state.model), np.sqrt(state.model.noise_variance)[..., None])
+        above = values[:, columns, None] > (state.cutpoints + padding)[..., None]
+        values[:, columns] = above.sum(axis=2)
+        return np.where(HOLED, values, -1.0)
+
+    def step(key, state, data):
+        codes = data.values[columns].astype(int)
+        return kernel.step(key, state, probit.Graded(*data, columns, codes, padding))
+
+    def statistics(state):
+        model, cutpoints = state
+        return {
+            **sparse_statistics(model.loadings),
+            "signal": np.log1p(np.abs(signal(model))),
+            "latent noise": np.log(model.noise_variance[:, columns]),
+            "noise": np.log(model.noise_variance[:, 1]),
+            "noise rate": np.log(model.noise_rate),
+            "cutpoints": cutpoints**2,
+            "gaps": np.log(np.diff(cutpoints[:, 0])),
+        }
+
+    def errors(state, values):
+        """For a column with levels, how many lie between a cell's and its signal's."""
+        expected = signal(state.model)
+        above = expected[:, columns, None] > (state.cutpoints + padding)[..., None]
+        expected[:, columns] = above.sum(axis=2)
+        return values - expected
+
+    state = probit.ProbitState(model, np.nan_to_num(cutpoints, posinf=0))
+    graded = types.SimpleNamespace(step=step)
+    scores = z_scores(graded, state, draw_values, statistics, errors, HOLED)
+    assert all(abs(score) < LIMIT for score in scores.values()), scores
 
 
 def dag_scores(default, family, mask=PADDED):

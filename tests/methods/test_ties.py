@@ -181,10 +181,26 @@ def test_jitter_does_not_turn_a_chain_of_whole_numbers_into_factors():
     assert cx.compare_models(chain).preferred == "dag"
 
 
-def test_the_factor_model_of_ratings_has_their_covariance():
+def test_the_factor_model_of_rounded_amounts_has_their_covariance():
     rng = np.random.default_rng(0)
     ratings = np.round(0.7 * rng.normal(size=(ROWS, 1)) + 0.7 * rng.normal(size=(ROWS, 4)))
-    fit = cx.fit_factors(ratings)
+    fit = cx.fit_factors(ratings, kinds=dict.fromkeys(range(4), "continuous"))
     assert (fit.inclusion_probability > 0.5).all(axis=1).sum() == 1
     np.testing.assert_allclose(fit.covariance, np.cov(ratings.T), atol=0.1)
     assert np.trace(fit.covariance) == pytest.approx(np.trace(np.cov(ratings.T)), rel=0.04)
+
+
+def test_the_loadings_of_answers_are_those_of_their_latent_scale():
+    rng = np.random.default_rng(0)
+    latent = 0.8 * rng.normal(size=(ROWS, 1)) + 0.6 * rng.normal(size=(ROWS, 4))
+    answers = {
+        "often": np.digitize(latent[:, 0], [0, 0.7, 1.5]),
+        "smoker": np.where(latent[:, 1] > 0.8, "yes", "no"),
+        "gaps": np.where(rng.random(ROWS) < 0.2, np.nan, latent[:, 2] > -0.5),
+        "amount": 10 * latent[:, 3],
+    }
+    fit = cx.fit_factors(answers, factors=1, chains=2, sweeps=500)
+    assert fit.settings["latent"] == ["often", "smoker", "gaps"]
+    np.testing.assert_allclose(np.diag(fit.covariance)[:3], 1, atol=1e-4)
+    # Taken as amounts, the answers would have loadings of 0.7 or less.
+    np.testing.assert_allclose(fit.loadings[0] / [1, 1, 1, 10], 0.8, atol=0.07)

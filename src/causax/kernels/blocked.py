@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Data, Scalar, metropolis
@@ -61,9 +61,17 @@ class BlockedFactorGibbs(FactorModel):
     window: int = eqx.field(default=16, static=True)
 
     def step(
-        self, key: PRNGKeyArray, state: FactorState, data: Data
+        self,
+        key: PRNGKeyArray,
+        state: FactorState,
+        data: Data,
+        own_rates: Float[Array, " variable"] | None = None,
     ) -> tuple[FactorState, BlockedInfo]:
-        keys = jax.random.split(key, 10)
+        """Take a sweep. A variable with a positive one of `own_rates` does not share psi's rate."""
+        keys, rate = jax.random.split(key, 10), state.noise_rate
+        sharing = True if own_rates is None else own_rates == 0
+        if own_rates is not None:
+            state = state._replace(noise_rate=jnp.where(sharing, rate, own_rates))
         data = impute(keys[0], state, data)
         shapes, cells = self.family.step(keys[1], state.shapes, state.factors, data.mask)
         state = state._replace(shapes=shapes)
@@ -73,7 +81,7 @@ class BlockedFactorGibbs(FactorModel):
         if isinstance(self.family, Adaptive):
             state = trade_noise_for_factors(keys[5], self, state, data)
         state = draw_noise_variance(keys[6], self, state, data)
-        state, levelled = draw_noise_rate(keys[7], self, state)
+        state, levelled = draw_noise_rate(keys[7], self, state._replace(noise_rate=rate), sharing)
         free = jnp.ones_like(state.loadings.included)
         loadings = draw_hyperparameters(keys[8], self.prior, state.loadings, free)
         state = draw_scales(keys[9], self.family, state._replace(loadings=loadings))
@@ -81,12 +89,16 @@ class BlockedFactorGibbs(FactorModel):
 
 
 def draw_noise_rate(
-    key: PRNGKeyArray, model: BlockedFactorGibbs, state: FactorState
+    key: PRNGKeyArray,
+    model: BlockedFactorGibbs,
+    state: FactorState,
+    sharing: Bool[ArrayLike, "*variable"] = True,
 ) -> tuple[FactorState, Float[Array, ""]]:
     """Draw the rate that the noise variances' priors share; also return 1 if it moved."""
     gamma_key, coin_key = jax.random.split(key)
-    size = len(state.noise_variance)
-    rate = draws.gamma(gamma_key, size * model.noise_shape, (1 / state.noise_variance).sum())
+    precisions = jnp.where(sharing, 1 / state.noise_variance, 0)
+    size = (precisions > 0).sum(dtype=float)
+    rate = draws.gamma(gamma_key, size * model.noise_shape, precisions.sum())
     # The proposal is the likelihood, so the prior accepts it.
     log_ratio = size * model.level_shape * jnp.log(state.noise_rate / rate)
     log_ratio = log_ratio + model.level_floor * (1 / state.noise_rate - 1 / rate)
@@ -116,7 +128,7 @@ def stretch_noise(
     size = weights.shape[1]
     gauss, coin, _ = draws.normal_and_uniforms(key, (size,))
     # The cheapest way for the factors to move each variable by one. It must not depend on psi.
-    level = jnp.full(size, state.noise_rate / model.noise_shape)
+    level = (rates := state.noise_rates) / model.noise_shape
     root = whitening(state._replace(noise_variance=level), cells, data)
     directions = matmul(matmul(root, weights).T, root)
     reach = (directions * weights.T).sum(axis=1, keepdims=True)
@@ -134,7 +146,7 @@ def stretch_noise(
         change = slope / precision + gauss[i] * jax.lax.rsqrt(precision)
         ratio = (1 + change) ** 2
         log_ratio = -(model.noise_shape + 0.5) * jnp.log(ratio)
-        log_ratio = log_ratio - state.noise_rate / psi[i] * (1 / ratio - 1)
+        log_ratio = log_ratio - rates[i] / psi[i] * (1 / ratio - 1)
         change, accepted = metropolis(coin[i], log_ratio, change, 0)
         errors = errors + change * spill.at[i].set(1)[:, None] * residual[None]
         factors = factors - change * direction[:, None] * residual[None]

@@ -37,7 +37,12 @@ class FactorState(NamedTuple):
     factors: Float[Array, "factor row"]
     noise_variance: Float[Array, " variable"]
     shapes: Any
-    noise_rate: Float[Array, ""]
+    noise_rate: Float[Array, "*sharing"]
+
+    @property
+    def noise_rates(self) -> Float[Array, " variable"]:
+        """The rate of each psi's prior. Within a sweep, variables can have their own."""
+        return jnp.broadcast_to(self.noise_rate, self.noise_variance.shape)
 
 
 class FactorModel(eqx.Module):

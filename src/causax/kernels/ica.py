@@ -1,4 +1,4 @@
-"""Independent component analysis, to start a factor chain near a mode."""
+"""Independent component analysis and varimax, to start a factor chain near a mode."""
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,20 @@ def independent_components(
 
     rotation = jax.lax.fori_loop(0, _STEPS + _STEPS_EACH * count, improve, start)
     return matmul(rotation, axes * spread), matmul(rotation, white), unique
+
+
+def varimax(loadings: Float[Array, "factor variable"]) -> Rotation:
+    """Return the rotation that spreads each factor's squared loadings most widely."""
+
+    def improve(_: int, rotation: Rotation) -> Rotation:
+        turned = matmul(rotation, loadings)
+        slope = turned * (turned**2 - (turned**2).mean(axis=1, keepdims=True))
+        left, _, right = jnp.linalg.svd(matmul(slope, loadings.T))
+        return matmul(left, right)
+
+    return jax.lax.fori_loop(
+        0, _STEPS + _STEPS_EACH * len(loadings), improve, jnp.eye(len(loadings))
+    )
 
 
 def _turn(sources: Float[Array, "factor row"], share: Float[Array, "1 row"]) -> Rotation:

@@ -48,7 +48,7 @@ def trade_noise_for_factors(
         blurred = Mixture(mixture.weight, loading[None] * mixture.mean, 1 / spread)
         fit = jnp.where(data.mask, mixture_log_density(blurred, unique), 0).sum(axis=1)
         included = odds - loading**2 / (2 * slab) + jnp.log(2 * largest**2 / (math.pi * slab)) / 2
-        noise = -(model.noise_shape + 1) * jnp.log(psi) - state.noise_rate / psi
+        noise = -(model.noise_shape + 1) * jnp.log(psi) - state.noise_rates[i] / psi
         return fit + noise + jnp.where(loading != 0, included, 0)
 
     empty, share, coin, _ = draws.uniforms(move_key, (pairs,))

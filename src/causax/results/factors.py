@@ -20,7 +20,8 @@ class FactorResult(Result):
     """What `fit_factors` returns, in the data's units, for factors of unit variance.
 
     Factors are aligned across draws and chains, sorted by the variance that they explain, and
-    signed so that each one's strongest loading is positive.
+    signed so that each one's strongest loading is positive. The columns in `settings["latent"]`
+    have levels, and their units are those of a latent scale with variance 1.
 
     Attributes
     ----------

@@ -1,5 +1,6 @@
 """`fit_factors`: the sparse factor model."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -10,7 +11,9 @@ from scipy.optimize import linear_sum_assignment
 
 from causax import kernels
 from causax.kernels.density import FactorDraw
+from causax.kernels.probit import ProbitFactorGibbs
 from causax.methods.chains import Quantities, Run, diagnose, run_chains
+from causax.methods.factor.levels import Levels
 from causax.methods.factor.predictive import factor_log_densities
 from causax.methods.factor.smoothing import smoothed
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
@@ -56,6 +59,9 @@ async def fit_factors(
 ) -> FactorResult:
     """Fit a sparse factor model with non-Gaussian factors.
 
+    A yes/no or ordinal column is a latent one that was cut into levels. Its loadings and variances
+    are on that latent scale, which has variance 1.
+
     Parameters
     ----------
     data
@@ -96,19 +102,30 @@ async def fit_factors(
     problem = await Problem.of(data, seed, groups=groups, kinds=kinds)
     options.check_size(problem.table, "ask for fewer factors")
     await warn_of_notes(problem.table.notes)
+    if levels := Levels.of(options, problem.table):
+        problem = dataclasses.replace(problem, table=levels.scored(problem.table))
     problem = problem.filled()
     smooth = smoothed(options, problem)
-    run = await run_factors(options, smooth.problem)
-    result = finish_factors(options, smooth.problem, run, problem.table, smooth.jitter_variance)
+    run = await run_factors(options, smooth.problem, levels=levels)
+    result = finish_factors(
+        options, smooth.problem, run, problem.table, smooth.jitter_variance, levels
+    )
     await warn_of_problems("Factor model", result.diagnostics)
     return result
 
 
 async def run_factors(
-    options: Options, problem: Problem, stage: str = "factors", search: bool = False
+    options: Options,
+    problem: Problem,
+    stage: str = "factors",
+    search: bool = False,
+    levels: Levels | None = None,
 ) -> Run:
     """Run the factor chains; with `search`, the permutation search follows each."""
     kernel: Any = options.factor_sweep(problem.table.least_variance)
+    data: Any = problem.data(problem.table.missing)
+    if levels:
+        kernel, data = levels.kernel(options, problem.table), levels.graded(data)
     if search:
         kernel = kernels.OrderingSearch(kernel, options.permutation_search(len(problem.names)))
     running: dict[str, Any] = {
@@ -120,14 +137,15 @@ async def run_factors(
     if not options.paper:
         running["starts"] = np.resize(_NOISE_SHARES, length.chains)
         # Orderings from a poor mode lose to the others later, so a search need not restart.
-        rate = functools.partial(_rate, options) if stage == "factors" else None
+        # Nor does a probit, since the rating is a density of the cells themselves.
+        rate = functools.partial(_rate, options) if stage == "factors" and not levels else None
     return await run_chains(
         kernel,
         problem,
-        problem.data(problem.table.missing),
+        data,
         length,
         stage,
-        monitor=_monitor,
+        monitor=functools.partial(_monitor, levels.columns if levels else ()),
         rate=rate,
         width=options.factors,
         **running,
@@ -141,7 +159,14 @@ async def _rate(
     return fits.mean(axis=0).sum(axis=1) - problem.penalty(draws["draw"].weights)
 
 
-def _observe(kernel: Any, state: Any, info: Any, data: kernels.Data) -> dict[str, Any]:
+def _observe(kernel: Any, state: Any, info: Any, data: Any) -> dict[str, Any]:
+    if isinstance(kernel, ProbitFactorGibbs):
+        seen = _observe(kernel.sweep, state.model, info, data)
+        variance = jnp.where(data.latent, jnp.diagonal(kernel.sweep.covariance(state.model)), 1)
+        weights, psi, shapes = seen["draw"]
+        return seen | {
+            "draw": FactorDraw(weights / jnp.sqrt(variance)[None], psi / variance, shapes)
+        }
     if isinstance(kernel, kernels.OrderingSearch):
         return _observe(kernel.sweep, state.model, info, data) | {"rank": state.ranks.variables}
     return {
@@ -150,7 +175,7 @@ def _observe(kernel: Any, state: Any, info: Any, data: kernels.Data) -> dict[str
     }
 
 
-def _tally(kernel: Any, state: Any, info: Any, data: kernels.Data) -> dict[str, Any]:
+def _tally(kernel: Any, state: Any, info: Any, data: Any) -> dict[str, Any]:
     if isinstance(kernel, kernels.OrderingSearch):
         rates = _tally(kernel.sweep, state.model, info["sweep"], data)
         return rates | {"permutation": info["search"].acceptance}
@@ -167,11 +192,14 @@ def acceptance_rates(run: Run) -> dict[str, float]:
     return {name: float(rates.mean()) for name, rates in run.means.items()}
 
 
-def _monitor(problem: Problem, draws: dict[str, Any]) -> Quantities:
-    """Return what does not depend on the factors' order, signs or scales."""
+def _monitor(latent: Any, problem: Problem, draws: dict[str, Any]) -> Quantities:
+    """Return what does not depend on the factors' order, signs or scales.
+
+    The `latent` columns have variance 1 in every draw.
+    """
     names, loadings, psi = problem.names, unit_loadings(draws), draws["draw"].noise_variance
-    labels = [f"variance[{name}]" for name in names]
-    values = [(loadings**2).sum(axis=2) + psi]
+    labels = [f"variance[{name}]" for at, name in enumerate(names) if at not in latent]
+    values = [np.delete((loadings**2).sum(axis=2) + psi, list(latent), axis=-1)]
     for gap in range(1, min(len(names), 2 + _MONITORED_PAIRS // len(names))):
         labels += [f"covariance[{a}, {b}]" for a, b in zip(names, names[gap:], strict=False)]
         values.append(np.einsum("cdfv,cdfv->cdv", loadings[..., :-gap], loadings[..., gap:]))
@@ -186,11 +214,13 @@ def finish_factors(
     run: Run,
     recorded: Table,
     jitter_variance: Float[np.ndarray, " variable"],
+    levels: Levels | None = None,
 ) -> FactorResult:
     """Align the draws, put them in the data's units, and score the rows as they were `recorded`."""
     loadings, psi = align(unit_loadings(run.draws)), run.draws["draw"].noise_variance
     count, size = loadings.shape[2:]
-    scale, included = problem.table.scale, loadings != 0
+    latent = np.isin(np.arange(size), levels.columns if levels else ())
+    scale, included = np.where(latent, 1, problem.table.scale), loadings != 0
     stacked = loadings.reshape(-1, size).astype(float)
     scoring = _scoring_matrix(loadings, psi)
     # The jitter is noise of ours, and not the table's.
@@ -199,8 +229,9 @@ def finish_factors(
     covariance = stacked.T @ stacked * count / len(stacked) + np.diag(noise_variance)
     values, missing = recorded.values * (recorded.scale / scale), recorded.missing
     values = values if missing is None else conditional(values, missing, covariance)
+    settings = {"factors": count, "latent": list(problem.named(latent))}
     return FactorResult(
-        **problem.labels(options.settings(options.length("factors")) | {"factors": count}),
+        **problem.labels(options.settings(options.length("factors")) | settings),
         loadings=problem.widen(loadings.mean(axis=(0, 1), dtype=float) * scale, 1),
         inclusion_probability=problem.widen(included.mean(axis=(0, 1)), 1),
         noise_variance=problem.widen(noise_variance * scale**2, 1),
