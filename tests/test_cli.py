@@ -129,7 +129,7 @@ def test_skeleton_and_neighbors_find_the_examples_links(folder):
 
 
 def test_analyze_gives_the_links_of_a_categorical_table(folder, capsys):
-    (pd.read_csv("example/data.csv") > 0).astype(int).to_csv("codes.csv", index=False)
+    np.sign(pd.read_csv("example/data.csv").round()).to_csv("codes.csv", index=False)
     assert main(["analyze", "codes.csv", "--out", "out", "--all-categorical"]) == 0
     assert "test: g_squared" in capsys.readouterr().out
     assert len(pd.read_csv("out/links.csv")) >= 3
