@@ -50,7 +50,7 @@ def independent_components(
 def varimax(loadings: Float[Array, "factor variable"]) -> Rotation:
     """Return the rotation that spreads each factor's squared loadings most widely."""
 
-    def improve(_: int, rotation: Rotation) -> Rotation:
+    def improve(step: int, rotation: Rotation) -> Rotation:
         turned = matmul(rotation, loadings)
         slope = turned * (turned**2 - (turned**2).mean(axis=1, keepdims=True))
         left, _, right = jnp.linalg.svd(matmul(slope, loadings.T))
