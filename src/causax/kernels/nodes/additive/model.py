@@ -72,7 +72,7 @@ class Additive(NodeModel):
     def summarise(self, design: Design) -> Summary:
         columns, size = Columns.of(design, self.family), len(design.scale)
         terms = Terms.of(design, columns, self.spare)
-        toll = self.family.leak * shared_information(terms, size)
+        toll = self.family.leak * shared_information(terms, columns)
         straight = terms.straight[jnp.int32(self.family.scale != Scale.RECORDED)]
         cross = terms.moments.times(leading_responses(terms, straight, size))
         surcharge = matmul(terms.by_source(size), toll)

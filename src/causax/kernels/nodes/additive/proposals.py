@@ -17,14 +17,15 @@ _POWER_STEPS = 4
 _RIDGE = 1e-3
 
 
-def shared_information(terms: Terms, size: int) -> Square:
-    """Return about what either of two columns gains from the other alone, in nats."""
-    members = terms.by_source(size) * terms.straight[1][:, None]
+def shared_information(terms: Terms, columns: Columns) -> Square:
+    """Return about what either of two measurements gains from the other alone, in nats.
+
+    It is zero for a yes/no or a nominal column, whose effect is often the very question.
+    """
+    measured = (columns.levels > 2) & (columns.response != Response.NOMINAL)
+    members = terms.by_source(len(measured)) * terms.straight[1][:, None] * measured[None]
     explained = matmul(members.T, matmul(terms.moments.gram**2, members))
-    # Two nominal columns can agree along several contrasts.
-    counts = jnp.maximum(members.sum(axis=0), 1)
-    ways = jnp.minimum(counts[:, None], counts[None])
-    return -terms.moments.rows * ways / 2 * jnp.log1p(-jnp.minimum(explained / ways, 0.999))
+    return -terms.moments.rows / 2 * jnp.log1p(-jnp.minimum(explained, 0.999))
 
 
 def leading_responses(
