@@ -144,3 +144,10 @@ def test_a_categorical_table_gets_its_class_and_an_interaction():
     assert fit.edge_probability[[0, 1], 2].min() > 0.95 and fit.adjacency.sum() == 3
     assert fit.edge_probability[[3, 4], [4, 3]] == pytest.approx([0.5, 0.5], abs=0.1)
     assert fit.open_questions()["variables"].map(set).le({"d", "e"}).all()
+
+
+def test_copied_cells_make_no_link():
+    for rng in map(np.random.default_rng, range(4)):
+        table = study().apply(rng.permutation)
+        table[["age", "dose"]] = table[["age", "dose"]].mask(rng.random((ROWS, 2)) < 0.1)
+        assert not cx.fit_dag(table).adjacency.any()

@@ -5,15 +5,18 @@ import collections
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 from causax import metrics
+from causax.methods.dag.batch_effects import only_curved
 from causax.methods.dag.chained import imputations
 from causax.methods.dag.reversals import keeping, walked
 from causax.results import EdgeDraws
 from causax.results.adjustment import Adjustment
+from causax.results.curves import Contrast
 from causax.results.questions import open_questions
 from causax.results.regression import Block, Regression
-from causax.results.sample import Sample
+from causax.results.sample import Regressions, Sample
 from causax.results.splines import Spline
 from causax.tables import check_table
 
@@ -118,3 +121,62 @@ def test_imputations_keep_a_parabola_and_a_nominal_cause():
     errors = np.abs(y - x**2 - np.array([0, 6, 3])[np.rint(group).astype(int)])
     assert all(np.median(errors[rows]) < 0.6 for rows in gaps.T)
     assert (sample.fills[0] != sample.fills[1]).mean() > 0.4
+
+
+def adjusted(**columns):
+    """The effect of t on y with its standard error, adjusted for the other columns."""
+    regressions = Regressions(Sample(check_table(pd.DataFrame(columns))))
+    fit = regressions.standardised(0, range(1, len(columns)), np.ones(len(columns["y"]), bool))
+    weights, covariance = fit.block(0)
+    return weights.item(), covariance.item() ** 0.5
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_very_skewed_confounder_is_adjusted_for(sign):
+    rng = np.random.default_rng(0)
+    level, noise = rng.normal(size=(2, 5000))
+    t = 1.5 * level + rng.logistic(size=5000) > 0
+    effect, error = adjusted(y=2 * level + t + noise, t=t, x=sign * np.exp(2 * level))
+    assert abs(effect - 1) < 3 * error < 0.15
+
+
+def test_a_risk_difference_is_averaged_over_the_rows():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 20_000))
+    t = a + b + rng.logistic(size=20_000) > 0
+    truth = (special.expit(1.5 * (a + b) + 0.5) - special.expit(1.5 * (a + b) - 0.5)).mean()
+    y = 1.5 * (a + b) + t - 0.5 + rng.logistic(size=20_000) > 0
+    effect, error = adjusted(y=y, t=t, a=a, b=b)
+    assert abs(effect - truth) < 3 * error < 0.03
+
+
+def test_a_count_rises_by_a_whole_unit():
+    cells = np.random.default_rng(0).poisson(0.3, 2000).astype(float)
+    spline = Spline.of(cells, counted=True)
+    weights, _ = Regression.of([Block(spline.terms(cells), 1)], 1.0 * (cells > 0)[None]).block(0)
+    assert spline.slopes @ weights == pytest.approx((cells == 0).mean(), abs=0.01)
+
+
+def test_a_path_that_no_row_leaves_free_takes_the_product_of_weights():
+    x, half = np.random.default_rng(0).normal(size=(100, 3)), np.arange(100) < 50
+    sample = Sample(check_table(x, {1: half, 2: ~half}))
+    curve = Adjustment(draws_of([(0, 1), (1, 2)], size=3), sample, 0).curve(0, 2)
+    np.testing.assert_allclose(curve[:, 0, 0] * sample.splines[0].slopes[0], 1)
+
+
+def test_a_level_that_is_hardly_known_is_not_the_headline():
+    noise = np.random.default_rng(0).normal(size=(400, 3, 1))
+    curve = np.array([[2], [1], [9]]) + noise * np.array([[0.1], [0.1], [20]])
+    assert Contrast().settled(Spline(levels=4), curve) == ((0, 1), 0)
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_a_curve_is_told_from_a_batch_effect(shift):
+    rng, forced = np.random.default_rng(0), np.arange(600) < 200
+    x = np.where(forced, rng.uniform(1, 4, 600), rng.uniform(-2, 2, 600))
+    table = check_table(
+        np.c_[x, x**2 + rng.normal(size=600), rng.normal(shift * forced)], {0: forced}
+    )
+    assert only_curved(table, np.eye(3, k=1, dtype=bool) & (np.arange(3) == 1), [1, 2]) == (
+        not shift
+    )

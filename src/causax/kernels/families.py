@@ -7,6 +7,8 @@ import numpy as np
 
 # The terms of an ordered source: its value, its warp and five cosines.
 TERMS_EACH = 7
+# The most values that an ordered column may have, to be part of a table of counts.
+MOST_LEVELS = 10
 
 
 class Response(enum.IntEnum):

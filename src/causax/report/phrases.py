@@ -52,7 +52,7 @@ def contrasts(table: pd.DataFrame) -> list[str]:
 
 def levels_meant(dag: DagResult, source: str, target: str, curve: Curve) -> dict[str, Any]:
     """Return the `contrast` and the `outcome` that a curve's one number is about, if nominal."""
-    meant = Contrast().settled(dag.splines[dag.names.index(source)], curve.mean(axis=0))
+    meant = Contrast().settled(dag.splines[dag.names.index(source)], curve)
     levels, nominal = dag.settings["levels"], dag.kinds[target] == "nominal"
     return {
         "contrast": meant.values and tuple(levels[source][int(code)] for code in meant.values),

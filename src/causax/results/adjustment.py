@@ -5,12 +5,14 @@ affects it. It blocks every back door, and holds the optimal set of Henckel, Per
 (2022). It stays valid if a faint edge from a confounder to either end was missed.
 """
 
+import collections
 import functools
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
+from causax.kernels.limits import LEAST_FREE_ROWS
 from causax.results.curves import Curve, drawn
 from causax.results.draws import EdgeDraws
 from causax.results.effects import effect_draws
@@ -80,28 +82,48 @@ class Adjustment:
 
     def regress(
         self, source: int, target: int, sets: Sets, draw: int, imputation: int | None
-    ) -> Regression:
-        """Adjust as one draw says to. Without an imputation, use the rows that have every cell."""
+    ) -> Regression | None:
+        """Adjust as one draw says to, unless no rows can show the effect.
+
+        Without an imputation, it uses the rows that have every cell.
+        """
         sources = [source, *np.flatnonzero(sets.adjusted[draw]).tolist()]
         # Where something on the way was set from outside, the effect could not pass.
         rows = self.sample.free(set(np.flatnonzero(sets.onward[draw]).tolist()) - {source})
-        rows = self.sample.recorded(sources) & rows if imputation is None else rows
-        return self.regressions.fit(target, sources, rows, imputation or 0)
+        rows = rows & self.sample.recorded([target, *sources] if imputation is None else [target])
+        if not rows.all() and (
+            rows.sum() < LEAST_FREE_ROWS or not np.ptp(self.sample.cells(source)[rows])
+        ):
+            return None
+        return self.regressions.standardised(target, sources, rows, imputation or 0)
 
     def curve(self, source: int, target: int) -> Curve:
         """Draw the effect in each graph. Some graph must have a path."""
         sets, imputations = self.sets(source, target), max(len(self.sample.fills), 1)
-        held, groups = np.flatnonzero(sets.path), dict[bytes, list]()
+        held, groups = np.flatnonzero(sets.path), collections.defaultdict(list)
         for number, draws in enumerate(np.array_split(held, min(len(held), _MOST_FITTED))):
-            first, imputation = draws[0], number % imputations
-            key = sets.adjusted[first].tobytes() + bytes([imputation])
-            if self.sample.table.forced is not None:
-                key += sets.onward[first].tobytes()
-            if key not in groups:
-                groups[key] = [self.regress(source, target, sets, first, imputation).block(0)]
-            groups[key].append(draws)
-        fits = [(np.concatenate(draws), *block) for block, *draws in groups.values()]
-        return drawn(fits, len(sets.path), np.random.default_rng([self.seed, source, target]))
+            onward = sets.onward[draws[0]] & (self.sample.table.forced is not None)
+            groups[bytes(sets.adjusted[draws[0]]), bytes(onward), number % imputations].append(
+                draws
+            )
+        blocks = []
+        for (*_, imputation), parts in groups.items():
+            draws = np.concatenate(parts)
+            fit = self.regress(source, target, sets, draws[0], imputation)
+            blocks.append((draws, *(fit.block(0) if fit else self._chained(source, target, draws))))
+        return drawn(blocks, len(sets.path), np.random.default_rng([self.seed, source, target]))
+
+    def _chained(
+        self, source: int, target: int, draws: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Multiply the weights along the paths. Between levels that says nothing, and gives NaN."""
+        ends = self.regressions.spline(source), self.regressions.spline(target)
+        if ends[0].levels or ends[1].levels:
+            shape = ends[0].straight, max(ends[1].levels, 1)
+            return np.full(shape, np.nan), np.zeros((shape[1], shape[0], shape[0]))
+        effects = next(effect_draws(self.edges, self.size, np.array([source])))[0][0, target, draws]
+        effects = effects * np.ptp(ends[0].knots)
+        return np.full((1, 1), effects.mean()), np.full((1, 1, 1), effects.var())
 
     def _only(self, variable: int) -> Bool[np.ndarray, " variable"]:
         return np.arange(self.size) == variable

@@ -63,18 +63,20 @@ class Contrast(NamedTuple):
     values: tuple[float, float] | None = None
     outcome: int | None = None
 
-    def settled(self, spline: Spline, mean: Float[np.ndarray, "term outcome"]) -> "Contrast":
-        """Where levels are left open, choose those between which this mean curve differs most."""
-        if self.values is not None or not spline.levels:
-            sizes = np.abs(self.change(spline)[: len(mean)] @ mean)
-            return self._replace(
-                outcome=int(sizes.argmax()) if self.outcome is None else self.outcome
-            )
-        heights = np.vstack([0 * mean[:1], mean])
-        outcome = int(np.ptp(heights, axis=0).argmax()) if self.outcome is None else self.outcome
-        return Contrast(
-            (int(heights[:, outcome].argmin()), int(heights[:, outcome].argmax())), outcome
-        )
+    def settled(self, spline: Spline, curve: Curve) -> "Contrast":
+        """Choose the levels between which a curve differs most clearly, or else its slope's."""
+        held = curve[curve.any(axis=(1, 2))] if curve.any() else curve
+        if not spline.levels:
+            slopes = self.change(spline)[: curve.shape[1]] @ held.mean(axis=0)
+            return Contrast(None, int(np.abs(slopes).argmax()))
+        heights = np.concatenate([0 * held[:, :1], held], axis=1)
+        heights -= np.median(heights, axis=1, keepdims=True)
+        mean, doubt = heights.mean(axis=0), 2 * heights.std(axis=0)
+        low, high = mean + doubt, mean - doubt
+        outcome = int((high.max(axis=0) - low.min(axis=0)).argmax())
+        start = int(low[:, outcome].argmin())
+        high[start] = -np.inf
+        return Contrast((start, int(high[:, outcome].argmax())), outcome)
 
     def change(self, spline: Spline) -> Float[np.ndarray, " term"]:
         """Return what it does to each of the source's terms."""

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from causax.results.splines import Terms
 
 # The prior on a term's weight is worth this many rows. It only settles terms that coincide.
-_RIDGE_ROWS = 1e-3
+_RIDGE_ROWS = 1e-4
 # A curve stays if its chi-square exceeds twice its degrees of freedom by this much, which chance
 # does about once in 25.
 _CURVE_MARGIN = 2
@@ -46,7 +46,7 @@ class Regression(NamedTuple):
     ) -> "Regression":
         """Fit every term on these rows, and then drop the weakest curve while it is weak."""
         x = np.vstack([responses, *(block.terms for block in blocks)])
-        x = x if rows is None else x.compress(rows, axis=1)
+        x = x if rows is None or rows.all() else x.compress(rows, axis=1)
         x -= x.mean(axis=1, keepdims=True)
         y, x, count = x[: len(responses)], x[len(responses) :], x.shape[1]
         gram, cross = x @ x.T, x @ y.T
@@ -84,9 +84,11 @@ class Regression(NamedTuple):
         at = slice(span.start, span.start + np.count_nonzero(self.inverse.diagonal()[span]))
         influence, own = self.inverse[at] @ self.centred, self.inverse[at, at]
         pooled = _EVEN_ROWS * np.vecdot(np.linalg.solve(own, influence).T, influence.T)
-        squares = self.errors**2 * (count / self.freedom)
+        # The second factor widens a Gaussian's 90% interval to about that of Student's t.
+        squares = self.errors**2 * (count / self.freedom) * (1 + 2.5 / self.freedom)
         usual = squares.mean(axis=1, keepdims=True)
         noise = (squares + pooled * usual) / (1 + pooled)
         # What the rows leave open, as when two sources coincide, has the prior's variance.
         unsettled = usual[..., None] * (own - influence @ influence.T)
-        return self.weights[at], (influence * noise[:, None]) @ influence.T + unsettled
+        sandwiches = np.array([(influence * own) @ influence.T for own in noise])
+        return self.weights[at], sandwiches + unsettled

@@ -13,6 +13,9 @@ from causax.results.splines import Spline
 from causax.tables import Table
 
 Rows = Bool[np.ndarray, " row"]
+_COUNTED = "count", "ordinal"
+# A source with more levels than this has the same effect in every row.
+_MOST_VARYING = 6
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,7 +41,9 @@ class Sample:
             return Spline()
         if table.kinds[variable] == "nominal":
             return Spline(levels=len(table.levels[table.names[column]]))
-        return Spline.of(self.cells(column)[self.recorded([column])])
+        return Spline.of(
+            self.cells(column)[self.recorded([column])], table.kinds[variable] in _COUNTED
+        )
 
     def cells(self, column: int, imputation: int = 0) -> Float[np.ndarray, " row"]:
         """Return a column in its own units."""
@@ -82,9 +87,35 @@ class Regressions:
     ) -> Regression:
         """Regress on those of the rows in which the target was recorded."""
         rows = rows & self.sample.recorded([target])
+        return Regression.of(self.blocks(sources, imputation, curved), self._outcomes(target), rows)
+
+    def blocks(self, sources: Sequence[int], imputation: int, curved: Any) -> list[Block]:
+        """Return these columns' terms, with their curves or without."""
         blocks = [self._block(source, imputation) for source in sources]
-        blocks = blocks if curved else [Block(terms[:count], count) for terms, count in blocks]
-        return Regression.of(blocks, self._outcomes(target), None if rows.all() else rows)
+        return blocks if curved else [Block(terms[:count], count) for terms, count in blocks]
+
+    def standardised(
+        self, target: int, sources: Sequence[int], rows: Rows, imputation: int = 0
+    ) -> Regression:
+        """Fit so that the first source's weights are its effect averaged over the rows.
+
+        Under a logit or a logarithm, effects do not add up in the target's own units. So the
+        other sources' prediction may have a curve too, and change the effect of a source's levels.
+        """
+        rows, outcomes = rows & self.sample.recorded([target]), self._outcomes(target)
+        blocks, lines = (self.blocks(sources, imputation, curved) for curved in (True, False))
+        if len(blocks) > 1 and len(outcomes) == 1:
+            fit = Regression.of(lines, outcomes, rows)
+            others = np.s_[fit.spans[1].start :]
+            risk = fit.weights[others, 0] @ np.vstack([line.terms for line in lines[1:]])
+            terms = Spline.of(risk[rows]).terms(risk)
+            blocks.append(Block(terms[1:], 0))
+            if self.spline(sources[0]).span < np.inf and blocks[0].straight < _MOST_VARYING:
+                levels, terms = (
+                    own - own[:, rows].mean(axis=1)[:, None] for own in (lines[0].terms, terms)
+                )
+                blocks.append(Block((levels[:, None] * terms).reshape(-1, len(rows)), 0))
+        return Regression.of(blocks, outcomes, rows)
 
     def _terms(self, column: int, imputation: int) -> Block:
         spline = self.spline(column)

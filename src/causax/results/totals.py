@@ -82,7 +82,7 @@ def effect_table(
             texts.append("")
             if chance[at]:
                 spline, curve = dag.splines[i], curve_of(i, j)  # type: ignore[misc]
-                contrast = Contrast().settled(spline, curve.mean(axis=0))
+                contrast = Contrast().settled(spline, curve)
                 draws[at] = contrast.of(spline, dag.splines[j], curve)
                 texts[-1] = described(dag.settings, names[i], names[j], contrast)
         parts.append([*(names[end] for end in ends), *summarised(draws, level), chance])
@@ -105,9 +105,10 @@ def adjusted_effect(
     def fitted(draw: int) -> tuple[tuple[str, ...], float, float, int]:
         held = tuple(dag.names[at] for at in np.flatnonzero(sets.adjusted[draw]))
         fit = adjustment.regress(i, j, sets, draw, None)
-        if fit.freedom < _LEAST_FREEDOM:
+        if fit is None or fit.freedom < _LEAST_FREEDOM:
             raise DataError(
-                f"Too few rows have all of {', '.join((*names, *held))} for a regression."
+                f"Too few rows have all of {', '.join((*names, *held))} for a regression,"
+                " with nothing on the way set from outside."
             )
         weights, covariance = fit.block(0)
         own = change[: len(weights)]

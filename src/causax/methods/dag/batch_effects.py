@@ -4,11 +4,15 @@ A batch effect or a drug's side effect shifts many variables at once, as a hidde
 Taking each arm's means out removes it, and leaves every linear equation as it was.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from causax.kernels.limits import LEAST_ARM
 from causax.methods.constraints import parentless
+from causax.results.regression import Block, Regression
+from causax.results.sample import Regressions, Sample
 from causax.tables import Table
 
 Values = Float[np.ndarray, "row variable"]
@@ -18,6 +22,8 @@ Labels = Int[np.ndarray, " row"]
 _FALSE_ALARMS = 0.002
 # Clipping keeps one wild residual from passing for a shift.
 _REACH = 2.5
+# A spline may miss this share of a shift that a curve has made.
+_LEFT_BY_CURVES = 0.1
 # A smaller variance is only rounding.
 _ROUNDING = 1e-9
 
@@ -73,6 +79,32 @@ def levelled(table: Table) -> Table:
     values = table.values - offsets[arms]
     values = np.where(values[large].var(axis=0) > _ROUNDING, values, table.values)
     return table.with_values(values)
+
+
+def only_curved(
+    table: Table, graph: Bool[np.ndarray, "column column"], columns: Sequence[int]
+) -> bool:
+    """Whether curves in their parents account for these columns' shifts, as straight lines do not.
+
+    An intervention that moves a cause along a curve leaves a line's residuals off their level.
+    """
+    from scipy.special import chdtri  # Slow to import.
+
+    regressions, arms = Regressions(sample := Sample(table)), _arms(table)[0]
+    levels = Block(1.0 * (arms == np.unique(arms)[1:, None]), len(np.unique(arms)) - 1)
+
+    def shift(column: int, curved: bool) -> float:
+        parents = np.flatnonzero(graph[:, column]).tolist()
+        rows = sample.free([column]) & sample.recorded([column, *parents])
+        blocks, cells = regressions.blocks(parents, 0, curved), sample.cells(column)[None]
+        # Every term is kept, so that the arms cannot take a curve's place.
+        blocks = [Block(terms, len(terms)) for terms, _ in blocks]
+        errors = (Regression.of(own, cells, rows).errors for own in (blocks, [*blocks, levels]))
+        return -rows.sum() * np.diff([np.log(np.vdot(own, own)) for own in errors]).item()
+
+    limit = chdtri(levels.straight, _FALSE_ALARMS)
+    shifts = np.array([[shift(column, curved) for curved in (False, True)] for column in columns])
+    return bool((shifts[:, 1] < np.maximum(limit, _LEFT_BY_CURVES * shifts[:, 0])).all())
 
 
 def _arms(table: Table) -> tuple[Labels, Bool[np.ndarray, " row"]]:

@@ -14,7 +14,8 @@ from causax.tables import Table
 
 # Sweeps before the first imputation is kept, and the nearest rows that one is drawn from.
 _WARMUP, _DONORS = 4, 5
-# A column is predicted from at most this many others, and always from the two that it is most like.
+# A column is predicted from at most this many others, and from the two that it is most like, in
+# case those hide each other.
 _MOST_NEIGHBOURS, _LIKEST = 12, 2
 _RIDGE = 1e-3
 
@@ -42,9 +43,10 @@ def imputations(
             neighbours = _neighbours(terms)
         for variable in np.flatnonzero(missing.any(axis=0)):
             gaps, others = missing[:, variable], np.flatnonzero(neighbours[variable])
-            blocks = [Block(terms[other], straight[other]) for other in others]
-            weights = Regression.of(blocks, terms[variable], ~gaps).weights
-            means = np.vstack([block.terms for block in blocks]).T @ weights
+            means = np.zeros((len(gaps), 1))
+            if blocks := [Block(terms[other], straight[other]) for other in others]:
+                weights = Regression.of(blocks, terms[variable], ~gaps).weights
+                means = np.vstack([block.terms for block in blocks]).T @ weights
             # Rows with the same neighbours would otherwise all take the same few donors.
             means += 1e-6 * rng.standard_normal(means.shape)
             nearest = KDTree(means[~gaps]).query(means[gaps], min(_DONORS, (~gaps).sum()))[1]
@@ -72,13 +74,15 @@ def _neighbours(terms: list[Terms]) -> Bool[np.ndarray, "variable variable"]:
 
     def surplus(correlation: np.ndarray) -> np.ndarray:
         """Add up each pair's squared z-scores, less what chance would give, in any one of them."""
-        squares = np.maximum(rows * correlation**2 - np.log(rows), 0)
+        squares = np.maximum(rows * correlation**2 - 2 * np.log(rows), 0)
         sums = np.add.reduceat(np.add.reduceat(squares, starts), starts, axis=1)
         return np.where(np.eye(len(sizes)), -1, sums)
 
     def places(merit: np.ndarray) -> np.ndarray:
         return np.argsort(np.argsort(-merit, kind="stable"))
 
-    given = surplus(partial)
-    likest = places(surplus(gram)) < min(_LIKEST, len(sizes) - 1)
-    return likest | ((given > 0) & (places(given) < _MOST_NEIGHBOURS))
+    # A neighbour that is one only by chance would be made a real one.
+    given, alone = surplus(partial), surplus(gram)
+    return (alone > 0) & (places(alone) < _LIKEST) | (given > 0) & (
+        places(given) < _MOST_NEIGHBOURS
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from causax.kernels.families import Response
 from causax.methods.constraints import oriented
-from causax.methods.dag.batch_effects import could_shift
+from causax.methods.dag.batch_effects import could_shift, only_curved
 from causax.methods.dag.families import Pool, responses
 from causax.methods.dag.halves import halves
 from causax.methods.dag.order import fit_by_order
@@ -44,16 +44,16 @@ async def _by_kinds(options: Options, problem: Problem) -> DagResult:
     lone = len(kinds) == 2 and not options.linear and not oriented(table, problem.rules).any()
     if lone and not kinds.all():
         return await _by_families(options, problem, kinds, True)
-    if not kinds.any():
+    arms = options.robust and could_shift(table) and np.ptp(table.arms) > 0  # type: ignore[arg-type]
+    if not kinds.any() or (arms and not table.of_kind("nominal").any()):
         linear = await fit_by_order(options, problem)
-        suspect = (linear.misfit > 1 or linear.dependent_pairs) and not options.linear
-        return await _unless_linear(options, problem, linear) if suspect else linear
-    arms = could_shift(table) and np.ptp(table.arms) > 0  # type: ignore[arg-type]
-    # Only amounts can be centred within arms, so a batch effect calls for linear equations.
-    if options.robust and arms and len(kinds) > 2 and not table.of_kind("nominal").any():
-        linear = await fit_by_order(options, problem)
-        if linear.shifted_variables:
-            return linear
+        if shifted := [table.names.index(name) for name in linear.shifted_variables]:
+            # Centring the arms is sound only for lines, so a real batch effect keeps to those.
+            if options.linear or not only_curved(table, linear.adjacency, shifted):
+                return linear
+        elif not kinds.any():
+            suspect = (linear.misfit > 1 or linear.dependent_pairs) and not options.linear
+            return await _unless_linear(options, problem, linear) if suspect else linear
     return await _by_families(options, problem, kinds, False if options.linear else None)
 
 
@@ -65,8 +65,6 @@ async def _by_families(
 
 async def _unless_linear(options: Options, problem: Problem, linear: DagResult) -> DagResult:
     """Pool the families, if they do better than a linear fit whose residuals are dependent."""
-    if linear.shifted_variables and linear.sample is not None:
-        problem = dataclasses.replace(problem, table=linear.sample.table)
     used, place = problem.table.used, problem.names.index
     pool = Pool(options, problem, np.full(len(used), Response.CONTINUOUS, np.int32))
     suspected = np.zeros((len(used), len(used)), bool)
@@ -74,5 +72,5 @@ async def _unless_linear(options: Options, problem: Problem, linear: DagResult) 
         suspected[place(one), place(other)] = True
     if not await pool.improves_on(linear.adjacency[np.ix_(used, used)], suspected):
         return linear
-    found = {name: getattr(linear, name) for name in ("dependent_pairs", "shifted_variables")}
-    return dataclasses.replace(pooled(options, problem, await pool.members(True)), **found)
+    result = pooled(options, problem, await pool.members(True))
+    return dataclasses.replace(result, dependent_pairs=linear.dependent_pairs)

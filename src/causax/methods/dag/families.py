@@ -7,7 +7,7 @@ import numpy as np
 
 from causax.kernels.base import Rules
 from causax.kernels.design import Design
-from causax.kernels.families import TERMS_EACH, Family, Response, Scale
+from causax.kernels.families import MOST_LEVELS, TERMS_EACH, Family, Response, Scale
 from causax.kernels.ties import Ties
 from causax.methods.dag.chained import imputations
 from causax.methods.dag.design import design_of
@@ -36,10 +36,11 @@ _PILE_SHARE, _PILE_HEIGHT = 0.03, 4
 # With more values than this, what lies above a pile at the floor has an equation of its own.
 _HURDLE_VALUES = 10
 _SPARE_STEP = 32
-# Tables of counts are enough once a variable and two parents have so many rows in a cell, on
-# average, counting three levels at least and allowing ten at most. They are quick, so several
-# searches are pooled.
-_ROWS_IN_CELL, _LEVELS, _SEARCHES = 100, (3, 10), 4
+# Tables of counts are enough once a variable and two parents have so many rows in a cell. They are
+# quick, so several searches are pooled.
+_ROWS_IN_CELL, _SEARCHES = 100, 4
+# For that, columns count as having at least the first of these. Past the second, few parents fit.
+_MEAN_LEVELS = 3, 4
 
 
 class Members(NamedTuple):
@@ -79,7 +80,7 @@ class Pool:
         levels = np.array([len(table.levels.get(name, ())) for name in problem.names])
         spare = np.maximum(levels[kinds == Response.NOMINAL] - 1 - TERMS_EACH, 0).sum()
         present = {Response.ORDERED if own == Response.HURDLE else Response(own) for own in kinds}
-        equations = () if _suits_counts(table, kinds) else tuple(sorted(present))
+        equations = () if _suits_counts(problem, kinds) else tuple(sorted(present))
         self.room = Room(int(spare + -spare % _SPARE_STEP), equations)
 
     async def members(self, averaged: bool | None) -> Members:
@@ -114,16 +115,16 @@ def _richer(linear: Summary, richest: Summary) -> bool:
     return bool((richest.gain - linear.gain)[caused].sum() > _RICHER_BY * len(caused))
 
 
-def _suits_counts(table: Table, kinds: np.ndarray) -> bool:
+def _suits_counts(problem: Problem, kinds: np.ndarray) -> bool:
     """Whether every column is discrete, and there are so many rows that logits would add little."""
-    if not kinds.all():
+    table, (least, most) = problem.table, _MEAN_LEVELS
+    # Required parents could be more than a table has room for.
+    if not kinds.all() or (problem.rules is not None and problem.rules.required.any()):
         return False
-    levels, (least, most) = [len(np.unique(column)) for column in table.values.T], _LEVELS
-    cells = max(float(np.mean(levels)), least) ** 3
-    return (
-        max(levels) <= most + (table.missing is not None)
-        and len(table.rows) >= _ROWS_IN_CELL * cells
-    )
+    cells = table.values if table.missing is None else np.where(table.missing, np.nan, table.values)
+    levels = np.array([np.isfinite(np.unique(column)).sum() for column in cells.T])
+    enough = len(cells) >= _ROWS_IN_CELL * max(levels.mean(), least) ** 3
+    return bool(enough and levels.mean() <= most and levels.max() <= MOST_LEVELS)
 
 
 def _design(problem: Problem, kinds: np.ndarray, fill: np.ndarray | None) -> Design:

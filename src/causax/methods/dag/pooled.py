@@ -142,7 +142,7 @@ def _edges(
     weights, contrasts = np.zeros(included.shape), []
     for edge, ((source, target), curve) in enumerate(curves.items()):
         spline = regressions.spline(source)
-        contrast = Contrast().settled(spline, curve.mean(axis=0))
+        contrast = Contrast().settled(spline, curve)
         weights[:, edge] = contrast.of(spline, regressions.spline(target), curve)
         if text := described(settings, names[source], names[target], contrast):
             contrasts.append((names[source], names[target], text))

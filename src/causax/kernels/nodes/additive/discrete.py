@@ -14,6 +14,7 @@ from jax.scipy.special import logit
 from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.batching import select, when
+from causax.kernels.families import MOST_LEVELS, Response
 from causax.kernels.nodes.additive.ascent import (
     Estimate,
     LogDensity,
@@ -159,7 +160,9 @@ def fits_in_table(
 ) -> Array:
     """Whether the target's counts for each combination of its parents are few enough to keep."""
     cells = jnp.where(parents, columns.levels, 1).astype(float).prod() * columns.levels[target]
-    return cells <= _CELLS
+    # A cell for each value of a measurement would reward rows that happen to repeat.
+    few = (columns.levels <= MOST_LEVELS) | (columns.response == Response.NOMINAL)
+    return (cells <= _CELLS) & (few | ~parents).all() & few[target]
 
 
 def table_evidence(

@@ -32,7 +32,9 @@ from causax.kernels.order.shapes import Shapes
 _SLOTS = 32
 # What a parent costs beyond BIC and the prior, since a curve or a spread is a second chance.
 _SECOND_CHANCES = 1.5
-# What a target pays for being on two scales at once.
+# What a source pays for each level beyond those that a target tells apart. Chance gains half.
+_LATER_LEVEL_PRICE = 1.0
+# What a target pays for its warp.
 _WARP_PRICE = 3.0
 
 
@@ -138,6 +140,13 @@ class Additive(NodeModel):
         evidence = lowest
         for kind in equations.keys() & self.responses:
             evidence = when(response == kind, equations[kind], evidence)
+        # BIC would charge a source for all of its levels, and a target for only the first few.
+        nominal_sources = parents & (columns.response == Response.NOMINAL)
+        later = (nominal_sources * jnp.maximum(columns.levels - discrete.CLASSES, 0)).sum()
+        classes = jnp.minimum(columns.levels[target], discrete.CLASSES)
+        freedom = jnp.where(response == Response.NOMINAL, classes - 1, 1)
+        rows = jnp.broadcast_to(terms.moments.counts, len(parents))[target]
+        evidence += later * freedom * jnp.maximum(jnp.log(rows) / 2 - _LATER_LEVEL_PRICE, 0)
         if self.responses != (Response.CONTINUOUS,):
             counted = discrete.fits_in_table(columns, target, parents)
             evidence = jnp.fmax(
