@@ -28,14 +28,6 @@ def no_edges(table):
     return Certain(np.zeros((table.shape[1],) * 2, bool))
 
 
-def ours(table):
-    try:
-        return cx.fit_dag(table)
-    except cx.DataError as error:
-        print(f"A refusal is scored as no edges: {error}")
-        return no_edges(table)
-
-
 def coded(table):
     """Return a table as numbers, and mark its factors: not numeric, or of two values."""
     worded = ~table.columns.isin(table.select_dtypes("number").columns)
@@ -58,7 +50,7 @@ def bnlearn(*scores):
     return {f"bnlearn {own} {score}": method(own, score) for own in searches for score in scores}
 
 
-OURS, EMPTY = {"causax": ours}, {"no edges": no_edges}
+OURS, EMPTY = {"causax": cx.fit_dag}, {"no edges": no_edges}
 LINEAR = {"DirectLiNGAM": on_numbers(peers.direct_lingam), "BOSS": on_numbers(peers.boss)}
 NONLINEAR = {name: on_numbers(peer) for name, peer in peers.NONLINEAR.items()}
 

@@ -115,7 +115,7 @@ def pairs(quick):
         meta = pd.read_csv(place / "meta.csv").head(4 if quick else None)
         with np.load(place / "pairs.npz") as arrays:
             tables = [arrays[name] for name in meta["pair"]]
-        answers = {"causax": [dag.edge_probability for dag in cx.fit_many(cx.fit_dag, tables)]}
+        answers = {"causax": [cx.fit_dag(table).edge_probability for table in tables]}
         for method, peer in ({"DirectLiNGAM": LINEAR["DirectLiNGAM"]} | NONLINEAR).items():
             answers[method] = [peer(pd.DataFrame(table)).adjacency for table in tables]
         for method, found in answers.items():
