@@ -55,7 +55,7 @@ def dag():
         i, j = names.index(source), names.index(target)
         block = Regressions(sample).fit(j, [i], np.ones(rows, bool)).block(0)
         curves[i, j] = curve = drawn([(np.arange(100), *block)], 100, rng)
-        contrast = Contrast().settled(sample.splines[i], curve.mean(axis=0))
+        contrast = Contrast().settled(sample.splines[i], curve)
         weights.append(contrast.of(sample.splines[i], curve))
         contrasts.append((source, target, described(settings, source, target, contrast)))
     weights = np.transpose(weights)[None]

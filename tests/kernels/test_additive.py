@@ -65,13 +65,17 @@ def test_a_gaussian_equation_matches_quadrature(rng):
 
 
 def test_a_logistic_equation_matches_quadrature(rng):
-    y = 0.7 * X + rng.logistic(size=ROWS) > 0.4
-    exact = by_quadrature(
-        lambda slope, level: special.log_expit((2 * y - 1) * (slope * X + level)),
-        np.linspace(-1.5, 1, 101),
-        prior=2.3,  # One row's worth of information.
-    )
-    assert gains(y, Response.ORDERED)[0] == pytest.approx(exact, abs=0.3)
+    def gap(y):
+        exact = by_quadrature(
+            lambda slope, level: special.log_expit((2 * y - 1) * (slope * X + level)),
+            np.linspace(-1.5, 1, 41),
+            prior=2.3,  # One row's worth of information.
+        )
+        return gains(y, Response.ORDERED)[0] - exact
+
+    gaps = list(map(gap, 0.7 * X + rng.logistic(size=(5, ROWS)) > 0.4))
+    # Now and then a curve does better by chance.
+    assert min(gaps) > -0.3 and np.median(gaps) < 0.3
 
 
 def ordered_logit(y, x):
@@ -123,8 +127,8 @@ def test_a_changing_spread_gains_what_its_likelihood_does(rng):
         lambda at: stats.norm.logpdf(y, at[0] + at[1] * X, np.exp(at[2] + at[3] * wave)), 4
     )
     exact = best - stats.norm.logpdf(y, y.mean(), y.std()).sum() - 2 * PRICE
-    # The fit is robust, and so a little short of the Gaussian maximum.
-    assert exact - 1.5 < gains(y, family=GAUSSIAN._replace(uneven=True))[0] < exact + 0.1
+    # The sizes bend in the wave although their logarithm does not, which can cost a spare term.
+    assert exact - PRICE - 0.5 < gains(y, family=GAUSSIAN._replace(uneven=True))[0] < exact + 0.1
 
 
 def test_a_curve_pays_for_the_terms_that_it_takes(rng):

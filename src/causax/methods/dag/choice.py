@@ -41,8 +41,8 @@ async def fit_suited(options: Options, problem: Problem, chosen: bool) -> DagRes
 async def _by_kinds(options: Options, problem: Problem) -> DagResult:
     table, kinds = problem.table, responses(problem.table)
     # In a pair, no other edge vouches for the form of the equations.
-    lone = len(kinds) == 2 and not options.linear and not oriented(table, problem.rules).any()
-    if lone and not kinds.all():
+    lone = len(kinds) == 2 and not (options.linear or options.prior or kinds.all())
+    if lone and not oriented(table, problem.rules).any():
         return await _by_families(options, problem, kinds, True)
     arms = options.robust and could_shift(table) and np.ptp(table.arms) > 0  # type: ignore[arg-type]
     if not kinds.any() or (arms and not table.of_kind("nominal").any()):

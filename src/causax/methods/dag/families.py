@@ -35,6 +35,7 @@ _RICHER_BY = 2.0
 _PILE_SHARE, _PILE_HEIGHT = 0.03, 4
 # With more values than this, what lies above a pile at the floor has an equation of its own.
 _HURDLE_VALUES = 10
+_COUNT_MODES = 3
 _SPARE_STEP = 32
 # Tables of counts are enough once a variable and two parents have so many rows in a cell. They are
 # quick, so several searches are pooled.
@@ -62,7 +63,8 @@ def responses(table: Table) -> np.ndarray:
         counts = np.unique(table.values[rows, variable], return_counts=True)[1]
         beside = np.maximum(np.r_[1, counts[:-1]], np.r_[counts[1:], 1])
         piles = counts > np.maximum(_PILE_SHARE * counts.sum(), _PILE_HEIGHT * beside)
-        if piles.any():
+        # Counts that were rescaled still have their commonest value at the very start.
+        if piles.any() or counts.argmax() < _COUNT_MODES:
             hurdle = piles[0] and len(counts) > _HURDLE_VALUES
             found[variable] = Response.HURDLE if hurdle else Response.ORDERED
     return np.where(table.of_kind("nominal"), Response.NOMINAL, found).astype(np.int32)

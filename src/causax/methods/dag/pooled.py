@@ -43,6 +43,9 @@ def pooled(options: Options, problem: Problem, members: Members) -> DagResult:
     doubt = np.where(blind[:, None] & blind, _DOUBT_WITHOUT_NOISE, _DOUBT * members.averaged)
     doubt = np.maximum(doubt, _DOUBT_IN_A_PAIR * (members.averaged and len(blind) == 2))
     known = oriented(table, problem.rules)
+    if options.prior is not None:  # Reversals would undo a prior's leaning.
+        odds = np.asarray(options.prior.among(table.names, table.used).log_odds(0.5))
+        known = known | (odds != odds.T)
     # Spread evenly over the members and the chains.
     places = np.arange(len(member)) * (5**0.5 - 1) / 2 % 1
     turned = walked(graphs, places[:, None, None] < doubt * ~(known | known.T), rng)
