@@ -56,7 +56,7 @@ def dag():
         block = Regressions(sample).fit(j, [i], np.ones(rows, bool)).block(0)
         curves[i, j] = curve = drawn([(np.arange(100), *block)], 100, rng)
         contrast = Contrast().settled(sample.splines[i], curve)
-        weights.append(contrast.of(sample.splines[i], curve))
+        weights.append(contrast.of(sample.splines[i], sample.splines[j], curve))
         contrasts.append((source, target, described(settings, source, target, contrast)))
     weights = np.transpose(weights)[None]
     edges = EdgeDraws(*np.transpose(list(curves)), weights, np.ones(weights.shape, bool))

@@ -33,6 +33,13 @@ def dag():
     return cx.fit_dag(study())
 
 
+@pytest.fixture(scope="module")
+def trial():
+    return cx.fit_dag(
+        study(), knowledge=cx.Knowledge(tiers=[["age", "arm"], ["dose", "score", "ill"]])
+    )
+
+
 def test_a_curve_brings_in_the_pool_and_linear_equations_do_not(dag):
     straight = cx.fit_dag(study(curved=False))
     assert (dag.settings["model"], straight.settings["model"]) == ("averaged", "linear")
@@ -41,24 +48,24 @@ def test_a_curve_brings_in_the_pool_and_linear_equations_do_not(dag):
     assert not cx.fit_dag(study(), model="linear").averaged
 
 
-def test_an_effect_passes_through_a_curve(dag):
+def test_an_effect_passes_through_a_curve(trial):
     """A product of average slopes would have the wrong size for both contrasts."""
     for arm in "low", "high":
-        effect = dag.total_effect("arm", "score", 0.99, contrast=("placebo", arm))
+        effect = trial.total_effect("arm", "score", 0.99, contrast=("placebo", arm))
         assert effect.lower < ARMS[arm] ** 2 / 2 < effect.upper < effect.lower + 1
-    effect = dag.total_effect("dose", "score", 0.99, contrast=(0, -2))
+    effect = trial.total_effect("dose", "score", 0.99, contrast=(0, -2))
     assert effect.lower < 2 < effect.upper < effect.lower + 1
-    curve = dag.curve("dose", "score")
+    curve = trial.curve("dose", "score")
     bowl = curve["value"] ** 2 / 2
     np.testing.assert_allclose(curve["mean"], bowl - bowl[len(bowl) // 2], atol=0.35)
 
 
-def test_the_unshrunk_effect_on_a_yes_no_target_is_a_difference_in_risk(dag):
-    table, found = study(), dag.adjusted_effect("arm", "ill", contrast=("placebo", "high"))
+def test_the_unshrunk_effect_on_a_yes_no_target_is_a_difference_in_risk(trial):
+    table, found = study(), trial.adjusted_effect("arm", "ill", contrast=("placebo", "high"))
     risk = (table["ill"] == "yes").groupby(table["arm"]).mean()
     assert found.estimate == pytest.approx(risk["high"] - risk["placebo"], abs=0.02)
     assert found.adjustment == ("age",) and found.agreement > 0.8 and found.rows == ROWS
-    assert dag.adjusted_effect("score", "dose").backwards > 0.8
+    assert trial.adjusted_effect("score", "dose").backwards > 0.8
 
 
 @pytest.mark.parametrize(
@@ -68,6 +75,7 @@ def test_the_unshrunk_effect_on_a_yes_no_target_is_a_difference_in_risk(dag):
         (("age", "arm"), {}, "name the level"),
         (("arm", "score"), {"contrast": ("placebo", "drug")}, "no level 'drug'"),
         (("age", "score"), {"contrast": ("young", "old")}, "holds numbers"),
+        (("arm", "score"), {"contrast": ("placbo", "low")}, "did you mean 'placebo'"),
         (("age", "score"), {"contrast": 1}, "two values"),
         (("age", "score"), {"outcome": 1}, "mean of its own"),
     ],
@@ -75,6 +83,11 @@ def test_the_unshrunk_effect_on_a_yes_no_target_is_a_difference_in_risk(dag):
 def test_a_contrast_that_makes_no_sense_is_refused(dag, ends, options, message):
     with pytest.raises(ValueError, match=message):
         dag.total_effect(*ends, **options)
+
+
+def test_a_contrast_beyond_the_data_is_named_and_stays_a_chance(dag):
+    with pytest.warns(cx.DataWarning, match="extrapolation"):
+        assert abs(dag.adjusted_effect("score", "ill", contrast=(-500, 0)).upper) <= 1
 
 
 def test_a_file_gives_the_same_effects_without_the_rows(dag, tmp_path):

@@ -78,7 +78,7 @@ def test_adjustment_holds_causes_of_either_end_and_nothing_on_the_way():
     x = np.random.default_rng(0).normal(size=(6, 5000))
     for source, target in sorted(true, key=lambda edge: edge[1]):
         x[target] += x[source]
-    adjustment = Adjustment(draws_of(true, other, size=6), Sample(check_table(x.T)), 0)
+    adjustment = Adjustment(draws_of(true, other, size=6), Sample(check_table(x.T)), {"seed": 0})
     sets = adjustment.sets(1, 3)
     assert [np.flatnonzero(sets.adjusted[draw]).tolist() for draw in (0, -1)] == [[0, 4], [4]]
     assert sets.served_by(sets.adjusted[0]).mean() == 0.5
@@ -160,7 +160,7 @@ def test_a_count_rises_by_a_whole_unit():
 def test_a_path_that_no_row_leaves_free_takes_the_product_of_weights():
     x, half = np.random.default_rng(0).normal(size=(100, 3)), np.arange(100) < 50
     sample = Sample(check_table(x, {1: half, 2: ~half}))
-    curve = Adjustment(draws_of([(0, 1), (1, 2)], size=3), sample, 0).curve(0, 2)
+    curve = Adjustment(draws_of([(0, 1), (1, 2)], size=3), sample, {"seed": 0}).curve(0, 2)
     np.testing.assert_allclose(curve[:, 0, 0] * sample.splines[0].slopes[0], 1)
 
 
@@ -180,3 +180,15 @@ def test_a_curve_is_told_from_a_batch_effect(shift):
     assert only_curved(table, np.eye(3, k=1, dtype=bool) & (np.arange(3) == 1), [1, 2]) == (
         not shift
     )
+
+
+def test_what_may_lie_on_a_missed_path_is_not_adjusted_for():
+    x, edges = (
+        np.random.default_rng(0).normal(size=(100, 4)),
+        draws_of([(0, 3), (1, 3), (2, 3)], size=4),
+    )
+    tiers = {"seed": 0, "knowledge": {"tiers": [["x0"], ["x1"]]}}
+    held = Adjustment(edges, Sample(check_table(x)), tiers).sets(0, 3).adjusted[0]
+    assert np.flatnonzero(held).tolist() == [2]
+    trial = Sample(check_table(x, {1: np.ones(100, bool)}))
+    assert np.flatnonzero(Adjustment(edges, trial, tiers).sets(1, 3).adjusted[0]).tolist() == [0]

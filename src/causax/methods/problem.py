@@ -87,6 +87,12 @@ class Problem:
             return self
         return dataclasses.replace(self, table=self.table.select(np.flatnonzero(rows)))
 
+    def part(self, rows: np.ndarray, seed: int) -> "Problem":
+        """Take some rows at the whole table's length and precision, so as to share its programs."""
+        length = self.length or padded_length(len(self.table.rows))
+        table, double = self.table.select(rows), self.place.double
+        return Problem(table, seed, self.knowledge, self.groups, double, length)
+
     @functools.cached_property
     def rules(self) -> Rules | None:
         return edge_rules(self.table, self.knowledge)

@@ -79,7 +79,7 @@ def _unshrunk(dag: DagResult, effects: pd.DataFrame) -> tuple[list[list[str]], s
 def _remark(dag: DagResult, sample: Sample, source: str, target: str) -> list[str]:
     asked: dict[str, Any] = {}
     if "nominal" in map(dag.kinds.get, (source, target)):  # Take the levels of the listed effect.
-        adjustment = Adjustment(dag.edge_draws, sample, dag.settings["seed"])
+        adjustment = Adjustment(dag.edge_draws, sample, dag.settings)
         curve = adjustment.curve(dag.names.index(source), dag.names.index(target))
         asked = levels_meant(dag, source, target, curve)
     try:

@@ -7,7 +7,7 @@ affects it. It blocks every back door, and holds the optimal set of Henckel, Per
 
 import collections
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -36,6 +36,8 @@ class Sets(NamedTuple):
         The target, and the variables through which the source affects it.
     of_source, of_target, affected
         The other causes of the source, and of what is `onward`; and what either end affects.
+    earlier
+        The variables that are not suspected of lying on a path that the draws have missed.
     """
 
     path: Bool[np.ndarray, " draw"]
@@ -44,10 +46,11 @@ class Sets(NamedTuple):
     of_source: Marked
     of_target: Marked
     affected: Marked
+    earlier: Bool[np.ndarray, " variable"]
 
     @property
     def adjusted(self) -> Marked:
-        return self.of_source | self.of_target
+        return self.of_source | self.of_target & self.earlier
 
     def served_by(self, held: Bool[np.ndarray, " variable"]) -> Bool[np.ndarray, " draw"]:
         """Mark the draws in which adjusting for these variables is sure to give the effect."""
@@ -58,8 +61,11 @@ class Sets(NamedTuple):
 class Adjustment:
     """Effects under drawn graphs. It caches what pairs share, so keep it only while in use."""
 
-    def __init__(self, edges: EdgeDraws, sample: Sample, seed: int) -> None:
-        self.edges, self.size, self.seed = edges, len(sample.table.names), seed
+    def __init__(self, edges: EdgeDraws, sample: Sample, settings: dict[str, Any]) -> None:
+        self.edges, self.size, self.seed = edges, len(sample.table.names), settings["seed"]
+        tiers = enumerate((settings.get("knowledge") or {}).get("tiers", ()))
+        tier = {name: number for number, names in tiers for name in names}
+        self._tier = np.array([tier.get(name, np.nan) for name in sample.table.names])
         self.sample, self.regressions = sample, Regressions(sample)
         self._reach = functools.cache(self._reached)
         self._included = np.concatenate(edges.included)
@@ -78,6 +84,7 @@ class Adjustment:
             onward | self._only(target),
             *causes,
             affected,
+            self._earlier(source),
         )
 
     def regress(
@@ -124,6 +131,12 @@ class Adjustment:
         effects = next(effect_draws(self.edges, self.size, np.array([source])))[0][0, target, draws]
         effects = effects * np.ptp(ends[0].knots)
         return np.full((1, 1), effects.mean()), np.full((1, 1, 1), effects.var())
+
+    def _earlier(self, source: int) -> Bool[np.ndarray, " variable"]:
+        """A randomised source needs no adjustment, so it takes only what is known to precede it."""
+        if self.sample.free([source]).any():
+            return ~(self._tier > self._tier[source])
+        return self._tier <= self._tier[source]
 
     def _only(self, variable: int) -> Bool[np.ndarray, " variable"]:
         return np.arange(self.size) == variable

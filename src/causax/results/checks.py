@@ -26,7 +26,7 @@ def failures(checks: Sequence[Check]) -> list[str]:
 
 def noise_check(linked: Sequence[str], undecided: Sequence[tuple[str, str]]) -> Check:
     """An edge's direction shows unless both of its ends have Gaussian noise, or only ties."""
-    text = "Every likely link has an end that was set, or whose noise is far from Gaussian."
+    text = "No direction is left open by noise that is Gaussian, or lost in tied values."
     if linked:
         text = (
             f"{listing(linked)} are discrete, or have noise that is close to Gaussian, which cannot"

@@ -1,13 +1,16 @@
 """Contrasts as users write and read them, by the labels of the levels."""
 
+import difflib
 import numbers
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from causax.results.curves import Contrast
-from causax.tables.messages import listing
+from causax.results.splines import Spline
+from causax.tables.messages import DataWarning, listing
 
 
 def read_contrast(
@@ -39,6 +42,18 @@ def read_contrast(
     return Contrast((start, end), code)
 
 
+def check_range(source: str, spline: Spline, values: tuple[float, float]) -> None:
+    """Refuse what a yes/no column cannot be, and warn of values that no row comes near."""
+    if not spline.ends:
+        return
+    low, high = spline.ends
+    span = f"{source!r} runs from {low:.6g} to {high:.6g}"
+    if np.abs(np.clip(values, low, high) - values).max() > 1e-9 * (high - low):
+        if spline.span < np.inf:
+            raise ValueError(f"{span}, and has no other values.")
+        warnings.warn(f"{span}, so this contrast is an extrapolation.", DataWarning, stacklevel=5)
+
+
 def described(settings: dict[str, Any], source: str, target: str, contrast: Contrast) -> str:
     """Say which levels a number is about. It is empty if it is per unit, of a plain mean."""
     parts = []
@@ -65,7 +80,9 @@ def _value(name: str, levels: Sequence[Any] | None, given: Any) -> float:
     for code, label in enumerate(levels):
         if label == given or str(label) == str(given):
             return code
-    raise ValueError(f"{name!r} has no level {given!r}; its levels are {_listed(levels)}.")
+    near = difflib.get_close_matches(str(given), list(map(str, levels)), 1)
+    advice = f"did you mean {near[0]!r}?" if near else f"its levels are {_listed(levels)}."
+    raise ValueError(f"{name!r} has no level {given!r}; {advice}")
 
 
 def _listed(levels: Sequence[Any]) -> str:

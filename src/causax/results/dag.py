@@ -134,7 +134,11 @@ class DagResult(Result):
         # Setting a variable shows the direction of its edges, whatever the noise.
         blind = set(self.gaussian_variables).difference(self.settings.get("interventions") or ())
         gaussian = np.flatnonzero([name in blind for name in self.names])
-        linked = (self.link_probability[np.ix_(gaussian, gaussian)] > 0.5).any(axis=0)
+        links = self.link_probability > 0.5
+        if self.splines:  # The probabilities show which of these directions are in doubt.
+            links = np.zeros_like(links)
+            links[*self._undecided.T] = links[*self._undecided.T[::-1]] = True
+        linked = links[np.ix_(gaussian, gaussian)].any(axis=0)
         return noise_check([self.names[at] for at in gaussian[linked]], self.gaussian_edges)
 
     @property
@@ -292,9 +296,12 @@ class DagResult(Result):
 
     def open_questions(self) -> pd.DataFrame:
         """Rank the tiers and the interventions by how many undecided directions each `settles`."""
+        return questions.open_questions(self.edge_draws, self.names, self._undecided)
+
+    @functools.cached_property
+    def _undecided(self) -> Int[np.ndarray, "link 2"]:
         edges = self.summary()
-        undecided = self._places(edges[edges["status"] == status.UNDECIDED])
-        return questions.open_questions(self.edge_draws, self.names, np.transpose(undecided))
+        return np.transpose(self._places(edges[edges["status"] == status.UNDECIDED]))
 
     def _places(self, edges: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         place = pd.Index(self.names).get_indexer

@@ -32,6 +32,15 @@ class Effect(NamedTuple):
     upper: float
     probability: float
 
+    def __str__(self) -> str:
+        text = _stated(*self[:5]) + "."
+        if self.probability <= 1 - NOTABLE:
+            text += (
+                f" That counts zero for the {1 - self.probability:.0%} of the graphs that have no"
+                " such path. adjusted_effect() takes one for granted."
+            )
+        return text
+
 
 class AdjustedEffect(NamedTuple):
     """A total effect from one regression on so many `rows`, with its confidence interval.
@@ -65,10 +74,7 @@ class AdjustedEffect(NamedTuple):
         return gap > (self.upper - self.lower) / 4
 
     def __str__(self) -> str:
-        text = (
-            f"{self.source} on {self.target}: {self.estimate:.3g} ({self.lower:.3g} to"
-            f" {self.upper:.3g}), adjusted for {listing(self.adjustment) or 'nothing'}."
-        )
+        text = f"{_stated(*self[:5])}, adjusted for {listing(self.adjustment) or 'nothing'}."
         if self.rival is not None:
             text += (
                 f" Plausible graphs disagree on that: it is right in {self.agreement:.0%} of them,"
@@ -78,6 +84,10 @@ class AdjustedEffect(NamedTuple):
         if self.backwards >= NOTABLE:
             text += f" In {self.backwards:.0%} of the graphs the effect runs the other way."
         return text
+
+
+def _stated(source: str, target: str, size: float, lower: float, upper: float) -> str:
+    return f"{source} on {target}: {size:.3g} ({lower:.3g} to {upper:.3g})"
 
 
 def effect_draws(

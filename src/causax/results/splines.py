@@ -28,12 +28,15 @@ class Spline(NamedTuple):
         A nominal column's number of levels, each of which but the first has a term; else zero.
     origin
         For a skewed column, the cubics are in the logarithm of the distance from here.
+    ends
+        The least and the greatest cell.
     """
 
     knots: tuple[float, ...] = ()
     slopes: tuple[float, ...] = ()
     levels: int = 0
     origin: float | None = None
+    ends: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, cells: Float[np.ndarray, " row"], counted: bool = False) -> "Spline":
@@ -45,7 +48,7 @@ class Spline(NamedTuple):
                 break
         knots = knots if len(knots) > 1 else knots + np.array([0, 1])
         origin = _origin(knots) if len(values) > 2 * len(_KNOTS) else None
-        spline = cls(tuple(knots.tolist()), origin=origin)
+        spline = cls(tuple(knots.tolist()), origin=origin, ends=tuple(values[[0, -1]].tolist()))
         whole = counted and np.isclose(np.diff(values).min(initial=np.inf), 1)
         back, on = (0, 1) if whole else [_STEP * np.diff(knots).min()] * 2
         rise = (spline.terms(cells + on) - spline.terms(cells - back)).mean(axis=1)
@@ -54,7 +57,7 @@ class Spline(NamedTuple):
     @classmethod
     def restored(cls, parts: list[Any]) -> "Spline":
         """Undo what JSON does to one."""
-        return cls(tuple(parts[0]), tuple(parts[1]), *parts[2:])
+        return cls(tuple(parts[0]), tuple(parts[1]), parts[2], parts[3], tuple(parts[4]))
 
     @property
     def straight(self) -> int:

@@ -10,6 +10,8 @@ FOUND, UNDECIDED = "found", "direction undecided"
 ASSUMED, DIRECTED = "assumed", "direction assumed"
 # The share of a link's probability that one direction needs, to count as decided.
 DECIDED = 0.8
+# Among families it needs more, or one that dissents would be outvoted.
+_DECIDED_BY_FAMILIES = 0.9
 
 
 def assumed_edges(settings: dict[str, Any]) -> set[Edge]:
@@ -29,12 +31,14 @@ def statuses(
     forbidden |= set(map(tuple, knowledge.get("forbidden_paths", ())))
     tier = {name: at for at, names in enumerate(knowledge.get("tiers", ())) for name in names}
 
+    decided = _DECIDED_BY_FAMILIES if "families" in settings else DECIDED
+
     def status(source: str, target: str, forward: float, reverse: float) -> str:
         if (source, target) in required:
             return ASSUMED
         if (target, source) in forbidden or tier.get(source, math.inf) < tier.get(target, -1):
             return DIRECTED
-        split = forward < DECIDED * (forward + reverse)
+        split = forward < decided * (forward + reverse)
         return UNDECIDED if split or {(source, target), (target, source)} & doubted else FOUND
 
     return [status(*edge) for edge in edges]

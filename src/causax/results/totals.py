@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from causax.results.adjustment import Adjustment, commonest
-from causax.results.contrasts import described, read_contrast
+from causax.results.contrasts import check_range, described, read_contrast
 from causax.results.curves import Contrast, Curve, Curves
 from causax.results.draws import EdgeDraws, check_levels
 from causax.results.effects import NOTABLE, AdjustedEffect, Effect, effect_draws, summarised
@@ -99,7 +99,7 @@ def adjusted_effect(
     (i, j), names, asked = _asked(dag, source, target, level, contrast, outcome)
     if dag.sample is None:
         raise no_rows("adjusted_effect")
-    adjustment = Adjustment(dag.edge_draws, dag.sample, 0)
+    adjustment = Adjustment(dag.edge_draws, dag.sample, dag.settings)
     sets, change = adjustment.sets(i, j), asked.change(adjustment.regressions.spline(i))
 
     def fitted(draw: int) -> tuple[tuple[str, ...], float, float, int]:
@@ -121,10 +121,10 @@ def adjusted_effect(
     if others.mean() >= NOTABLE:
         rival = fitted(commonest(sets.adjusted, others))[:2]  # type: ignore[assignment]
     reach = statistics.NormalDist().inv_cdf((1 + level) / 2) * error
+    most = np.inf if asked.values is None else adjustment.regressions.spline(j).span
+    numbers = np.clip([estimate, estimate - reach, estimate + reach], -most, most).tolist()
     shares = float(served.mean()), float(sets.backwards.mean())
-    return AdjustedEffect(
-        *names, estimate, estimate - reach, estimate + reach, held, *shares, *rival, rows
-    )
+    return AdjustedEffect(*names, *numbers, held, *shares, *rival, rows)
 
 
 def edge_curve(dag: Dag, source: Any, target: Any, level: float) -> pd.DataFrame:
@@ -185,7 +185,7 @@ def _curves_of(dag: Dag) -> Callable[[int, int], Curve]:
     if known := dag.saved_effects or vars(dag).get("effect_curves"):
         return lambda source, target: known.by_pair[source, target]
     assert dag.sample is not None
-    return Adjustment(dag.edge_draws, dag.sample, dag.settings["seed"]).curve
+    return Adjustment(dag.edge_draws, dag.sample, dag.settings).curve
 
 
 def _asked(
@@ -198,7 +198,12 @@ def _asked(
     if i == j:
         raise ValueError(f"The source and the target are both {source!r}")
     names = dag.names[i], dag.names[j]
-    return (i, j), names, read_contrast(dag.settings, *names, contrast, outcome)
+    asked = read_contrast(dag.settings, *names, contrast, outcome)
+    if asked.values and (
+        spline := dag.splines[i] if dag.splines else dag.sample and dag.sample.spline(i)
+    ):
+        check_range(names[0], spline, asked.values)
+    return (i, j), names, asked
 
 
 def _modelled(dag: Dag, label: Any) -> Int[np.ndarray, " variable"]:

@@ -66,11 +66,14 @@ async def _by_families(
 async def _unless_linear(options: Options, problem: Problem, linear: DagResult) -> DagResult:
     """Pool the families, if they do better than a linear fit whose residuals are dependent."""
     used, place = problem.table.used, problem.names.index
-    pool = Pool(options, problem, np.full(len(used), Response.CONTINUOUS, np.int32))
+    kinds = np.full(len(used), Response.CONTINUOUS, np.int32)
     suspected = np.zeros((len(used), len(used)), bool)
     for one, other in linear.dependent_pairs:
         suspected[place(one), place(other)] = True
+    # Wrong cells would pass for curves.
+    rows = np.flatnonzero(~np.isin(problem.table.rows, linear.outlying_rows))
+    pool = Pool(options, problem.part(rows, problem.seed), kinds)
     if not await pool.improves_on(linear.adjacency[np.ix_(used, used)], suspected):
         return linear
-    result = pooled(options, problem, await pool.members(True))
+    result = await _by_families(options, problem, kinds, True)
     return dataclasses.replace(result, dependent_pairs=linear.dependent_pairs)

@@ -23,11 +23,11 @@ LINEAR = Family(Scale.RECORDED, curved=False, uneven=False)
 # No one of these is right about a real table, and their errors differ. The first holds the others.
 POOL = (
     Family(),
-    Family(uneven=False, leak=0.2),
     Family(Scale.WARPED, leak=0.2),
-    Family(Scale.WARPED, uneven=False, leak=0.2),
     Family(Scale.RECORDED, leak=0.15),
     Family(Scale.NORMAL_SCORES, uneven=False, shaped=False, leak=0.15),
+    Family(uneven=False, leak=0.2),
+    Family(Scale.WARPED, uneven=False, leak=0.2),
 )
 # Linear equations suit a table unless the richest family gains this many nats a column.
 _RICHER_BY = 2.0

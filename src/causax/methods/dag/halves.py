@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from causax.methods.fitting import DATA_FAULTS
-from causax.methods.problem import Problem, padded_length
+from causax.methods.problem import Problem
 from causax.results import DagResult
 from causax.sampling.layout import Layout
 from causax.sampling.lockstep import in_lockstep
@@ -22,10 +22,7 @@ def halves(
     jobs = list(zip(parts, rng.integers(2**31, size=len(parts)).tolist(), strict=True))
 
     async def graph_of(part: np.ndarray, seed: int) -> np.ndarray:
-        # At the whole table's length and precision, the halves need no program of their own.
-        table, double = problem.table.select(np.sort(part)), problem.place.double
-        half = Problem(table, seed, problem.knowledge, problem.groups, double, padded_length(rows))
-        return (await fit(half)).adjacency
+        return (await fit(problem.part(np.sort(part), seed))).adjacency
 
     def batch(jobs: list[tuple], layout: Layout | None = None) -> list[np.ndarray]:
         events = in_lockstep([graph_of(*job) for job in jobs], layout, DATA_FAULTS)

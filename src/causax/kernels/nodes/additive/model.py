@@ -34,6 +34,8 @@ _SLOTS = 32
 _SECOND_CHANCES = 1.5
 # What a source pays for each level beyond those that a target tells apart. Chance gains half.
 _LATER_LEVEL_PRICE = 1.0
+# A treatment is given out because it may well have effects, so its edges start about even.
+_TREATMENT_ODDS = 2.5
 # What a target pays for its warp.
 _WARP_PRICE = 3.0
 
@@ -75,9 +77,12 @@ class Additive(NodeModel):
         columns, size = Columns.of(design, self.family), len(design.scale)
         terms = Terms.of(design, columns, self.spare)
         toll = self.family.leak * shared_information(terms, columns)
+        if design.experiment is not None:
+            randomised = (design.experiment.forced | ~design.used[:, None]).all(axis=0)
+            toll -= _TREATMENT_ODDS * randomised[:, None]
         straight = terms.straight[jnp.int32(self.family.scale != Scale.RECORDED)]
         cross = terms.moments.times(leading_responses(terms, straight, size))
-        surcharge = matmul(terms.by_source(size), toll)
+        surcharge = matmul(terms.by_source(size), jnp.maximum(toll, 0))
         return Summary(columns, terms, toll, Responses(cross.T, surcharge.T))
 
     def log_evidence(self, summary: Summary, target: Int[Array, ""], parents: Parents) -> Scalar:
