@@ -68,7 +68,7 @@ def effects(quick):
     for (name, draw), (rows, share, missing) in itertools.product(OUTCOMES.items(), designs):
         arms = [draw(np.random.default_rng(0), np.full(10**6, push)).mean() for push in (0, 1.5)]
         gaps, covered = [], []
-        for seed, rng in enumerate(generators(400, quick)):
+        for seed, rng in enumerate(generators(200, quick)):
             treated = rng.random(rows) < share
             outcome = np.where(rng.random(rows) < missing, np.nan, draw(rng, 1.5 * treated))
             table = pd.DataFrame({"t": treated, "y": outcome, "other": rng.laplace(size=rows)})

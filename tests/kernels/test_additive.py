@@ -157,11 +157,13 @@ def test_a_table_of_counts_is_polyas_urn(rng):
     codes = rng.integers([2, 3, 4], size=(ROWS, 3))
     codes[:, 2] = np.where(rng.random(ROWS) < 0.3, codes[:, 0] ^ codes[:, 1], codes[:, 2])
 
-    def urn(parents, combinations):
-        seen, total, prior = collections.Counter(), 0, 4 / combinations
-        for row in codes:
-            key = tuple(row[parents])
-            total += np.log((seen[key, row[2]] + prior / 4) / (seen[key] + prior))
+    shares = [np.bincount(column)[column] / ROWS for column in codes.T]
+
+    def urn(parents):
+        seen, total = collections.Counter(), 0
+        for row, chances in zip(codes, np.transpose(shares), strict=True):
+            key, prior = tuple(row[parents]), 4 * chances[parents].prod()
+            total += np.log((seen[key, row[2]] + prior * chances[2]) / (seen[key] + prior))
             seen.update([key, (key, row[2])])
         return total
 
@@ -171,4 +173,4 @@ def test_a_table_of_counts_is_polyas_urn(rng):
         columns = Columns.of(design, GAUSSIAN)
         return discrete.table_evidence(columns, np.int32(2), np.arange(3) < 2, design.used)
 
-    assert evidence(codes) == pytest.approx(urn([0, 1], 6) - urn([], 1), abs=0.05)
+    assert evidence(codes) == pytest.approx(urn([0, 1]) - urn([]), abs=0.05)

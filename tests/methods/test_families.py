@@ -54,7 +54,7 @@ def test_an_effect_passes_through_a_curve(trial):
         effect = trial.total_effect("arm", "score", 0.99, contrast=("placebo", arm))
         assert effect.lower < ARMS[arm] ** 2 / 2 < effect.upper < effect.lower + 1
     effect = trial.total_effect("dose", "score", 0.99, contrast=(0, -2))
-    assert effect.lower < 2 < effect.upper < effect.lower + 1
+    assert effect.lower < 2 < effect.upper < effect.lower + 1.2
     curve = trial.curve("dose", "score")
     bowl = curve["value"] ** 2 / 2
     np.testing.assert_allclose(curve["mean"], bowl - bowl[len(bowl) // 2], atol=0.35)

@@ -30,7 +30,7 @@ def test_groups_remove_a_batch_effect(missing):
 
 
 def test_a_column_of_categories_that_is_left_out_is_pointed_to():
-    fit = cx.fit_dag(PLATES)
+    fit = cx.fit_dag(PLATES, model=cx.kernels.Linear())
     assert errors(fit) > 1 and "If 'plate' affects other columns" in fit.notes[-1]
 
 

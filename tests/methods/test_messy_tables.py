@@ -62,6 +62,7 @@ def test_a_wide_table_with_few_complete_rows():
 
 
 def test_the_factor_model_and_the_factor_method_take_missing_cells(weather):
+    weather = weather[:500]  # Other tests compile the factor model at this length.
     table = with_gaps(weather, 0.1)
     factors = cx.fit_factors(table)
     np.testing.assert_allclose(factors.covariance, weather.cov(), atol=0.4)

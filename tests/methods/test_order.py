@@ -215,7 +215,7 @@ def test_bent_columns_count_for_less_and_gain_fewer_false_edges():
 @pytest.mark.filterwarnings("ignore::causax.ConvergenceWarning")
 @pytest.mark.parametrize("shape", [(5, 2), (5, 4), (20, 30), (500, 30)])
 def test_noise_gives_a_nearly_empty_graph_however_short_the_table(shape):
-    dag = cx.fit_dag(np.random.default_rng(0).normal(size=shape))
+    dag = cx.fit_dag(np.random.default_rng(0).normal(size=shape), model="linear")
     assert dag.adjacency.sum() <= 1
     assert dag.edge_probability.max() < 0.9
 
@@ -287,7 +287,10 @@ def test_the_search_does_not_stall_on_chains_and_dense_graphs(graph, weights, se
     rng = np.random.default_rng(seed)
     graph = graph * rng.uniform(*weights, graph.shape) * rng.choice([-1, 1], graph.shape)
     truth = simulate.linear(graph, 500, noise="laplace", seed=seed, shuffle=True)
-    assert metrics.reversed_edges(cx.fit_dag(truth.data), truth) <= graph.astype(bool).sum() // 30
+    assert (
+        metrics.reversed_edges(cx.fit_dag(truth.data, model="linear"), truth)
+        <= graph.astype(bool).sum() // 30
+    )
 
 
 def test_directions_that_only_the_prior_sets_are_named():

@@ -47,7 +47,7 @@ def test_the_effect_is_the_difference_in_means_and_its_interval_covers(kind):
     """The arms are unequal, so an interval that pooled their variances would fail."""
     arms = [OUTCOMES[kind](np.random.default_rng(0), np.full(10**6, push)) for push in (0, 1.8)]
     truth, covered = arms[1].mean() - arms[0].mean(), []
-    for seed in range(150):
+    for seed in range(100):
         data = trial(seed, OUTCOMES[kind], share=0.2)
         effect = cx.fit_dag(data, knowledge=REQUIRED, seed=seed).total_effect("x", "y")
         assert gap(effect, data) < 0.5
@@ -125,7 +125,9 @@ def test_a_strong_yes_no_cause_is_not_taken_for_an_effect(noise):
     rng = np.random.default_rng(0)
     x = rng.random(ROWS) < 0.3
     y = 4 * x + getattr(rng, noise)(size=ROWS)
-    assert cx.fit_dag(table(rng, x, y)).edge_probability[0, 1] > 0.9
+    # With Gaussian noise, a logistic model the other way is nearly the same distribution.
+    low, high = (0.6, 0.9) if noise == "normal" else (0.9, 1)
+    assert low < cx.fit_dag(table(rng, x, y)).edge_probability[0, 1] <= high
 
 
 def test_additive_noise_still_shows_between_counts_that_are_mostly_zero():

@@ -114,6 +114,7 @@ def test_traces_of_jax_functions_go_too_but_the_users_programs_stay(compilations
 
 def test_fits_hold_no_program_that_cannot_be_released(compilations):
     table, before = cx.simulate.sparse_dag(4, 500, degree=2).data, executables()
+    compiling._PROGRAMS.clear()  # An earlier test may have left the fit's program here.
     cx.fit_dag(table).edges()
     cx.fit_skeleton(table.assign(x0=np.where(table["x0"] > 0, "high", "low")))
     compiling._PROGRAMS.clear()

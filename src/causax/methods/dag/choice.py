@@ -45,7 +45,9 @@ async def _by_kinds(options: Options, problem: Problem) -> DagResult:
     if lone and not oriented(table, problem.rules).any():
         return await _by_families(options, problem, kinds, True)
     arms = options.robust and could_shift(table) and np.ptp(table.arms) > 0  # type: ignore[arg-type]
-    if not kinds.any() or (arms and not table.of_kind("nominal").any()):
+    amounts = kinds == Response.HURDLE
+    totals = amounts.sum() > 1 and not kinds[~amounts].any()
+    if not kinds.any() or totals or (arms and not table.of_kind("nominal").any()):
         linear = await fit_by_order(options, problem)
         if shifted := [table.names.index(name) for name in linear.shifted_variables]:
             # Centring the arms is sound only for lines, so a real batch effect keeps to those.
@@ -54,7 +56,16 @@ async def _by_kinds(options: Options, problem: Problem) -> DagResult:
         elif not kinds.any():
             suspect = (linear.misfit > 1 or linear.dependent_pairs) and not options.linear
             return await _unless_linear(options, problem, linear) if suspect else linear
+        elif totals and _adds_up(linear, table.used[amounts]):
+            return linear
     return await _by_families(options, problem, kinds, False if options.linear else None)
+
+
+def _adds_up(linear: DagResult, amounts: np.ndarray) -> bool:
+    """Whether one amount is another plus noise of its own, which a hurdle cannot express."""
+    sure = (linear.edge_probability[np.ix_(amounts, amounts)] > 0.9).any(axis=0)
+    shown = {linear.names[target] for target in amounts[sure]} - set(linear.gaussian_variables)
+    return bool(shown) and linear.misfit == 1 and not linear.dependent_pairs
 
 
 async def _by_families(

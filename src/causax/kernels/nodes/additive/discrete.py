@@ -171,20 +171,37 @@ def table_evidence(
     parents: Bool[Array, " source"],
     used: Bool[Array, " row"],
 ) -> Float[Array, ""]:
-    """Give each combination of the parents its own distribution: BDeu, from Buntine (1991)."""
+    """Give each combination of the parents its own distribution, under a Dirichlet prior.
+
+    The prior's rows are spread as independent columns would spread them. Even ones, as in BDeu,
+    would take one coincidence of two rare events for a link.
+    """
     sizes, levels = jnp.where(parents, columns.levels, 1), columns.levels[target]
     strides = jnp.where(parents, jnp.cumprod(sizes) // sizes, 0)
-    combination = (strides[:, None] * columns.code).sum(axis=0, dtype=jnp.int32)
-    cell = jnp.where(used, combination * levels + columns.code[target], _CELLS)
-    counts = jnp.zeros(_CELLS).at[cell].add(1, mode="drop")
+
+    def add_parent(number: Int[Array, ""], found: tuple[Array, Array]) -> tuple[Array, Array]:
+        source = listed[number]
+        share = columns.through[source] - columns.below[source]
+        return found[0] + jnp.int32(strides[source] * levels) * columns.code[source], found[
+            1
+        ] * share
+
+    (listed,) = jnp.nonzero(parents, size=len(parents))
+    start = columns.code[target], jnp.ones(len(used))
+    cell, chance = jax.lax.fori_loop(0, parents.sum(), add_parent, start)
+    cell = jnp.where(used, cell, _CELLS * levels)
     index, nothing = jnp.arange(_CELLS), jnp.zeros(_CELLS)
-    margins = [nothing.at[place].add(counts) for place in (index // levels, index % levels)]
-    tables = jnp.stack([counts, *margins, nothing.at[0].set(counts.sum())])
-    prior = _PRIOR_ROWS / jnp.stack([sizes.prod() * levels, sizes.prod(), levels, 1])[:, None]
-    joint, by_parents, by_target, whole = (_log_gamma(tables + prior) - _log_gamma(prior)).sum(
-        axis=1
+    counts = nothing.at[cell].add(1, mode="drop")
+    by_parents, by_target = (nothing.at[at].add(counts) for at in (index // levels, index % levels))
+    of_parents = nothing.at[cell // levels].set(chance, mode="drop")
+    of_target, first = by_target / counts.sum(), 1.0 * (index == 0)
+    tables = jnp.stack([counts, by_parents, by_target, first * counts.sum()])
+    shares = jnp.stack(
+        [of_parents[index // levels] * of_target[index % levels], of_parents, of_target, first]
     )
-    return joint - by_parents - by_target + whole
+    prior = jnp.where(tables > 0, _PRIOR_ROWS * shares, 1)
+    sums = (_log_gamma(tables + prior) - _log_gamma(prior)).sum(axis=1)
+    return sums[0] - sums[1] - sums[2] + sums[3]
 
 
 def _log_gamma(x: Float[Array, "..."]) -> Float[Array, "..."]:
