@@ -32,7 +32,7 @@ POOL = (
 # Linear equations suit a table unless the richest family gains this many nats a column.
 _RICHER_BY = 2.0
 # A value is a pile if it holds this share of the rows, and so many times either neighbour's.
-_PILE_SHARE, _PILE_HEIGHT = 0.03, 4
+_PILE_SHARE, _PILE_HEIGHT = 0.1, 4
 # With more values than this, what lies above a pile at the floor has an equation of its own.
 _HURDLE_VALUES = 10
 _COUNT_MODES = 3
@@ -56,7 +56,7 @@ class Members(NamedTuple):
 def responses(table: Table) -> np.ndarray:
     """Choose each column's likelihood. A density suits rounded values, but not a pile."""
     found = np.where(table.of_kind("continuous"), Response.CONTINUOUS, Response.ORDERED)
-    for variable in np.flatnonzero(table.discrete):
+    for variable in np.flatnonzero(table.coarse):
         rows = np.s_[:] if table.missing is None else ~table.missing[:, variable]
         if table.forced is not None and (free := ~table.forced[:, variable]).any():
             rows = free if table.missing is None else free & rows
