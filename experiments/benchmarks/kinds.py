@@ -121,7 +121,7 @@ def treatment(quick):
 
 def speed(quick):
     """Seconds for a compiled fit: the median of 3 tables."""
-    sizes = [(4, 1000)] if quick else [(10, 1000), (50, 1000), (10, 10_000), (10, 100_000)]
+    sizes = [(4, 1000)] if quick else [(10, 1000), (50, 1000), (10, 10_000)]
     kinds = {"mixed": {}, "curved": {"discrete": 0, "curved": 1}}
     for (name, options), (d, rows) in itertools.product(kinds.items(), sizes):
         tables = [simulated(rng, d, rows, **options)[0] for rng in generators(3, quick)]

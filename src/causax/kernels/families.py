@@ -57,4 +57,5 @@ class Family(NamedTuple):
 
     def as_arrays(self) -> "Family":
         """Give each field the type that one compiled program takes."""
-        return self._make((np.int32(self.scale), *map(np.bool_, self[1:-1]), np.float32(self.leak)))
+        curved, uneven, shaped = map(np.bool_, self[1:-1])
+        return Family(np.int32(self.scale), curved, uneven, shaped, np.float32(self.leak))
