@@ -22,6 +22,8 @@ TOO_LARGE = (
     f"With over {MAX_COLUMNS} columns or {MAX_CELLS:,} cells, every equation is linear and every"
     " column is taken as an amount."
 )
+# `Linear` allows for a pile with a smaller share of the rows, and keeps the shape of the rest.
+_LARGE_PILE = 0.1
 
 
 def too_large(rows: int, columns: int) -> bool:
@@ -45,17 +47,18 @@ async def _by_kinds(options: Options, problem: Problem) -> DagResult:
     if lone and not oriented(table, problem.rules).any():
         return await _by_families(options, problem, kinds, True)
     arms = options.robust and could_shift(table) and np.ptp(table.arms) > 0  # type: ignore[arg-type]
+    plain = not (kinds.any() and responses(table, _LARGE_PILE).any())
     amounts = kinds == Response.HURDLE
     totals = amounts.sum() > 1 and not kinds[~amounts].any()
-    if not kinds.any() or totals or (arms and not table.of_kind("nominal").any()):
+    if plain or totals or (arms and not table.of_kind("nominal").any()):
         linear = await fit_by_order(options, problem)
         if shifted := [table.names.index(name) for name in linear.shifted_variables]:
             # Centring the arms is sound only for lines, so a real batch effect keeps to those.
             if options.linear or not only_curved(table, linear.adjacency, shifted):
                 return linear
-        elif not kinds.any():
+        elif plain:
             suspect = (linear.misfit > 1 or linear.dependent_pairs) and not options.linear
-            return await _unless_linear(options, problem, linear) if suspect else linear
+            return await _unless_linear(options, problem, kinds, linear) if suspect else linear
         elif totals and _adds_up(linear, table.used[amounts]):
             return linear
     return await _by_families(options, problem, kinds, False if options.linear else None)
@@ -74,10 +77,11 @@ async def _by_families(
     return pooled(options, problem, await Pool(options, problem, kinds).members(averaged))
 
 
-async def _unless_linear(options: Options, problem: Problem, linear: DagResult) -> DagResult:
+async def _unless_linear(
+    options: Options, problem: Problem, kinds: np.ndarray, linear: DagResult
+) -> DagResult:
     """Pool the families, if they do better than a linear fit whose residuals are dependent."""
     used, place = problem.table.used, problem.names.index
-    kinds = np.full(len(used), Response.CONTINUOUS, np.int32)
     suspected = np.zeros((len(used), len(used)), bool)
     for one, other in linear.dependent_pairs:
         suspected[place(one), place(other)] = True

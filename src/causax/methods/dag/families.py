@@ -32,7 +32,7 @@ POOL = (
 # Linear equations suit a table unless the richest family gains this many nats a column.
 _RICHER_BY = 2.0
 # A value is a pile if it holds this share of the rows, and so many times either neighbour's.
-_PILE_SHARE, _PILE_HEIGHT = 0.1, 4
+_PILE_SHARE, _PILE_HEIGHT = 0.03, 4
 # With more values than this, what lies above a pile at the floor has an equation of its own.
 _HURDLE_VALUES = 10
 _COUNT_MODES = 3
@@ -53,18 +53,18 @@ class Members(NamedTuple):
     averaged: bool
 
 
-def responses(table: Table) -> np.ndarray:
+def responses(table: Table, pile_share: float = _PILE_SHARE) -> np.ndarray:
     """Choose each column's likelihood. A density suits rounded values, but not a pile."""
     found = np.where(table.of_kind("continuous"), Response.CONTINUOUS, Response.ORDERED)
-    for variable in np.flatnonzero(table.coarse):
+    for variable in np.flatnonzero(table.discrete):
         rows = np.s_[:] if table.missing is None else ~table.missing[:, variable]
         if table.forced is not None and (free := ~table.forced[:, variable]).any():
             rows = free if table.missing is None else free & rows
         counts = np.unique(table.values[rows, variable], return_counts=True)[1]
         beside = np.maximum(np.r_[1, counts[:-1]], np.r_[counts[1:], 1])
-        piles = counts > np.maximum(_PILE_SHARE * counts.sum(), _PILE_HEIGHT * beside)
+        piles = counts > np.maximum(pile_share * counts.sum(), _PILE_HEIGHT * beside)
         # Counts that were rescaled still have their commonest value at the very start.
-        if piles.any() or counts.argmax() < _COUNT_MODES:
+        if piles.any() or (table.coarse[variable] and counts.argmax() < _COUNT_MODES):
             hurdle = piles[0] and len(counts) > _HURDLE_VALUES
             found[variable] = Response.HURDLE if hurdle else Response.ORDERED
     return np.where(table.of_kind("nominal"), Response.NOMINAL, found).astype(np.int32)
