@@ -78,7 +78,7 @@ class Adjustment:
         causes = (
             self._parents(marked) & ~affected for marked in (alone, onward | self._only(target))
         )
-        return Sets(
+        return Sets(  # type: ignore[call-arg]
             path,
             self._reach(target, True)[:, source],
             onward | self._only(target),
@@ -116,7 +116,7 @@ class Adjustment:
         blocks = []
         for (*_, imputation), parts in groups.items():
             draws = np.concatenate(parts)
-            fit = self.regress(source, target, sets, draws[0], imputation)
+            fit = self.regress(source, target, sets, draws[0], imputation)  # type: ignore[arg-type]
             blocks.append((draws, *(fit.block(0) if fit else self._chained(source, target, draws))))
         return drawn(blocks, len(sets.path), np.random.default_rng([self.seed, source, target]))
 

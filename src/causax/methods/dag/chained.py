@@ -41,7 +41,7 @@ def imputations(
     for sweep in range(_WARMUP + count):
         if sweep < _WARMUP:
             neighbours = _neighbours(terms)
-        for variable in np.flatnonzero(missing.any(axis=0)):
+        for variable in np.flatnonzero(missing.any(axis=0)):  # type: ignore[assignment]
             gaps, others = missing[:, variable], np.flatnonzero(neighbours[variable])
             means = np.zeros((len(gaps), 1))
             if blocks := [Block(terms[other], straight[other]) for other in others]:
