@@ -1,8 +1,8 @@
 """The checker that jaxtyping's import hook puts on each function, in the tests alone.
 
 It checks the axes of every annotated array, and whether it holds truths, integers or floats. The
-rest is mypy's: under `jit` a Python number becomes an array, and JAX takes NumPy's arrays for its
-own, so plain run-time checks of classes would fail on code that is right.
+rest is Pyrefly's: under `jit` a Python number becomes an array, and JAX takes NumPy's arrays for
+its own, so plain run-time checks of classes would fail on code that is right.
 """
 
 import functools

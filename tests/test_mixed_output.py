@@ -55,13 +55,14 @@ def dag():
         i, j = names.index(source), names.index(target)
         block = Regressions(sample).fit(j, [i], np.ones(rows, bool)).block(0)
         curves[i, j] = curve = drawn([(np.arange(100), *block)], 100, rng)
-        contrast = Contrast().settled(sample.splines[i], curve)
-        weights.append(contrast.of(sample.splines[i], sample.splines[j], curve))
+        contrast = Contrast().settled(sample.spline(i), curve)
+        weights.append(contrast.of(sample.spline(i), sample.spline(j), curve))
         contrasts.append((source, target, described(settings, source, target, contrast)))
     weights = np.transpose(weights)[None]
     edges = EdgeDraws(*np.transpose(list(curves)), weights, np.ones(weights.shape, bool))
     fields = dict(zip(["edge_probability", "weights"], edges.moments(len(names)), strict=True))
-    fields |= dict(edge_draws=edges, edge_curves=Curves.of(curves), splines=sample.splines)
+    splines = tuple(map(sample.spline, range(len(sample.table.names))))
+    fields |= dict(edge_draws=edges, edge_curves=Curves.of(curves), splines=splines)
     fields |= dict(contrasts=tuple(own for own in contrasts if own[2]), sample=sample)
     return chain(names, settings=settings, residuals=np.full((50, 7), np.nan), **fields)
 

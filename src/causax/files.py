@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _DRAFT = re.compile(r"\.draft-(?:(.+)-)?[0-9a-f]{16}")
 
 
 @contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
+def draft_of(path: Path) -> Generator[Path]:
     """Yield a place to write, which takes the name `path` once the block has succeeded."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}.")
@@ -28,7 +28,7 @@ def draft_of(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Generator[None]:
     """Name `path` in the system's errors, which would name a draft or, for a full disk, nothing."""
     try:
         yield

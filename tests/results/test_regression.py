@@ -161,7 +161,7 @@ def test_a_path_that_no_row_leaves_free_takes_the_product_of_weights():
     x, half = np.random.default_rng(0).normal(size=(100, 3)), np.arange(100) < 50
     sample = Sample(check_table(x, {1: half, 2: ~half}))
     curve = Adjustment(draws_of([(0, 1), (1, 2)], size=3), sample, {"seed": 0}).curve(0, 2)
-    np.testing.assert_allclose(curve[:, 0, 0] * sample.splines[0].slopes[0], 1)
+    np.testing.assert_allclose(curve[:, 0, 0] * sample.spline(0).slopes[0], 1)
 
 
 def test_a_level_that_is_hardly_known_is_not_the_headline():

@@ -64,7 +64,7 @@ def _fit(
         fit = causax.compare_models if command == "compare" else getattr(causax, f"fit_{command}")
         result, skeleton = fit(frame, **options), None
 
-    summary = {"command": command, "table": table.name, "input_rows": len(frame)}
+    summary: dict[str, Any] = {"command": command, "table": table.name, "input_rows": len(frame)}
     summary |= contents.summary(result) | {"notes": [*notes, *result.notes]}
     fits, tables = contents.parts(result), contents.tables(result, skeleton)
     dag = fits.get("dag")

@@ -115,9 +115,16 @@ def _dag_tables(dag: Any, skeleton: Any) -> tuple[pd.DataFrame, ...]:
 
 
 def _with_trends(dag: Any, edges: pd.DataFrame) -> pd.DataFrame:
-    """Say of the summary graph's edges which way they move their targets."""
-    trend, ends = trends(dag), zip(edges["source"], edges["target"], strict=True)
-    return edges.assign(trend=np.array([trend.get(pair, "") for pair in ends], object))
+    """Say of the summary graph's edges which way they move their targets, and their status."""
+    ends = list(zip(edges["source"], edges["target"], strict=True))
+    status = dag.summary().set_index(["source", "target"])["status"].to_dict()
+    words = {"trend": trends(dag), "status": status}
+    return edges.assign(
+        **{
+            key: np.array([own.get(pair, "") for pair in ends], object)
+            for key, own in words.items()
+        }
+    )
 
 
 def _of_factors(factors: Any) -> dict[str, Any]:

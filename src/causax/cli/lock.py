@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 import filelock
@@ -14,7 +14,7 @@ _ATTEMPTS = 10
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Generator[None]:
     """Hold a lease, which needs no `flock`: many clusters refuse that or confine it to a node."""
     lock = filelock.SoftFileLease(folder / _LOCK, lease_duration=_LEASE_SECONDS)
     with _interrupts_put_off() as interrupted, _acquired(lock, interrupted):
@@ -48,7 +48,7 @@ def _blank(path: Path) -> tuple[int, int] | None:
 
 
 @contextlib.contextmanager
-def _interrupts_put_off() -> Iterator[Callable[[], bool]]:
+def _interrupts_put_off() -> Generator[Callable[[], bool]]:
     received = []
     previous = signal.signal(signal.SIGINT, lambda number, frame: received.append(number))
     try:

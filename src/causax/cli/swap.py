@@ -10,7 +10,7 @@ import itertools
 import os
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from pathlib import Path
 
 from causax.cli.lock import locked
@@ -21,7 +21,7 @@ _DRAFT, _EARLIER, _UNPLACED = ".causax-draft-", "earlier", "unplaced"
 
 
 @contextlib.contextmanager
-def holding(folder: Path) -> Iterator[None]:
+def holding(folder: Path) -> Generator[None]:
     """Have a folder alone, once a killed run's results there are placed or cleared."""
     with locked(folder):
         clear_drafts(folder)

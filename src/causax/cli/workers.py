@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
 from typing import Any
 
@@ -26,7 +26,7 @@ def share_gpus(processes: int) -> None:
 
 
 @contextlib.contextmanager
-def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executor | None]:
+def executor_for(workers: int | None, scheduler: str | None) -> Generator[Executor | None]:
     """Yield the executor that `--workers` or `--scheduler` asks for, if either does."""
     if scheduler:
         distributed = optional("distributed", "--scheduler")

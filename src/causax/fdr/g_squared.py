@@ -87,7 +87,7 @@ class PlainGSquared(IndependenceTest):
         for column in np.flatnonzero((seen[:, 1:] > seen[:, :-1]).any(axis=1)):
             codes[column] = (seen[column].cumsum() - 1).clip(0)[codes[column]]
         self._categories = Categories(codes, self.levels, gaps.present if gaps else None)
-        sets = rounded_up(seen.sum() + 1, 256, 2) - seen.sum()
+        sets = int(rounded_up(seen.sum() + 1, 256, 2) - seen.sum())
         bits = np.pad(bits[seen], ((0, sets), (0, 0)))
         with precisely():
             self._codes, self._bits = jax.device_put((padded(codes), bits.view(np.uint64)))

@@ -133,7 +133,7 @@ def packed(given: Given) -> Int[np.ndarray, "test used"]:
 
 def rounded_up(size: ArrayLike, least: int, digits: int) -> np.ndarray:
     """Round sizes up to a few binary `digits`, so that nearby shapes share compiled programs."""
-    fraction, exponent = np.frexp(np.maximum(size, least))
+    fraction, exponent = np.frexp(np.maximum(np.asarray(size), least))
     return np.ldexp(np.ceil(fraction * 2**digits), exponent - digits).astype(np.intp)
 
 

@@ -111,7 +111,7 @@ class Learner:
             return links
         # The pool may hold a common effect, which keeps a false link. Predecessors hold none.
         table, kept = x // width, links.evidence >= self.search.least
-        dense = np.bincount(table, sure & ~kept) > _DENSE * np.bincount(table, sure)
+        dense = np.greater(np.bincount(table, sure & ~kept), _DENSE * np.bincount(table, sure))
         for number in np.intersect1d(np.flatnonzero(dense), table[kept]):
             part = np.flatnonzero(kept & (table == number))
             evidence, given = test.ordered(x[part], y[part])

@@ -147,8 +147,8 @@ class Design(NamedTuple):
             # What has no causes to show is a root, and every row gives its distribution.
             regime = jnp.where(hidden.diagonal(), 0, jnp.arange(1, size + 1))
             experiment = Experiment(was_set, jnp.concatenate([kept[None], free]), regime)
-            required, forbidden, precedes = rules or (jnp.zeros_like(hidden), False, None)
-            rules = Rules(required & ~hidden, hidden | forbidden, precedes)
+            rules = rules or Rules(jnp.zeros_like(hidden), hidden)
+            rules = Rules(rules.required & ~hidden, hidden | rules.forbidden, rules.precedes)
             seen &= ~(was_set & free.any(axis=1)[None])
         ties = Ties.of(values, seen)
         return cls(values, kept, span * units.scale, missing, experiment, ties=ties, rules=rules)

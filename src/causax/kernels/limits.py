@@ -4,6 +4,8 @@
 MAX_PARENTS = 128
 # Noise counts as Gaussian unless its own shape fits better by this many nats.
 GAUSSIAN_BELOW = 2.0
+# If more of a table or of an arm is extreme, that is how it is, and no fault.
+MOST_DROPPED = 0.4
 # An arm of an experiment needs this many rows to have a level of its own.
 LEAST_ARM = 10
 # An equation needs this many rows in which its variable was not set.

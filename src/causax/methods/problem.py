@@ -89,9 +89,16 @@ class Problem:
 
     def part(self, rows: np.ndarray, seed: int) -> "Problem":
         """Take some rows at the whole table's length and precision, so as to share its programs."""
+        return self._alike(self.table.select(rows), seed)
+
+    def with_cells(self, values: Float[np.ndarray, "row variable"]) -> "Problem":
+        """Take over other cells, with none missing, and share the table's programs."""
+        table = dataclasses.replace(self.table, missing=None).with_values(values)
+        return self._alike(table, self.seed)
+
+    def _alike(self, table: Table, seed: int) -> "Problem":
         length = self.length or padded_length(len(self.table.rows))
-        table, double = self.table.select(rows), self.place.double
-        return Problem(table, seed, self.knowledge, self.groups, double, length)
+        return Problem(table, seed, self.knowledge, self.groups, self.place.double, length)
 
     @functools.cached_property
     def rules(self) -> Rules | None:

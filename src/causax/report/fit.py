@@ -17,7 +17,7 @@ from causax.results.checks import Check, chain_check
 from causax.results.trends import trends
 from causax.tables.messages import count, listing
 
-_METHODS = {
+_METHODS: dict[type, str] = {
     Comparison: "{} compared with a factor model",
     DagResult: "{}",
     FactorResult: "A sparse factor model",
@@ -40,7 +40,7 @@ def render(
     if not isinstance(skeleton, SkeletonResult | None):
         raise TypeError(f"skeleton must come from fit_skeleton, not be a {type(skeleton).__name__}")
     both = result if isinstance(result, Comparison) else None
-    fits = [both.dag, both.factors] if both else [result]
+    fits: list[Result] = [both.dag, both.factors] if both else [result]
     fits += [skeleton] if skeleton and not isinstance(result, SkeletonResult) else []
     dag, factors = _first(fits, DagResult), _first(fits, FactorResult)
     skeleton = _first(fits, SkeletonResult)

@@ -16,7 +16,7 @@ from causax.results.status import ASSUMED, UNDECIDED, assumed_edges
 from causax.tables.messages import count, listing
 
 _MOST_NAMED, _MOST_STATED, _MOST_CAVEATS = 8, 5, 20
-_ASSUMPTIONS = {
+_ASSUMPTIONS: dict[type, str] = {
     FactorResult: "A factor is a pattern that variables share. It need not be a real cause.",
     SkeletonResult: "A link in the skeleton has no direction, and a hidden common cause can make"
     " one.",

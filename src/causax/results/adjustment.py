@@ -10,7 +10,7 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
 from causax.kernels.limits import LEAST_FREE_ROWS
 from causax.results.curves import Curve, drawn
@@ -18,6 +18,7 @@ from causax.results.draws import EdgeDraws
 from causax.results.effects import effect_draws
 from causax.results.regression import Regression
 from causax.results.sample import Regressions, Sample
+from causax.results.status import tier_numbers
 
 Marked = Bool[np.ndarray, "draw variable"]
 
@@ -63,28 +64,24 @@ class Adjustment:
 
     def __init__(self, edges: EdgeDraws, sample: Sample, settings: dict[str, Any]) -> None:
         self.edges, self.size, self.seed = edges, len(sample.table.names), settings["seed"]
-        tiers = enumerate((settings.get("knowledge") or {}).get("tiers", ()))
-        tier = {name: number for number, names in tiers for name in names}
+        tier = tier_numbers(settings)
         self._tier = np.array([tier.get(name, np.nan) for name in sample.table.names])
         self.sample, self.regressions = sample, Regressions(sample)
         self._reach = functools.cache(self._reached)
         self._included = np.concatenate(edges.included)
 
     def sets(self, source: int, target: int) -> Sets:
-        after, before = self._reach(source, True), self._reach(target, False)
-        path, affected = after[:, target], after | self._reach(target, True)
-        onward, alone = after & before, np.zeros_like(after)
-        alone[:, source] = True
-        causes = (
-            self._parents(marked) & ~affected for marked in (alone, onward | self._only(target))
-        )
-        return Sets(  # type: ignore[call-arg]
-            path,
-            self._reach(target, True)[:, source],
-            onward | self._only(target),
-            *causes,
-            affected,
-            self._earlier(source),
+        after, beyond = self._reach(source, True), self._reach(target, True)
+        onward = after & self._reach(target, False) | self._only(target)
+        alone, affected = np.broadcast_to(self._only(source), after.shape), after | beyond
+        return Sets(
+            path=after[:, target],
+            backwards=beyond[:, source],
+            onward=onward,
+            of_source=self._parents(alone) & ~affected,
+            of_target=self._parents(onward) & ~affected,
+            affected=affected,
+            earlier=self._earlier(source),
         )
 
     def regress(
@@ -155,7 +152,7 @@ class Adjustment:
         return found
 
 
-def commonest(marked: Marked, among: Bool[np.ndarray, " draw"]) -> Int[np.ndarray, ""]:
+def commonest(marked: Marked, among: Bool[np.ndarray, " draw"]) -> int:
     """Return a draw whose marks are the commonest among some."""
     _, first, times = np.unique(marked[among], True, return_counts=True, axis=0)
-    return np.flatnonzero(among)[first[times.argmax()]]
+    return int(np.flatnonzero(among)[first[times.argmax()]])

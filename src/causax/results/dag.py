@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     import networkx
     import xarray
 _AS = {"binary": "yes/no", "count": "counts"}
+_UPSETTING = "an extreme residual, because some of these are extreme in several columns at once"
+_IGNORED = "an extreme value, because these are ignored by the columns that should follow"
 
 
 class BestOrderings(NamedTuple):
@@ -170,9 +172,9 @@ class DagResult(Result):
             )
         if rows := len(self.outlying_rows):
             found.append(
-                f"Left out {count(rows, 'row')} with an extreme residual, because some of these are"
-                " extreme in several columns at once, as wrong cells are. The result lists them as"
-                " outlying_rows; robust=False (--no-robust) keeps them."
+                f"Left out {count(rows, 'row')} with {_IGNORED if self.splines else _UPSETTING}, as"
+                " wrong cells are. The result lists them as outlying_rows; robust=False"
+                " (--no-robust) keeps them."
             )
         if self.misfit > 1:
             found.append(

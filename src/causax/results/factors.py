@@ -112,7 +112,7 @@ class FactorResult(Result):
         title = f"Factor model on {len(self.names) - len(self.set_aside)} variables:"
         title += f" {self.active.sum()} of {len(self.loadings)} factors in use"
         likely = self.table(0.5)
-        names = likely["variable"].map(lambda name: " ".join(name.split())).astype(object)
+        names = likely["variable"].map(lambda name: " ".join(str(name).split())).astype(object)
         terms = names + likely["loading"].map(" {:+.3g}".format).astype(object)
         rows = terms.groupby(likely["factor"], sort=False).agg(listing, limit=8)
         lines = [f"{factor:>4}  {text}" for factor, text in rows.items()]

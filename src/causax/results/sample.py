@@ -30,12 +30,8 @@ class Sample:
     kept: Rows | None = None
     fills: tuple[Float[np.ndarray, " cell"], ...] = ()
 
-    @functools.cached_property
-    def splines(self) -> tuple[Spline, ...]:
-        """Each column's terms."""
-        return tuple(map(self.spline, range(len(self.table.names))))
-
     def spline(self, column: int) -> Spline:
+        """Return a column's terms."""
         table, variable = self.table, self._variable(column)
         if column not in table.used:
             return Spline()
@@ -50,9 +46,19 @@ class Sample:
         table, variable = self.table, self._variable(column)
         cells = table.values[:, variable].copy()
         if self.fills and table.missing is not None:
-            own = np.nonzero(table.missing)[1] == variable
-            cells[table.missing[:, variable]] = self.fills[imputation][own]
+            cells[table.missing[:, variable]] = self.fills[imputation][self._owners == variable]
         return cells * table.scale[variable] + table.mean[variable]
+
+    def filled(self, imputation: int = 0) -> Float[np.ndarray, "row variable"]:
+        """Return the table's `values` under one imputation."""
+        values = self.table.values.copy()
+        if self.fills:
+            values[self.table.missing] = self.fills[imputation]
+        return values
+
+    @functools.cached_property
+    def _owners(self) -> Int[np.ndarray, " cell"]:
+        return np.nonzero(np.asarray(self.table.missing))[1]
 
     def recorded(self, columns: Iterable[int]) -> Rows:
         """Mark the kept rows that have these columns' cells."""

@@ -13,6 +13,8 @@ _KNOTS = np.array([0.025, 0.15, 0.38, 0.62, 0.85, 0.975])
 _STEP = 1e-3
 # A column is skewed if one outer knot is this many times as far from the middle as the other.
 _SKEWED = 3
+# A Gaussian's last decile.
+_DECILE = 1.28
 
 
 class Spline(NamedTuple):
@@ -94,6 +96,16 @@ class Spline(NamedTuple):
         if not self.levels:
             return cells[None]
         return (np.rint(cells) == np.arange(self.levels)[:, None]).astype(float)
+
+
+def remoteness(cells: Float[np.ndarray, " row"]) -> Float[np.ndarray, " row"]:
+    """Return standard deviations from the median, as each side's decile gives them without skew."""
+    deciles = np.quantile(cells, [0.1, 0.5, 0.9])
+    if not np.diff(deciles).all():
+        return np.zeros(len(cells))
+    warp = Spline(tuple(deciles), origin=_origin(deciles))._warped
+    (low, middle, high), cells = warp(deciles), warp(cells)
+    return _DECILE * np.maximum(*((cells - middle) / (end - middle) for end in (low, high)))
 
 
 def _origin(knots: Float[np.ndarray, " knot"]) -> float | None:

@@ -19,6 +19,12 @@ def assumed_edges(settings: dict[str, Any]) -> set[Edge]:
     return set(map(tuple, (settings.get("knowledge") or {}).get("required", ())))
 
 
+def tier_numbers(settings: dict[str, Any]) -> dict[str, int]:
+    """Return the tier of each variable that prior knowledge put in one."""
+    tiers = (settings.get("knowledge") or {}).get("tiers", ())
+    return {name: number for number, names in enumerate(tiers) for name in names}
+
+
 def statuses(
     edges: Iterable[tuple[str, str, float, float]],
     gaussian: Iterable[Edge],
@@ -29,8 +35,7 @@ def statuses(
     required, doubted = assumed_edges(settings), set(gaussian)
     forbidden = set(map(tuple, knowledge.get("forbidden", ())))
     forbidden |= set(map(tuple, knowledge.get("forbidden_paths", ())))
-    tier = {name: at for at, names in enumerate(knowledge.get("tiers", ())) for name in names}
-
+    tier = tier_numbers(settings)
     decided = _DECIDED_BY_FAMILIES if "families" in settings else DECIDED
 
     def status(source: str, target: str, forward: float, reverse: float) -> str:

@@ -16,7 +16,9 @@ def summary_graph(
     graph = (probability + probability.T > 0.5) & ((margin > 0) | np.triu(margin == 0))
     edges = np.argwhere(graph)
     # An edge of a cycle has another before it and another after it.
-    while not (inner := np.isin(*edges.T) & np.isin(*edges.T[::-1])).all():
+    while not (
+        inner := np.isin(edges[:, 0], edges[:, 1]) & np.isin(edges[:, 1], edges[:, 0])
+    ).all():
         edges = edges[inner]
     reaches = np.eye(len(graph), dtype=bool)
     for source, target in edges[np.argsort(-margin[tuple(edges.T)], kind="stable")]:

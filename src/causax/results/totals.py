@@ -56,7 +56,8 @@ def one_effect(
     draws = effects[0, j] * (1 if asked.values is None else np.diff(asked.values)[0])
     if dag.splines and paths[0, j].any():
         draws = asked.of(dag.splines[i], dag.splines[j], _curves_of(dag)(i, j))
-    return Effect(*names, *summarised(draws[None], level)[:, 0].tolist(), float(paths[0, j].mean()))
+    mean, lower, upper = summarised(draws[None], level)[:, 0].tolist()
+    return Effect(*names, mean, lower, upper, float(paths[0, j].mean()))
 
 
 def effect_table(
@@ -122,9 +123,9 @@ def adjusted_effect(
         rival = fitted(commonest(sets.adjusted, others))[:2]  # type: ignore[assignment]
     reach = statistics.NormalDist().inv_cdf((1 + level) / 2) * error
     most = np.inf if asked.values is None else adjustment.regressions.spline(j).span
-    numbers = np.clip([estimate, estimate - reach, estimate + reach], -most, most).tolist()
+    estimate, lower, upper = np.clip(estimate + np.array([0, -reach, reach]), -most, most).tolist()
     shares = float(served.mean()), float(sets.backwards.mean())
-    return AdjustedEffect(*names, *numbers, held, *shares, *rival, rows)
+    return AdjustedEffect(*names, estimate, lower, upper, held, *shares, *rival, rows)
 
 
 def edge_curve(dag: Dag, source: Any, target: Any, level: float) -> pd.DataFrame:

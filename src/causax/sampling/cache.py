@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -46,7 +46,7 @@ def cached(program: Any, takes: Any, build: Callable[[], Executable]) -> Executa
 
 
 @contextlib.contextmanager
-def _events() -> Iterator[set[str]]:
+def _events() -> Generator[set[str]]:
     """Collect the names of what JAX reports from this thread."""
     _listen()
     token = _EVENTS.set(events := set[str]())

@@ -134,7 +134,8 @@ class _Program:
         with self._lock:
             if self.run is None:
                 found = cached((self.key, source.options), structure, build) if plain else None
-                self.run, self.equations = found or (self.jitted, _equations(traced().jaxpr))
+                self.equations = found.equations if found else _equations(traced().jaxpr)
+                self.run = found.run if found else self.jitted
 
 
 class Compiled:

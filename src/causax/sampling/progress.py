@@ -3,14 +3,14 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 _DELAY = 1.0
 _BAR = "{desc} {percentage:3.0f}% |{bar}| {elapsed}<{remaining}"
 
 
 @contextlib.contextmanager
-def progress_bar(label: str | None, total: int | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(label: str | None, total: int | None) -> Generator[Callable[[int], None]]:
     """Yield a function that any thread may call to advance the bar. No label, no bar."""
     if not (label and sys.stderr and sys.stderr.isatty()):
         yield lambda steps: None

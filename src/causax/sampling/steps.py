@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -57,7 +57,7 @@ class Place(NamedTuple):
         return pooled(_answer_chains, (self, schedule, tuple(options.items()), room, shapes), part)
 
     @contextlib.contextmanager
-    def _taken(self, layout: Layout | None) -> Iterator[Layout]:
+    def _taken(self, layout: Layout | None) -> Generator[Layout]:
         if layout is None:
             chosen = jax.default_device.value or (cpu_device() if self.small else None)
             with jax.default_device(chosen):
@@ -72,10 +72,10 @@ async def vectorised() -> bool:
     return layout is not None and layout.vectorised
 
 
-def _answer_calls(layout: Layout | None, kind: tuple, parts: list[list[list]]) -> list[Any]:
+def _answer_calls(given: Layout | None, kind: tuple, parts: list[list[list]]) -> list[Any]:
     place, function, static, structure, _ = kind
     calls = [leaves for part in parts for leaves in part]
-    with place._taken(layout) as layout:
+    with place._taken(given) as layout:
         alone = layout.size == 1
         build = compiled if alone else layout.program
         program = build(function, *static, quick=place.quick)
@@ -97,9 +97,9 @@ def _answer_calls(layout: Layout | None, kind: tuple, parts: list[list[list]]) -
     return [[next(answers) for _ in part] for part in parts]
 
 
-def _answer_chains(layout: Layout | None, kind: tuple, parts: list[tuple]) -> list[Samples]:
+def _answer_chains(shared: Layout | None, kind: tuple, parts: list[tuple]) -> list[Samples]:
     place, schedule, options, room, _ = kind
-    with place._taken(layout) as layout:
+    with place._taken(shared) as layout:
 
         def run(parts: list[tuple]) -> list[Samples]:
             kernels, seeds, data, starts, states = stack(parts)

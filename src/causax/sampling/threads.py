@@ -43,7 +43,7 @@ class Threads(ThreadPoolExecutor):
 
         return super().submit(like_caller)
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, *error: object, **named: object) -> None:
         self._stops[-1].set()
         self.shutdown(cancel_futures=True)
 

@@ -157,7 +157,7 @@ class Nominal(Law):
         return 1.0 * (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
 
     def column(self, values: Values) -> Any:
-        return pd.Categorical.from_codes(values.astype(int), pd.Index(self.levels))
+        return pd.Categorical.from_codes(values.astype(int), dtype=pd.CategoricalDtype(self.levels))
 
     def value(self, cell: Any) -> float:
         return float(self.levels.index(cell)) if cell in self.levels else np.nan

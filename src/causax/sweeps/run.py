@@ -111,7 +111,9 @@ def _run(
         method.function, jobs(), method.settings, total=len(seeds)
     ):
         truth = truths.popleft()
-        scored = result if isinstance(result, FailedFit) else or_error(faults, score, result, truth)
+        scored: Any = (
+            {} if isinstance(result, FailedFit) else or_error(faults, score, result, truth)
+        )
         result = FailedFit.of(seed, scored) if isinstance(scored, Exception) else result
         if isinstance(result, FailedFit):
             rows.append({"seed": seed, "error": result.reason or result.kind})

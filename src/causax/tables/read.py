@@ -7,7 +7,7 @@ import io
 import os
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 import pandas as pd
@@ -129,7 +129,7 @@ def _read_workbook(path: Path, name: str | None, limits: Limits) -> tuple[pd.Dat
 
 
 @contextlib.contextmanager
-def _damage() -> Iterator[None]:
+def _damage() -> Generator[None]:
     """The libraries for packed formats answer a damaged file with errors of any class."""
     try:
         yield

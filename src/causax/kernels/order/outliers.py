@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from causax.kernels.batching import when
 from causax.kernels.design import Design, oriented
-from causax.kernels.limits import LEAST_ARM
+from causax.kernels.limits import LEAST_ARM, MOST_DROPPED
 from causax.kernels.linalg import matmul
 from causax.kernels.nodes.moments import Square
 from causax.kernels.order.inspection import Inspection
@@ -25,8 +25,6 @@ _FALSE_ALARMS, _LEAST_SHARED = 0.01, 3
 _SUSPECT_SHARE = 0.6
 # A child that is less correlated with it than this does not count: it has not followed those cells.
 _FAINT = 0.3
-# If more of a table or of an arm is extreme, that is how it is, and no fault.
-_MOST_DROPPED = 0.4
 
 
 class Outliers(NamedTuple):
@@ -116,7 +114,7 @@ def _droppable(design: Design, marked: Rows) -> tuple[Rows, Bool[Array, ""]]:
             for counted in (design.used.astype(jnp.int32), marked.astype(jnp.int32))
         )
         real = (rows >= LEAST_ARM) | design.set_in_part.any(axis=1)
-        marked &= ~(real & (gone > _MOST_DROPPED * rows))
+        marked &= ~(real & (gone > MOST_DROPPED * rows))
     kept = design.used & ~marked
     first = design.values[kept.argmax()][None]
 
@@ -125,7 +123,7 @@ def _droppable(design: Design, marked: Rows) -> tuple[Rows, Bool[Array, ""]]:
 
     varies = summed_in_parts(differing, *design.values.shape)
     gone, rows = (counted.sum(dtype=jnp.int32) for counted in (marked, design.used))
-    return marked, varies.all() & (gone <= _MOST_DROPPED * rows)
+    return marked, varies.all() & (gone <= MOST_DROPPED * rows)
 
 
 def _outcomes(design: Design, likely: Bool[Array, "source target"]) -> Bool[Array, " variable"]:

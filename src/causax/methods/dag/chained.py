@@ -32,7 +32,7 @@ def imputations(
     donor = np.broadcast_to(np.arange(len(missing))[:, None], missing.shape).copy()
     terms, straight = [], []
     for variable, column in enumerate(table.used.tolist()):
-        gaps, spline = missing[:, variable], sample.splines[column]
+        gaps, spline = missing[:, variable], sample.spline(column)
         donor[gaps, variable] = rng.choice(np.flatnonzero(~gaps), gaps.sum())
         terms.append(_orthonormal(spline.terms(sample.cells(column)[donor[:, variable]])))
         straight.append(spline.straight)

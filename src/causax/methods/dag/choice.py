@@ -12,9 +12,11 @@ from causax.methods.dag.families import Pool, responses
 from causax.methods.dag.halves import halves
 from causax.methods.dag.order import fit_by_order
 from causax.methods.dag.pooled import pooled
+from causax.methods.dag.wrong_cells import wrong_rows
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
+from causax.tables.knowledge import Edges
 
 # Past these, `Additive` would take many minutes or gigabytes.
 MAX_COLUMNS, MAX_CELLS = 150, 10_000_000
@@ -33,11 +35,16 @@ def too_large(rows: int, columns: int) -> bool:
 async def fit_suited(options: Options, problem: Problem, chosen: bool) -> DagResult:
     """Return the posterior. If the node model is not to be `chosen`, it is the options'."""
     result = await (_by_kinds(options, problem) if chosen else fit_by_order(options, problem))
-    if result.settings["model"] == "linear":
-        options = dataclasses.replace(options, linear=True)
-    again = dataclasses.replace(options, progress=False, checkpoint=None)
-    refit = functools.partial(halves, functools.partial(fit_suited, again, chosen=chosen), problem)
+    refit = functools.partial(_refit, options, problem, chosen, result.settings["model"])
     return dataclasses.replace(result, refit=refit)
+
+
+def _refit(
+    options: Options, problem: Problem, chosen: bool, model: str, splits: int
+) -> list[Edges]:
+    linear = options.linear or model == "linear"
+    again = dataclasses.replace(options, linear=linear, progress=False, checkpoint=None)
+    return halves(functools.partial(fit_suited, again, chosen=chosen), problem, splits)
 
 
 async def _by_kinds(options: Options, problem: Problem) -> DagResult:
@@ -74,7 +81,17 @@ def _adds_up(linear: DagResult, amounts: np.ndarray) -> bool:
 async def _by_families(
     options: Options, problem: Problem, kinds: np.ndarray, averaged: bool | None
 ) -> DagResult:
-    return pooled(options, problem, await Pool(options, problem, kinds).members(averaged))
+    return await _from_pool(options, Pool(options, problem, kinds), averaged)
+
+
+async def _from_pool(options: Options, pool: Pool, averaged: bool | None) -> DagResult:
+    given = pool.problem
+    if options.robust and (wrong := await wrong_rows(pool)).any():
+        pool = Pool(options, given.part(np.flatnonzero(~wrong), given.seed), pool.kinds)
+    members = await pool.members(averaged)
+    return pooled(
+        options, pool.problem, members, np.setdiff1d(given.table.rows, pool.problem.table.rows)
+    )
 
 
 async def _unless_linear(
@@ -86,9 +103,11 @@ async def _unless_linear(
     for one, other in linear.dependent_pairs:
         suspected[place(one), place(other)] = True
     # Wrong cells would pass for curves.
-    rows = np.flatnonzero(~np.isin(problem.table.rows, linear.outlying_rows))
-    pool = Pool(options, problem.part(rows, problem.seed), kinds)
+    kept = ~np.isin(problem.table.rows, linear.outlying_rows)
+    pool = Pool(
+        options, problem if kept.all() else problem.part(np.flatnonzero(kept), problem.seed), kinds
+    )
     if not await pool.improves_on(linear.adjacency[np.ix_(used, used)], suspected):
         return linear
-    result = await _by_families(options, problem, kinds, True)
+    result = await _from_pool(options, pool if kept.all() else Pool(options, problem, kinds), True)
     return dataclasses.replace(result, dependent_pairs=linear.dependent_pairs)

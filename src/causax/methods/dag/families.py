@@ -1,7 +1,7 @@
 """Mixed and nonlinear tables: run `Additive` under each family that the table calls for."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ POOL = (
     Family(uneven=False, leak=0.2),
     Family(Scale.WARPED, uneven=False, leak=0.2),
 )
+_QUICK = Family(Scale.WARPED, uneven=False)
 # Linear equations suit a table unless the richest family gains this many nats a column.
 _RICHER_BY = 2.0
 # A value is a pile if it holds this share of the rows, and so many times either neighbour's.
@@ -77,7 +78,7 @@ class Pool:
         table, rng = problem.table, np.random.default_rng(problem.entropy("imputations"))
         fills = () if table.missing is None else imputations(table, len(POOL), rng)
         self.options, self.problem = dataclasses.replace(options, robust=False), problem
-        self.sample = Sample(table, fills=fills)
+        self.sample, self.kinds = Sample(table, fills=fills), kinds
         self.designs = [_design(problem, kinds, fill) for fill in fills or [None]]
         levels = np.array([len(table.levels.get(name, ())) for name in problem.names])
         spare = np.maximum(levels[kinds == Response.NOMINAL] - 1 - TERMS_EACH, 0).sum()
@@ -105,6 +106,11 @@ class Pool:
         order = None if rules.precedes is None else np.zeros_like(graph)
         design = self.designs[0]._replace(rules=Rules(graph, ~allowed, order))  # type: ignore[arg-type]
         return _richer(*await summaries([self._run(0, own, design) for own in (LINEAR, POOL[0])]))
+
+    async def rough_graph(self) -> Edges:
+        """Return the likely edges under one quick family."""
+        (summary,) = await summaries([self._run(0, _QUICK)])
+        return np.asarray(summary.held) > summary.included[0].size / 2
 
     def _run(self, number: int, family: Family, design: Design | None = None) -> Run:
         design = design or self.designs[number % len(self.designs)]
@@ -140,5 +146,6 @@ def _design(problem: Problem, kinds: np.ndarray, fill: np.ndarray | None) -> Des
         _, codes, counts = np.unique(values[:, variable], return_inverse=True, return_counts=True)
         values[:, variable] = np.argsort(np.argsort(-counts, kind="stable"))[codes]
     ties = design.ties or Ties(*np.zeros((2, len(kinds)), bool), *np.zeros((2, len(kinds))))
-    rules = design.rules or Rules(*np.zeros((2, len(kinds), len(kinds)), bool))
+    none: Any = np.zeros((len(kinds), len(kinds)), bool)
+    rules = design.rules or Rules(none, none)
     return design._replace(missing=None, arm=None, ties=ties, rules=rules, responses=kinds)  # type: ignore[arg-type]

@@ -48,10 +48,14 @@ async def fit_by_order(options: Options, problem: Problem) -> DagResult:
 
 
 async def summaries(runs: list["Run"]) -> list[Summary]:
-    """Run members of one pool, on a core each if they are small."""
+    """Run members of one pool, on a core each if they are small.
+
+    None is ever imprecise: `Additive` gets standardised cells, and floors its own spreads.
+    """
+    found: list[Any]
     if runs and runs[0].is_one_call:
         calls = [(run.custom, run.seed, run.design, np.True_) for run in runs]
-        found: Any = await runs[0].place.map(program.whole, calls, (runs[0].recipe,))
+        found = await runs[0].place.map(program.whole, calls, (runs[0].recipe,))
     else:
         found = [await run.by_stages() for run in runs]
     return list(map(_finite, runs, found, strict=True))
@@ -115,7 +119,7 @@ class Run:
             candidates=int(options.candidates),
             slots=_slots(len(table.used), 0),
             custom=static,
-            room=member and member.room,
+            room=None if member is None else member.room,
         )
 
     @property

@@ -28,8 +28,8 @@ _DOUBT, _DOUBT_WITHOUT_NOISE, _DOUBT_IN_A_PAIR = 1 / 10, 1 / 2, 1 / 4
 _KEPT_ROWS = 1000
 
 
-def pooled(options: Options, problem: Problem, members: Members) -> DagResult:
-    """Take the draws from each member in turn."""
+def pooled(options: Options, problem: Problem, members: Members, left_out: np.ndarray) -> DagResult:
+    """Take the draws from each member in turn. The input rows `left_out` had wrong cells."""
     table, recipe, count = problem.table, members.runs[0].recipe, len(members.runs)
     rng, regressions = np.random.default_rng(problem.entropy("pool")), Regressions(members.sample)
     member = np.tile(np.arange(recipe.sweeps) % count, recipe.chains)
@@ -49,12 +49,10 @@ def pooled(options: Options, problem: Problem, members: Members) -> DagResult:
     # Spread evenly over the members and the chains.
     places = np.arange(len(member)) * (5**0.5 - 1) / 2 % 1
     turned = walked(graphs, places[:, None, None] < doubt * ~(known | known.T), rng)
-    precedes = problem.rules and problem.rules.precedes
-    graphs = (
-        turned
-        if precedes is None
-        else np.where(keeping(precedes, turned)[:, None, None], turned, graphs)
-    )
+    if problem.rules is not None and problem.rules.precedes is not None:
+        allowed = keeping(np.asarray(problem.rules.precedes), turned)
+        turned = np.where(allowed[:, None, None], turned, graphs)
+    graphs = turned
 
     settings = settings_of(options, problem, recipe, len(members.sample.fills))
     settings |= {"model": "averaged" if members.averaged else "linear", "robust": options.robust}
@@ -74,6 +72,7 @@ def pooled(options: Options, problem: Problem, members: Members) -> DagResult:
             table.used, members.summaries, recipe.candidates, len(member)
         ),
         diagnostics=max(runs, key=lambda run: (not run.converged, run.max_r_hat)),
+        outlying_rows=left_out,
         gaussian_variables=problem.named(blind),
         residuals=np.where(
             problem.widen(np.ones(len(blind), bool), 1), problem.widen(kept, 1), np.nan
@@ -122,10 +121,8 @@ def _edges(
     rng: np.random.Generator,
 ) -> dict[str, Any]:
     """Regress each target on each of its drawn parent sets, for these fields of a result."""
-    sample, (used, names) = (
-        regressions.sample,
-        (regressions.sample.table.used, regressions.sample.table.names),
-    )
+    sample = regressions.sample
+    used, names = sample.table.used, sample.table.names
     imputation, curves = member % max(len(sample.fills), 1), {}
     for variable, target in enumerate(used.tolist()):
         groups, fits = collections.defaultdict(list), collections.defaultdict(list)
