@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         FactorResult,
         FailedFit,
         Fits,
+        LaggedDagResult,
         SkeletonResult,
     )
     from causax.results.storage import load
@@ -40,6 +41,7 @@ __all__ = [
     "FailedFit",
     "Fits",
     "Knowledge",
+    "LaggedDagResult",
     "SkeletonResult",
     "compare_models",
     "datasets",

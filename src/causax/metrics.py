@@ -17,6 +17,7 @@ __all__ = [
     "class_shd",
     "f1",
     "false_discovery_rate",
+    "lagged_f1",
     "ordering_errors",
     "reversed_edges",
     "score",
@@ -80,6 +81,19 @@ def f1(estimate: Graph, truth: Graph) -> float:
     """The harmonic mean of the directed edges' precision and recall; 1 if both graphs are empty."""
     found, true = _edges(estimate, truth)
     return _share(np.concatenate([found[true], true[found]]), empty=1.0)
+
+
+def lagged_f1(estimate: Any, truth: Any) -> float:
+    """`f1` over the edges from earlier steps, each at its own lag, but for a column's own past.
+
+    Each is a ``[lag, source, target]`` array that starts at lag 0, a fit, or a `simulate.series`.
+    """
+    graphs = []
+    for given in estimate, truth:
+        likely = given.lagged_probability > 0.5 if hasattr(given, "lagged_probability") else given
+        lagged = np.asarray(getattr(likely, "lagged_weights", likely))[1:] != 0
+        graphs.append({*map(tuple, np.argwhere(lagged & ~np.eye(lagged.shape[1], dtype=bool)))})
+    return 2 * len(graphs[0] & graphs[1]) / total if (total := sum(map(len, graphs))) else 1.0
 
 
 def reversed_edges(estimate: Graph, truth: Graph) -> int:

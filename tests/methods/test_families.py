@@ -164,3 +164,16 @@ def test_copied_cells_make_no_link():
         table = study().apply(rng.permutation)
         table[["age", "dose"]] = table[["age", "dose"]].mask(rng.random((ROWS, 2)) < 0.1)
         assert not cx.fit_dag(table).adjacency.any()
+
+
+def test_wrong_cells_are_left_out_and_a_heavy_tail_that_is_followed_stays(dag):
+    table, rows = study(), [3, 50, 120, 260, 300, 410]
+    table.loc[rows, "dose"] = [14, -15, 18, -13, 16, -17]
+    spoilt = cx.fit_dag(table)
+    assert spoilt.outlying_rows.tolist() == rows and (spoilt.adjacency == TRUTH).all()
+    assert spoilt.weights[2, 3] == pytest.approx(dag.weights[2, 3], abs=0.05)
+    assert not len(cx.fit_dag(table, robust=False).outlying_rows)
+
+    table = study(curved=False)
+    table.loc[rows, ["dose", "score"]] += np.array([[14, -15, 18, -13, 16, -17]] * 2).T
+    assert not len(cx.fit_dag(table).outlying_rows)

@@ -8,8 +8,8 @@ import pytest
 from scipy import special
 
 from causax import metrics
+from causax.methods.chained import imputations
 from causax.methods.dag.batch_effects import only_curved
-from causax.methods.dag.chained import imputations
 from causax.methods.dag.reversals import keeping, walked
 from causax.results import EdgeDraws
 from causax.results.adjustment import Adjustment

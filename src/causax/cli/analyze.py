@@ -13,9 +13,8 @@ def analyze(
     frame: pd.DataFrame, fdr: float | None = None, categorical: Any = False, **options: Any
 ) -> tuple[Any, Any]:
     """Return the fullest fit that the table allows, and the skeleton."""
-    known = {
-        name: options[name] for name in ("knowledge", "interventions", "kinds") if name in options
-    }
+    shared = "knowledge", "interventions", "kinds", "time", "unit", "lags"
+    known = {name: options[name] for name in shared if name in options}
     groups = options.get("groups", [])
     if groups and categorical is not True:  # The tests of links can condition on a group.
         categorical = [*(categorical or ()), *groups]

@@ -97,6 +97,12 @@ def _part(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
+def _lags(text: str) -> int | str:
+    if not (text.isdecimal() or text == "auto"):
+        raise argparse.ArgumentTypeError(f"write auto or a number, not {text!r}")
+    return text if text == "auto" else int(text)
+
+
 def _kind(text: str) -> tuple[str, str | list[str]]:
     name, _, kind = text.partition("=") if "," in text.partition("=")[2] else text.rpartition("=")
     if not (name and kind):
@@ -119,6 +125,11 @@ def _add_table_options(command: argparse.ArgumentParser) -> None:
         " with commas between them; may be repeated"
     )
     add("--kind", dest="kinds", type=_kind, action="append", metavar="NAME=KIND", help=text)
+    add("--time", metavar="COLUMN", help="the column that orders the rows (default: inferred)")
+    text = "the column that names each row's series, subject or cluster (default: inferred)"
+    add("--unit", metavar="COLUMN", help=text)
+    text = "how many earlier steps a row may depend on: auto (default), or 0 for independent rows"
+    add("--lags", type=_lags, metavar="N", help=text)
     add("--sheet", metavar="NAME", help="the sheet to read, if a workbook has several tables")
     add("--encoding", default="utf-8-sig", help="the text encoding of TABLE (default: UTF-8)")
 
@@ -198,9 +209,9 @@ def _add_simulation_options(command: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         default="sparse",
-        choices=["sparse", "lingam", "factor", "mixed"],
-        help="a random sparse DAG (default), the LiNGAM generator, a factor model, or a DAG"
-        " with columns of every kind",
+        choices=["sparse", "lingam", "factor", "mixed", "series"],
+        help="a random sparse DAG (default), the LiNGAM generator, a factor model, a DAG"
+        " with columns of every kind, or a time series",
     )
     _add_common_options(command)
     add("-d", "--variables", type=int, default=6, metavar="D", help="the columns (default: 6)")
@@ -208,6 +219,8 @@ def _add_simulation_options(command: argparse.ArgumentParser) -> None:
     add("--noise", help="a noise shape, such as heavy (default), laplace, uniform or mixed")
     add("--degree", type=float, help="the mean number of neighbours (sparse: 3; mixed: 2)")
     add("--factors", type=int, metavar="K", help="factor only: K factors plus Gaussian noise")
+    add("--lags", type=int, metavar="L", help="series only: the longest lag (default: 1)")
+    add("--units", type=int, metavar="U", help="series only: a panel of U series, each of N rows")
     shares = {
         "--discrete": "columns that are not continuous (default: 0.5)",
         "--curved": "edges that bend",

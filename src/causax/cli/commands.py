@@ -94,14 +94,16 @@ def _simulate(model: str, out: Any, variables: int, rows: int, **options: Any) -
         "lingam": simulate.lingam,
         "factor": simulate.factor_model,
         "mixed": simulate.mixed,
+        "series": simulate.series,
     }
     for option in options:
         owners = [name for name, own in generators.items() if option in signature(own).parameters]
         if model not in owners:
             raise ValueError(f"--{option} applies only to `causax simulate {'|'.join(owners)}`")
     simulation = generators[model](variables, rows, **options)
+    table = simulation.data.reset_index(drop=model != "series")
     tables = {
-        "data.csv": (data := encode(as_csv(simulation.data))),
+        "data.csv": (data := encode(as_csv(table))),
         "truth.csv": simulation.edges(),
     }
     folder = Folder(out, tuple(tables), Input(out / "data.csv", checksum(data)))

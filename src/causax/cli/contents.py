@@ -26,7 +26,7 @@ def parts(result: Any) -> dict[str, Any]:
     if isinstance(result, Comparison):
         return {"dag": result.dag, "factors": result.factors}
     names = {DagResult: "dag", FactorResult: "factors", SkeletonResult: "skeleton"}
-    return {names[type(result)]: result}
+    return {name: result for kind, name in names.items() if isinstance(result, kind)}
 
 
 def summary(result: Any) -> dict[str, Any]:
@@ -90,7 +90,9 @@ def _of_dag(dag: Any) -> dict[str, Any]:
         "kinds": dag.kinds,
         "levels": dag.settings["levels"],
         "decisions": dag.decisions,
-        "edges": _with_trends(dag, dag.summary()).to_dict("records"),
+        "edges": dag.with_lags(_with_trends(dag.unrolled, dag.unrolled.summary())).to_dict(
+            "records"
+        ),
         "advice": dag.advice,
         "ordering": dag.orderings["ordering"][0],
         "cautions": dag.cautions,
@@ -103,11 +105,13 @@ def _of_dag(dag: Any) -> dict[str, Any]:
 
 
 def _dag_tables(dag: Any, skeleton: Any) -> tuple[pd.DataFrame, ...]:
-    edges, place = dag.edges(), {name: at for at, name in enumerate(dag.names)}
+    whole = dag.unrolled
+    edges, place = whole.edges(), {name: at for at, name in enumerate(whole.names)}
     ends = tuple([place[name] for name in edges[end].tolist()] for end in ("source", "target"))
-    edges = _with_trends(dag, edges.assign(in_summary=dag.adjacency[ends]))
+    edges = _with_trends(whole, edges.assign(in_summary=whole.adjacency[ends]))
     if skeleton:
-        edges["q_value"] = skeleton.q_values[ends]
+        edges["q_value"] = skeleton.q_values_of(edges["source"], edges["target"])
+    edges = dag.with_lags(edges)
     orderings = dag.orderings.assign(ordering=list(map(" < ".join, dag.orderings["ordering"])))
     levels = [", ".join(map(str, dag.settings["levels"].get(name, ()))) for name in dag.kinds]
     kinds = {"variable": list(dag.kinds), "kind": list(dag.kinds.values()), "levels": levels}
@@ -144,7 +148,7 @@ def _factor_tables(factors: Any) -> tuple[pd.DataFrame, ...]:
 
 
 def of_skeleton(skeleton: Any) -> dict[str, Any]:
-    fields = ("test", "fdr_bound", "hypotheses", "guarantee", "cautions")
+    fields = ("test", "fdr_bound", "hypotheses", "guarantee", "cautions", "decisions")
     edges = skeleton.edges().to_dict("records")
     return {field: getattr(skeleton, field) for field in fields} | {"edges": edges}
 

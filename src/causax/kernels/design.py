@@ -78,6 +78,9 @@ class Design(NamedTuple):
         and the edges that are required or forbidden.
     responses
         Each column's `Response`, for `Additive`. Without it, the discrete columns are ordered.
+    given
+        The columns, such as lags, whose dependence on each other is no fault of the model. The
+        rules must forbid them parents.
     """
 
     values: Float[Array, "row variable"]
@@ -90,6 +93,7 @@ class Design(NamedTuple):
     ties: Ties | None = None
     rules: Rules | None = None
     responses: Int[Array, " variable"] | None = None
+    given: Bool[Array, " variable"] | None = None
 
     @classmethod
     def of(

@@ -22,11 +22,11 @@ from causax.methods.factor.smoothing import Smoothed, smoothed
 from causax.methods.fitting import Method, batchable, warn_of_notes, warn_of_problems
 from causax.methods.options import Options
 from causax.methods.problem import Problem
-from causax.results import Comparison, DagResult
+from causax.results import Comparison, DagResult, LaggedDagResult
 from causax.sampling.checkpoint import Folder
 from causax.tables import Knowledge, Table
 from causax.tables.interventions import Groups, Interventions
-from causax.tables.kinds import Kinds, column_name
+from causax.tables.kinds import Kinds
 from causax.tables.knowledge import check_knowledge
 from causax.tables.messages import listing
 
@@ -53,6 +53,9 @@ async def compare_models(
     interventions: Interventions = None,
     groups: Groups = None,
     kinds: Kinds = None,
+    time: Any = None,
+    unit: Any = None,
+    lags: int | str = "auto",
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -83,15 +86,18 @@ async def compare_models(
         robust=robust,
         checkpoint=checkpoint,
     )
-    problem = await Problem.of(data, seed, None, interventions, groups, kinds=kinds)
-    known = knowledge if options.paper else _among_modelled(knowledge, problem.table)
+    rows = options.rows(time, unit, lags)
+    problem = await Problem.of(data, seed, None, interventions, groups, kinds=kinds, rows=rows)
+    problem, known = problem.innovations(), knowledge
+    if knowledge and not options.paper:  # `fit_dag` takes the others, or refuses them.
+        known = knowledge.requiring(problem.table, problem.table.set_aside, False)
     problem = dataclasses.replace(problem, knowledge=known)
     options.check_size(problem.table, TOO_WIDE)
     plain, posterior = _plain_rows(options, problem), None
     if not options.paper:  # The options' chain lengths are meant for the Gibbs samplers.
         given: dict[str, Any] = {"noise": noise, "model": model, "knowledge": knowledge}
         given |= {"interventions": interventions, "groups": groups, "kinds": kinds}
-        given |= {"robust": robust, "candidates": candidates}
+        given |= {"robust": robust, "candidates": candidates, **vars(rows)}
         given |= {"progress": progress, "checkpoint": checkpoint}
         posterior = await Method.of(fit_dag, given).start(data, seed)
     plain = await _with_notes(plain, problem, posterior)
@@ -140,21 +146,10 @@ async def compare_models(
     return result
 
 
-def _among_modelled(knowledge: Knowledge | None, table: Table) -> Knowledge | None:
-    """Drop the required edges of columns that were set aside, which `fit_dag` takes or refuses."""
-    if knowledge is None:
-        return None
-    required = [
-        edge
-        for edge in knowledge.required
-        if not any(column_name(table.names, end) in table.set_aside for end in edge)
-    ]
-    return dataclasses.replace(knowledge, required=required)
-
-
 async def _linear(options: Options, problem: Problem, posterior: DagResult) -> DagResult:
     """Return the posterior under linear equations, whose best orderings are worth scoring."""
-    if not posterior.splines and posterior.set_aside == problem.table.set_aside:
+    plain = not (posterior.splines or isinstance(posterior, LaggedDagResult))
+    if plain and posterior.set_aside == problem.table.set_aside:
         return posterior
     by_order = dataclasses.replace(options, chains=None, warmup=None, sweeps=None)
     return await fit_by_order(by_order, problem)

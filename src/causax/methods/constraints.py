@@ -34,7 +34,7 @@ def unseen(table: Table) -> Bool[np.ndarray, "source target"]:
 
 def blind_spots(table: Table) -> list[str]:
     """Return a note on each kind of edge that the interventions hide."""
-    names, roots = [table.names[column] for column in table.used], parentless(table)
+    names, roots = table.variables, parentless(table)
     notes = []
     if found := listing(repr(names[at]) for at in np.flatnonzero(roots)):
         notes.append(f"Nothing shows the causes of {found}, set from outside in nearly every row.")
@@ -50,7 +50,8 @@ def blind_spots(table: Table) -> list[str]:
 
 def edge_rules(table: Table, knowledge: Knowledge | None) -> Rules | None:
     """Return the edges that must be there and those that cannot be, if there are any."""
-    if knowledge is None and table.forced is None:
+    given = None if table.own is None else table.given
+    if knowledge is None and table.forced is None and given is None:
         return None
     knowledge = knowledge or Knowledge()
     required, forbidden = knowledge.matrices(table)
@@ -62,7 +63,18 @@ def edge_rules(table: Table, knowledge: Knowledge | None) -> Rules | None:
     for column in table.used[required.sum(axis=0) >= MAX_PARENTS][:1]:
         raise DataError(f"{table.names[column]!r} must have under {MAX_PARENTS} required parents.")
     forbidden |= hidden
+    if given is not None and given.any():
+        forbidden |= given | forbidden_at_lags(table, knowledge)
+        precedes = given[:, None] & ~given | (False if precedes is None else precedes)
     return Rules(required, forbidden, precedes) if (required | forbidden).any() else None  # type: ignore[arg-type]
+
+
+def forbidden_at_lags(table: Table, knowledge: Knowledge) -> Edges:
+    """What is forbidden stays so at every lag. Tiers order only the columns of one step."""
+    banned = Knowledge(forbidden=[*knowledge.forbidden, *knowledge.forbidden_paths])
+    names = table.variables
+    place = {name: at for at, name in enumerate(names)}
+    return banned.matrices(table)[1][[place[table.past.get(name, (name,))[0]] for name in names]]
 
 
 def _precedences(

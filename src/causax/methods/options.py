@@ -12,6 +12,7 @@ from causax.kernels.xla import LANES
 from causax.sampling import Schedule
 from causax.sampling.checkpoint import Folder
 from causax.tables import DataError, Table, TooManyFactors, detect
+from causax.tables.index import RowOptions
 from causax.tables.messages import too_many_cells
 
 NOISES = ("adaptive", "laplace", "student_t")
@@ -132,6 +133,11 @@ class Options:
         given = {name: int(value) for name, value in given.items() if value is not None}
         budget = 0 if "sweeps" in given else length.budget
         return dataclasses.replace(length, **given, budget=budget)
+
+    def rows(self, time: Any, unit: Any, lags: int | str) -> RowOptions:
+        """The published method takes the rows as independent, unless it is told otherwise."""
+        untold = self.paper and time is unit is None and lags == "auto"
+        return RowOptions(time, unit, 0 if untold else lags)
 
     def label(self, text: str) -> str | None:
         """Return a progress bar's label, or None for no bar."""

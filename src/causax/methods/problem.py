@@ -11,12 +11,15 @@ from jaxtyping import Bool, Float, UInt32
 from causax.checks import check_whole
 from causax.kernels import Data, Rules
 from causax.methods.constraints import blind_spots, edge_rules
+from causax.methods.dependence.examine import Dependence, examined
+from causax.methods.dependence.unrolled import innovations
 from causax.methods.imputation import filled_roughly
 from causax.methods.options import MAX_INPUT_CELLS
 from causax.sampling.lockstep import pooled
 from causax.sampling.steps import Place
 from causax.tables import Knowledge, Table, check_table, check_tables
 from causax.tables.columns import check_cells
+from causax.tables.index import Index, RowOptions
 from causax.tables.interventions import Groups, Interventions, check_interventions, group_names
 from causax.tables.kinds import Kinds, check_kinds, column_name
 from causax.tables.knowledge import check_knowledge
@@ -39,6 +42,7 @@ class Problem:
     """One data set, its seed, and what is known of its edges.
 
     `precise` asks for float64 whatever the table looks like, and `length` for so many padded rows.
+    If the rows have a `dependence`, a sampler needs the problem `unrolled` or its `innovations`.
     """
 
     table: Table
@@ -47,6 +51,7 @@ class Problem:
     groups: tuple[str, ...] = ()
     precise: bool = False
     length: int | None = None
+    dependence: Dependence | None = None
 
     @classmethod
     async def of(
@@ -59,20 +64,31 @@ class Problem:
         *,
         kinds: Kinds = None,
         nominal: bool = False,
+        rows: RowOptions = RowOptions(lags=0),  # noqa: B008  It is frozen.
     ) -> "Problem":
         """Check a user's table, and what they say of it. `nominal` keeps columns of that kind."""
         check_whole("seed", seed, 0)
         check_knowledge(knowledge)
         check_interventions(interventions)
         check_kinds(kinds)
+        part = data, interventions, groups, kinds
         alone = bool(interventions or group_names(groups) or kinds)
-        table = await pooled(_checked, (alone, nominal), (data, interventions, groups, kinds))
+        table, dependence = await pooled(_checked, (alone, nominal, rows), part)
         if table.forced is not None:
             table = dataclasses.replace(table, notes=(*table.notes, *blind_spots(table)))
         grouped = tuple(column_name(table.names, label) for label in group_names(groups))
-        problem = cls(table, seed, knowledge, grouped)
-        problem.rules  # noqa: B018  Wrong knowledge is refused before any work.
+        problem = cls(table, seed, knowledge, grouped, dependence=dependence)
+        if dependence is None:
+            problem.rules  # noqa: B018  Wrong knowledge is refused before any work.
         return problem
+
+    def innovations(self) -> "Problem":
+        """Leave only what is new in each row, if the rows depend on each other."""
+        if self.dependence is None:
+            return self
+        rng = np.random.default_rng(self.entropy("past"))
+        table = innovations(self.table, self.dependence, rng)
+        return dataclasses.replace(self, table=table, dependence=None)
 
     def filled(self) -> "Problem":
         """Give the missing cells their starting values."""
@@ -123,7 +139,7 @@ class Problem:
     @property
     def names(self) -> list[str]:
         """The names of the modelled columns."""
-        return [self.table.names[column] for column in self.table.used]
+        return self.table.variables
 
     @functools.cached_property
     def _least_variance(self) -> float:
@@ -230,11 +246,20 @@ def _aligned_zeros(count: int, kind: np.dtype) -> np.ndarray:
 
 
 def _checked(
-    layout: Any, how: tuple[bool, bool], parts: list[tuple]
-) -> Sequence[Table | Exception]:
-    alone, nominal = how
+    layout: Any, how: tuple[bool, bool, RowOptions], parts: list[tuple]
+) -> Sequence[tuple[Table, Dependence | None] | Exception]:
+    alone, nominal, rows = how
     for data, *_ in parts:
         check_cells(data, MAX_INPUT_CELLS)
-    if alone:
-        return [check_table(*part, kinds=kinds, nominal=nominal) for *part, kinds in parts]
-    return check_tables([data for data, *_ in parts], nominal=nominal)
+    indices = [Index.of(data, rows, kinds, group_names(groups)) for data, _, groups, kinds in parts]
+    if alone or any(index.aside for index in indices):
+        tables: list[Any] = [
+            check_table(*part, kinds=kinds, nominal=nominal, aside=index.aside)
+            for (*part, kinds), index in zip(parts, indices, strict=True)
+        ]
+    else:
+        tables = check_tables([data for data, *_ in parts], nominal=nominal)
+    return [
+        table if isinstance(table, Exception) else examined(data, table, index, rows)
+        for (data, *_), table, index in zip(parts, tables, indices, strict=True)
+    ]

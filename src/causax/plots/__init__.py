@@ -4,7 +4,7 @@ Each function draws on its first argument: an empty Figure, which it sizes, or a
 """
 
 from causax.plots.curves import comparison, discoveries
-from causax.plots.effects import EdgeCurve, edge_curves
+from causax.plots.effects import EdgeCurve, edge_curves, responses
 from causax.plots.graphs import graph, skeleton
 from causax.plots.matrices import loadings, matrix
 from causax.plots.panels import residuals, traces
@@ -18,6 +18,7 @@ __all__ = [
     "loadings",
     "matrix",
     "residuals",
+    "responses",
     "skeleton",
     "traces",
 ]

@@ -54,6 +54,22 @@ def edge_curves(
         notes.append(f"Of a target's levels, the {len(SERIES)} that change most are drawn.")
     if len(shown) < edges:
         notes.append(f"Drawn: the {len(shown)} likeliest of {edges:,} edges.")
+    _panels(on, shown, notes)
+
+
+def responses(on: Figure | Axes, curves: Iterable[EdgeCurve]) -> None:
+    """Draw the first few of some effects, each against its lag."""
+    note = (
+        "The change in the variable above, so many steps after the one below was raised by one"
+        " unit for one step. Bands are 90% intervals."
+    )
+    if shown := list(itertools.islice(curves, _MOST_PANELS)):
+        _panels(on, shown, [note])
+    else:
+        Sheet(on, 0, 0, ["No edge between two columns is likely, so there is nothing to follow."])
+
+
+def _panels(on: Figure | Axes, shown: Sequence[EdgeCurve], notes: Sequence[str]) -> None:
     step, pitch = _LEFT + _WIDE, _ABOVE + _HIGH + _BELOW
     rows, columns = -(-len(shown) // _COLUMNS), min(_COLUMNS, len(shown))
     sheet = Sheet(on, step * columns, pitch * rows - 2, notes)

@@ -71,10 +71,12 @@ def graph(
     unsigned: Collection[Edge] = (),
     set_aside: Collection[str] = (),
     kinds: Mapping[str, str] | None = None,
+    hidden: Collection[int] = (),
 ) -> None:
     """Draw an acyclic graph, with each edge's sign and the probability of its link.
 
-    The `unsigned` edges show no sign. `kinds` has a word to put after some of the names.
+    The `unsigned` edges show no sign. `kinds` has a word to put after some of the names. The
+    `hidden` nodes are not listed among those that have no link.
     """
     strokes = {}
     for source, target in np.argwhere(adjacency).tolist():
@@ -91,7 +93,7 @@ def graph(
         meaning = "A percentage is the probability of a link, in either direction."
     if kinds:
         meaning += " Small print is a variable's kind; a binary one rises to the level in brackets."
-    _draw(on, names, strokes, set_aside, meaning, kinds or {})
+    _draw(on, names, strokes, set_aside, meaning, kinds or {}, hidden)
 
 
 def skeleton(
@@ -113,7 +115,7 @@ def skeleton(
         if not np.isnan(q_value := q_values[edge]):
             strokes[edge] = Stroke(_LINK, -np.log10(max(q_value, 1e-6)) / 6)
     meaning = "Thicker links have smaller q-values. Position says nothing of direction."
-    _draw(on, names, strokes, set_aside, meaning, {})
+    _draw(on, names, strokes, set_aside, meaning, {}, ())
 
 
 def _draw(
@@ -123,8 +125,9 @@ def _draw(
     set_aside: Collection[str],
     meaning: str,
     kinds: Mapping[str, str],
+    hidden: Collection[int],
 ) -> None:
-    edges, groups, notes = _chosen(names, strokes, set_aside)
+    edges, groups, notes = _chosen(names, strokes, set_aside, hidden)
     nodes = {node for own in (*edges, *groups.values()) for node in own}
     labels = {node: label(names[node]) for node in sorted(nodes)}
     tags = {node: label(kinds[names[node]], 100) for node in labels if names[node] in kinds}
@@ -165,7 +168,10 @@ def _draw(
 
 
 def _chosen(
-    names: Sequence[str], strokes: dict[Edge, Stroke], set_aside: Collection[str]
+    names: Sequence[str],
+    strokes: dict[Edge, Stroke],
+    set_aside: Collection[str],
+    hidden: Collection[int],
 ) -> tuple[list[Edge], dict[str, list[int]], list[str]]:
     """Return the edges and the unlinked nodes that there is room for, and notes on the rest."""
     linked = [node for part in parts(list(strokes)) for node in part]
@@ -179,7 +185,7 @@ def _chosen(
             " linked variables, the surest links around the best-connected variable. The rest are"
             " left out."
         )
-    groups, loners = {}, sorted(set(range(len(names))) - set(linked))
+    groups, loners = {}, sorted(set(range(len(names))) - {*linked, *hidden})
     for title, aside in ("No link found", False), ("Set aside", True):
         if own := [node for node in loners if (names[node] in set_aside) == aside]:
             more = f" (the first {_MOST_LONERS} of {len(own):,})" * (len(own) > _MOST_LONERS)

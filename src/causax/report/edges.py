@@ -45,7 +45,7 @@ def edge_table(
     edges = edges.drop(columns="contrast", errors="ignore")
     edges = pd.concat([edges.iloc[:, :4], halves, edges.iloc[:, 4:]], axis=1)
     if skeleton:
-        links = skeleton.edges()
+        links = skeleton.unrolled_edges()
         pairs = set(map(frozenset, zip(links["source"], links["target"], strict=True)))
         edges = edges.assign(in_skeleton=[frozenset(pair) in pairs for pair in ends])
     formats = dict.fromkeys(["probability", "reverse"], chance)

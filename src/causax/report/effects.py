@@ -24,7 +24,7 @@ _TITLE = "Total effects"
 
 def total_effects(dag: DagResult, edges: pd.DataFrame) -> Section:
     """List the likely effects. `edges` is the summary."""
-    children = dag.adjacency.sum(axis=1)
+    children = (dag.lagged_probability > 0.5).sum(axis=(0, 2)) + dag.adjacency.sum(axis=1)
     if not children.any():
         return Section(_TITLE, [])
     change = "changed" if dag.splines else "raised by one unit"
@@ -43,8 +43,9 @@ def total_effects(dag: DagResult, edges: pd.DataFrame) -> Section:
     if effects.empty:
         return Section(_TITLE, ["No effect in any one direction is more likely than not."])
     effects = words.clearest(effects, "mean").rename(columns=BOUNDS | {"mean": "effect"})
-    direct = edges[["source", "target"]].assign(direct_edge=edges["status"].replace("found", "yes"))
-    effects = effects.merge(direct, "left", ["source", "target"]).fillna({"direct_edge": "no"})
+    keys = [name for name in ("source", "target", "lag") if name in edges]
+    direct = edges[keys].assign(direct_edge=edges["status"].replace("found", "yes"))
+    effects = effects.merge(direct, "left", keys).fillna({"direct_edge": "no"})
     if (edges["status"] != "found").any():
         text += " An effect that runs through an assumed or undecided edge is no surer than it."
     unshrunk, explanation = _unshrunk(dag, effects.head(_MOST_EFFECTS))
@@ -60,6 +61,8 @@ def total_effects(dag: DagResult, edges: pd.DataFrame) -> Section:
 
 def _unshrunk(dag: DagResult, effects: pd.DataFrame) -> tuple[list[list[str]], str]:
     """Return a remark on each of the first rows of `effects`, and a paragraph on them."""
+    if dag.unrolled is not dag:
+        return [], "adjusted_effect() gives an unshrunk estimate of an effect within one step."
     if dag.sample is None:
         return [], "Unshrunk estimates need the rows, which this result does not hold."
     most = _REGRESSED_CELLS // dag.sample.table.values.size

@@ -11,7 +11,7 @@ from causax.report.drawings import drawing
 from causax.report.edges import edge_table, open_directions
 from causax.report.effects import total_effects
 from causax.report.page import BOUNDS, Bullets, Name, Section, Sentence, Table, chance, page
-from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
+from causax.results import Comparison, DagResult, FactorResult, LaggedDagResult, SkeletonResult
 from causax.results.base import Result
 from causax.results.checks import Check, chain_check
 from causax.results.trends import trends
@@ -20,6 +20,7 @@ from causax.tables.messages import count, listing
 _METHODS: dict[type, str] = {
     Comparison: "{} compared with a factor model",
     DagResult: "{}",
+    LaggedDagResult: "{}",
     FactorResult: "A sparse factor model",
     SkeletonResult: "Links with a controlled false discovery rate",
 }
@@ -49,15 +50,16 @@ def render(
     checks: dict[str, list[Check]] = {}
     main, further = list[Section](), list[Section]()
     if dag:
-        edges, trend, checks["DAG"] = dag.summary(), trends(dag), dag.checks
-        found += words.of_dag(dag, edges, trend, all(check.passed for check in checks["DAG"]))
+        whole = dag.unrolled
+        edges, trend, checks["DAG"] = whole.summary(), trends(whole), dag.checks
+        found += words.of_dag(whole, edges, trend, all(check.passed for check in checks["DAG"]))
         main += [
-            Section("Decided from the data", [Bullets(dag.decisions)] * bool(dag.decisions)),
             _graph(dag),
-            edge_table(dag, edges, trend, skeleton, splits),
-            _curves(dag),
-            open_directions(dag),
-            total_effects(dag, edges),
+            edge_table(whole, edges, trend, skeleton, splits),
+            _curves(whole),
+            open_directions(whole),
+            total_effects(dag, dag.summary()),
+            _responses(dag),
         ]
         further += _dag_figures(dag)
     if both:
@@ -70,11 +72,13 @@ def render(
         (further if dag else main).append(_loadings(factors))
         further.append(Section("Traces of the factors", [drawing(factors, "traces", "Traces")]))
     if skeleton:
-        found += words.of_skeleton(skeleton, dag)
+        found += words.of_skeleton(skeleton, dag and dag.unrolled)
         (main if skeleton is result else further).append(_skeleton(skeleton, dag))
+    decisions = fits[0].decisions
     sections = [
         Section("Findings", [Bullets(found)], "findings"),
         Section("Caveats", [Bullets(words.caveats(result, fits, checks))], "caveats"),
+        Section("Decided from the data", [Bullets(decisions)] * bool(decisions)),
         *main,
         _checks(checks, dag, factors),
         *further,
@@ -98,6 +102,13 @@ def _curves(dag: DagResult) -> Section:
     # The table of edges says all that there is to a straight line.
     shown = dag.splines and dag.adjacency.any()
     return Section("Curves", [drawing(dag, "curves", "Each edge's curve")] if shown else [])
+
+
+def _responses(dag: DagResult) -> Section:
+    shown = isinstance(dag, LaggedDagResult) and dag.past
+    return Section(
+        "Responses", [drawing(dag, "responses", "Effects by their lag")] if shown else []
+    )
 
 
 def _checks(checks: dict[str, list[Check]], dag: Any, factors: Any) -> Section:
@@ -148,9 +159,9 @@ def _skeleton(fit: SkeletonResult, dag: DagResult | None) -> Section:
         " q-value is the least false discovery rate at which it is found."
     )
     blocks: list[Any] = [text, drawing(fit, "graph", "The skeleton; a table of links follows")]
-    if len(links := fit.edges()):
+    if len(links := fit.unrolled_edges()):
         if dag:
-            links["DAG"] = words.link_probability(dag, links)
+            links["DAG"] = words.link_probability(dag.unrolled, links)
         names = {"source": "variable", "target": "linked to", "given": "assumed"}
         names |= {"p_value": "p-value", "q_value": "q-value", "DAG": "probability in DAG"}
         formats = dict.fromkeys(["p-value", "q-value"], _small) | {names["DAG"]: chance}
@@ -185,6 +196,7 @@ def _flat(settings: dict[str, Any]) -> list[tuple[str, str]]:
     ]
     rows |= {f"tier {at}": tier for at, tier in enumerate(knowledge.get("tiers", ()), 1)}
     rows["interventions"] = [f"{name} in {count(own, 'row')}" for name, own in forced.items()]
+    rows |= {f"rows: {name}": own for name, own in (rows.pop("dependence", None) or {}).items()}
     kinds, levels = rows.pop("kinds", {}), rows.pop("levels", {})
     for name, kind in kinds.items():
         rows.setdefault(f"{kind} columns", []).append(name)

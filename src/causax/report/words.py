@@ -106,7 +106,7 @@ def of_skeleton(fit: SkeletonResult, dag: DagResult | None) -> list[Sentence]:
     if fit.discoveries:
         share = math.ceil(1000 * fit.fdr_bound) / 10 or 0.1
         text += f", of which at most {share:g}% are expected to be false"
-    links = fit.edges().head(fit.discoveries)
+    links = fit.unrolled_edges().head(fit.discoveries)
     if not len(links):
         return [text + "."]
     if dag:

@@ -7,6 +7,7 @@ from causax.results.diagnostics import ConvergenceWarning, Diagnostics
 from causax.results.draws import EdgeDraws
 from causax.results.effects import Effect
 from causax.results.factors import FactorResult
+from causax.results.lagged import LaggedDagResult
 from causax.results.many import FailedFit, Fits
 from causax.results.skeleton import SkeletonResult
 
@@ -22,5 +23,6 @@ __all__ = [
     "FactorResult",
     "FailedFit",
     "Fits",
+    "LaggedDagResult",
     "SkeletonResult",
 ]

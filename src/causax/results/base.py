@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from causax.files import save_bytes
-from causax.results import netcdf, notebook
+from causax.results import dependence, netcdf, notebook
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +39,11 @@ class Result:
     def kinds(self) -> dict[str, str]:
         """Each modelled column's kind, by name. It is empty in files saved before 0.4.0."""
         return self.settings.get("kinds", {})
+
+    @property
+    def decisions(self) -> list[str]:
+        """A sentence for each thing decided from the data, with the option to overrule it."""
+        return dependence.sentences(self.settings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `causax.load` reads. An earlier one goes once it is whole."""

@@ -109,6 +109,7 @@ class Comparison(Result):
             f"Preferred: {meaning}\nLog predictive density, DAG less factor model:"
             f" {self.log_ratio:+.1f} (standard error {self.standard_error:.1f})."
             + f"\n{self.scope}".rstrip()
+            + "".join(f"\n{sentence}" for sentence in self.decisions)
             + "\nThis verdict includes the outlying rows." * bool(len(self.dag.outlying_rows))
             + "\nSome chains have not converged, so these figures are rough." * (not self.converged)
         )

@@ -110,7 +110,7 @@ class DagResult(Result):
     @property
     def decisions(self) -> list[str]:
         """A sentence for each thing decided from the data, with the option to overrule it."""
-        found, named = [], collections.defaultdict(list)
+        found, named = super().decisions, collections.defaultdict(list)
         for name, kind in self.kinds.items() if self.splines else ():
             named[kind].append(name)
         named.pop("continuous", None)
@@ -194,6 +194,25 @@ class DagResult(Result):
         """The probability of an edge in either direction."""
         return self.edge_probability + self.edge_probability.T
 
+    @property
+    def lagged_probability(self) -> Float[np.ndarray, "lag source target"]:
+        """The probability of each edge at each lag. The first is `edge_probability`."""
+        return self.edge_probability[None]
+
+    @property
+    def lagged_weights(self) -> Float[np.ndarray, "lag source target"]:
+        """The weight of each edge at each lag, given that it is there."""
+        return self.weights[None]
+
+    @property
+    def unrolled(self) -> "DagResult":
+        """The posterior with each lag of a column as a column of its own."""
+        return self
+
+    def with_lags(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Turn a table of `unrolled`'s edges into one with the columns' own names and a `lag`."""
+        return table
+
     @functools.cached_property
     def adjacency(self) -> Bool[np.ndarray, "source target"]:
         """Each link that is more likely than not, in its likelier direction. It is acyclic."""
@@ -228,6 +247,7 @@ class DagResult(Result):
         *,
         contrast: tuple[Any, Any] | None = None,
         outcome: Any = None,
+        lag: int = 0,
     ) -> Effect:
         """Return the effect of one variable on another's mean along every path, over all graphs.
 
@@ -238,7 +258,11 @@ class DagResult(Result):
             more unit, averaged over the rows. A nominal source needs one.
         outcome
             For a nominal target, the level whose probability is meant.
+        lag
+            How many steps after the source was changed, once, the target is read.
         """
+        if lag:
+            raise ValueError("This fit has no lags; fit_dag(lags=1) asks for one.")
         return totals.one_effect(self, source, target, level, contrast, outcome)
 
     def total_effects(
@@ -341,7 +365,7 @@ class DagResult(Result):
     def _draw(self, kind: str, on: Any) -> None:
         from causax.results.dag_figures import FIGURES  # Matplotlib is slow to import.
 
-        FIGURES[kind](self, on)
+        FIGURES[kind](self if kind in ("graph", "responses") else self.unrolled, on)
 
     def _html(self) -> str:
         return self._block(
@@ -350,8 +374,8 @@ class DagResult(Result):
 
     def __repr__(self) -> str:
         variables = count(len(self.names) - len(self.set_aside), "variable")
-        title = f"DAG on {variables}: {count(int(self.adjacency.sum()), 'likely link')}"
         edges, noise = self.summary(), self._noise_check
+        title = f"DAG on {variables}: {count(len(edges), 'likely link')}"
         table = format_table(
             edges.iloc[:, :-1] if set(edges["status"]) <= {status.FOUND} else edges
         )

@@ -26,10 +26,23 @@ def to_networkx(dag: Any) -> "networkx.DiGraph":
     return graph
 
 
+def to_lagged_networkx(dag: Any) -> "networkx.MultiDiGraph":
+    """Return `LaggedDagResult.to_networkx`."""
+    import networkx
+
+    graph = networkx.MultiDiGraph()
+    graph.add_nodes_from(export.nodes(dag.names, dag.kinds))
+    for name, target, own in to_networkx(dag.unrolled).edges(data=True):
+        source, lag = dag.past.get(name, (name, 0))
+        graph.add_edge(source, target, lag, **own, lag=lag)
+    return graph
+
+
 def to_dot(dag: Any) -> str:
     """Return `DagResult.to_dot`."""
-    edges = dag.summary().rename(columns={"weight": "effect"})  # Graphviz has its own weight.
-    edges["trend"] = list(map(trends(dag).get, zip(edges["source"], edges["target"], strict=True)))
+    edges = dag.unrolled.summary().rename(columns={"weight": "effect"})  # Graphviz has a weight.
+    ends = zip(edges["source"], edges["target"], strict=True)
+    edges = dag.with_lags(edges.assign(trend=list(map(trends(dag.unrolled).get, ends))))
     edges["label"] = list(map(_label, edges.to_dict("records")))
     edges["dir"] = np.where(edges["status"] == status.UNDECIDED, "none", "forward")
     return export.dot(dag.names, edges, directed=True, kinds=dag.kinds)
@@ -39,7 +52,9 @@ def _label(edge: dict[str, Any]) -> str:
     if edge["status"] == status.ASSUMED:
         return status.ASSUMED
     size = f"{edge['effect']:+.3g}" if edge["trend"] in (RAISES, LOWERS) else edge["trend"]
-    return f"{size} ({edge['probability']:.0%})"
+    return f"{size} ({edge['probability']:.0%})" + f", lag {edge.get('lag')}" * bool(
+        edge.get("lag")
+    )
 
 
 def to_xarray(dag: Any) -> "xarray.Dataset":

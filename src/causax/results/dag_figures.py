@@ -8,13 +8,17 @@ import numpy as np
 from causax import plots
 from causax.results import status
 from causax.results.trends import LOWERS, RAISES, trends, upper_level
+from causax.tables.messages import DataError
 
 # Less likely edges have no trace, unless they are the likeliest: theirs would be mostly zeros.
 _TRACED = 0.25
+# The steps for which a response is drawn.
+_FOLLOWED = 10
 
 
-def _graph(dag: Any, on: Any) -> None:
-    edges = dag.summary()
+def _graph(whole: Any, on: Any) -> None:
+    dag, own = whole.unrolled, len(whole.names)
+    edges, linked = dag.summary(), dag.adjacency.any(axis=1)
 
     def with_status(wanted: str) -> set[tuple[int, int]]:
         return set(_places(dag, edges[edges["status"] == wanted][["source", "target"]].to_numpy()))
@@ -33,7 +37,23 @@ def _graph(dag: Any, on: Any) -> None:
         unsigned=set(_places(dag, unsigned)),
         set_aside=dag.set_aside,
         kinds=kinds,
+        hidden=[at for at in range(own, len(linked)) if not linked[at]],
     )
+
+
+def _responses(dag: Any, on: Any) -> None:
+    edges = dag.summary()
+    edges = edges[edges["source"] != edges["target"]].drop_duplicates(["source", "target"])
+    plots.responses(on, filter(None, (_response(dag, *ends) for ends in edges.to_numpy()[:, :2])))
+
+
+def _response(dag: Any, source: str, target: str) -> plots.EdgeCurve | None:
+    try:
+        table = dag.responses(source, target, max(_FOLLOWED, 2 * dag.settings["lags"]))
+    except DataError:  # It is constant or nominal.
+        return None
+    heights = table[["mean", "lower", "upper"]].to_numpy().T[:, None]
+    return plots.EdgeCurve(f"steps after {source}", target, table["lag"].to_numpy(float), heights)
 
 
 def _curves(dag: Any, on: Any) -> None:
@@ -77,6 +97,7 @@ def _places(dag: Any, pairs: Any) -> list[tuple[int, int]]:
 
 FIGURES: dict[str, Callable[[Any, Any], None]] = {
     "graph": _graph,
+    "responses": _responses,
     "curves": _curves,
     "matrix": _matrix,
     "traces": _traces,

@@ -106,7 +106,7 @@ class FactorResult(Result):
             plots.traces(on, [*arrows, *"noise variance of " + names[modelled]], draws)
 
     def _html(self) -> str:
-        return self._block(self.table(0.5), failures(self.checks))
+        return self._block(self.table(0.5), [*self.decisions, *failures(self.checks)])
 
     def __repr__(self) -> str:
         title = f"Factor model on {len(self.names) - len(self.set_aside)} variables:"
@@ -116,4 +116,4 @@ class FactorResult(Result):
         terms = names + likely["loading"].map(" {:+.3g}".format).astype(object)
         rows = terms.groupby(likely["factor"], sort=False).agg(listing, limit=8)
         lines = [f"{factor:>4}  {text}" for factor, text in rows.items()]
-        return "\n".join([title, *lines, repr(self.diagnostics)])
+        return "\n".join([title, *lines, *self.decisions, repr(self.diagnostics)])

@@ -49,8 +49,10 @@ def _write_group(group: Any, kind: str, record: Any) -> None:
             _write_array(group, name, entry.axes.split(), np.asarray(value))
         elif not isinstance(entry, Record):
             plain[name] = value
+        elif value is None:
+            continue
         elif written.setdefault(id(value), name) == name:
-            _write_group(group.create_group(name), entry.kind, value)
+            _write_group(group.create_group(name), getattr(value, "_RECORD", entry.kind), value)
         else:
             same[name] = written[id(value)]
     text = json.dumps({"fields": plain, "same_as": same}, default=lambda array: array.tolist())

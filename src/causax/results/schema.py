@@ -34,7 +34,7 @@ class Array(Entry):
 
 @dataclasses.dataclass(frozen=True)
 class Record(Entry):
-    """A group, which holds a record of this kind."""
+    """A group, which holds a record of this kind or of a narrower one. None has no group."""
 
     kind: str
 
@@ -47,6 +47,7 @@ class Value(Entry):
 
 
 _TEXTS, _PAIRS = Value(tuple), Value(lambda pairs: tuple(map(tuple, pairs)))
+_PAST = Value(lambda past: {name: tuple(own) for name, own in past.items()})
 _RESULT: dict[str, Entry] = {
     "names": _TEXTS,
     "settings": Value(),
@@ -136,6 +137,7 @@ RECORDS: dict[str, dict[str, Entry]] = {
         "near_copies": _PAIRS,
         "certificates": Record("certificates"),
         "derived": _PAIRS,
+        "past": _PAST,
     },
     "links": dict.fromkeys(
         ["source", "target", "p_value", "q_value", "rate", "depth"], Array("link")
@@ -147,4 +149,9 @@ RECORDS: dict[str, dict[str, Entry]] = {
         "untested": Array("end untested_pair"),
         "known": Array("end known_pair"),
     },
+}
+RECORDS["lagged_dag"] = RECORDS["dag"] | {
+    "within": Record("dag"),
+    "between": Record("dag"),
+    "past": _PAST,
 }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,12 @@ class Links(NamedTuple):
     q_value: Float[np.ndarray, " link"]
     rate: Float[np.ndarray, " link"]
     depth: Int[np.ndarray, " link"]
+
+    def selected(self, level: float | None, cutoff: float | None) -> int:
+        """Count the discoveries at a cut-off, or if there is none, at this FDR."""
+        return int(
+            np.count_nonzero(self.p_value <= cutoff if cutoff else self.q_value <= (level or 0))
+        )
 
 
 class Certificates(NamedTuple):
@@ -63,6 +70,9 @@ class SkeletonResult(Result):
         Linked columns with a correlation above 0.99.
     derived
         Each categorical column that determines another, with that other.
+    past
+        With lags, `columns` goes on with names such as ``x[t-1]``. This has the column and the lag
+        of each. The matrices are of the links within one step.
     """
 
     columns: tuple[str, ...]
@@ -73,6 +83,7 @@ class SkeletonResult(Result):
     near_copies: tuple[tuple[str, str], ...]
     certificates: Certificates
     derived: tuple[tuple[str, str], ...] = ()
+    past: dict[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
 
     _RECORD = "skeleton"
     _FIGURES = "graph", "discoveries"
@@ -158,11 +169,33 @@ class SkeletonResult(Result):
         """The least FDR at which each pair is a discovery; otherwise as in `p_values`."""
         return self._square(self.links.q_value, np.nan, 1.0)
 
+    def q_values_of(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
+        """Look some pairs up by name, a lag's included. It is NaN for what was no hypothesis."""
+        whole = dataclasses.replace(self, names=(*self.names, *self.past))
+        place = {name: at for at, name in enumerate(whole.names)}
+        return [
+            whole.q_values[place[one], place[other]]
+            if {one, other} <= place.keys() and self.past.get(one, (None,))[0] != other
+            else np.nan
+            for one, other in zip(sources, targets, strict=True)
+        ]
+
     def edges(self, fdr: float | None = None) -> pd.DataFrame:
         """List the discoveries, surest first, or those at another `fdr`. They have no direction.
 
-        Any required links follow, with no p-value, and a column `given` then marks them.
+        Any required links follow, with no p-value, and a column `given` then marks them. With
+        lags, `lag` says how many steps before the target the source is.
         """
+        edges = self.unrolled_edges(fdr)
+        if not self.past:
+            return edges
+        sources = [self.past.get(name, (name, 0)) for name in edges["source"]]
+        edges = edges.assign(source=np.array([name for name, _ in sources], object))
+        edges.insert(2, "lag", np.array([lag for _, lag in sources], int))
+        return edges
+
+    def unrolled_edges(self, fdr: float | None = None) -> pd.DataFrame:
+        """Return `edges`, with each lag as a part of its source's name."""
         if fdr is not None and not 0 <= fdr <= 1:
             raise ValueError(f"fdr must be from 0 to 1, not {fdr}")
         found = self.discoveries if fdr is None else np.count_nonzero(self.links.q_value <= fdr)
@@ -199,17 +232,25 @@ class SkeletonResult(Result):
         import networkx
 
         graph = networkx.Graph()
-        graph.add_nodes_from(export.nodes(self.names, self.kinds))
-        graph.update(networkx.from_pandas_edgelist(self.edges(), edge_attr=True))
+        graph.add_nodes_from(export.nodes(self._shown, self.kinds))
+        graph.update(networkx.from_pandas_edgelist(self.unrolled_edges(), edge_attr=True))
         return graph
 
     def to_dot(self, path: export.Destination = None) -> str:
         """Return the links in Graphviz's language, and write them if there is a path."""
-        return export.written(export.dot(self.names, self.edges(), False, self.kinds), path)
+        return export.written(
+            export.dot(self._shown, self.unrolled_edges(), False, self.kinds), path
+        )
 
     def to_graphml(self, path: export.Destination = None) -> str:
         """Return `to_networkx()` as GraphML, and write it if there is a path."""
         return export.written(export.graphml(self.to_networkx()), path)
+
+    @property
+    def _shown(self) -> tuple[str, ...]:
+        """The nodes of a picture, in which an earlier step is one of its own."""
+        linked = set(self.unrolled_edges()["source"]) if self.past else ()
+        return (*self.names, *(name for name in self.past if name in linked))
 
     def _positions(self, names: list[Any]) -> Int[np.ndarray, " name"]:
         positions = pd.Index(self.columns).get_indexer(pd.Index(map(str, names)))
@@ -232,13 +273,16 @@ class SkeletonResult(Result):
         from causax import plots  # Matplotlib is slow to import.
 
         if kind == "graph":
-            plots.skeleton(on, self.names, self.adjacency, self.q_values, set_aside=self.set_aside)
+            whole = dataclasses.replace(self, names=self._shown)
+            plots.skeleton(
+                on, whole.names, whole.adjacency, whole.q_values, set_aside=self.set_aside
+            )
         else:
             level = self.settings.get("fdr")
             plots.discoveries(on, self.links.q_value, self.fdr_bound if level is None else level)
 
     def _html(self) -> str:
-        return self._block(self.edges(), self.cautions)
+        return self._block(self.edges(), [*self.decisions, *self.cautions])
 
     def __repr__(self) -> str:
         what = f"Skeleton of {count(len(self.names) - len(self.set_aside), 'variable')}"
@@ -248,5 +292,10 @@ class SkeletonResult(Result):
         title += f", FDR at most {self.fdr_bound:.2g}" * bool(self.discoveries)
         title += f", and {self.required.shape[1]} given" * bool(self.required.size)
         return "\n".join(
-            [f"{title} (test: {self.test})", format_table(self.edges()), *self.cautions]
+            [
+                f"{title} (test: {self.test})",
+                format_table(self.edges()),
+                *self.decisions,
+                *self.cautions,
+            ]
         )

@@ -11,12 +11,14 @@ from causax.results.dag import BestOrderings, DagResult
 from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws
 from causax.results.factors import FactorResult
+from causax.results.lagged import LaggedDagResult
 from causax.results.netcdf import Stored
 from causax.results.schema import FORMAT, RECORDS, Record, Value
 from causax.results.skeleton import Certificates, Links, SkeletonResult
 
 CLASSES: dict[str, Any] = {
     "dag": DagResult,
+    "lagged_dag": LaggedDagResult,
     "edge_draws": EdgeDraws,
     "curves": Curves,
     "orderings": BestOrderings,

@@ -65,7 +65,7 @@ def effect_table(
 ) -> pd.DataFrame:
     """Return `DagResult.total_effects`."""
     check_levels(min_probability, level)
-    sources, targets = _modelled(dag, source), _modelled(dag, target)
+    sources, targets = modelled(dag, source), modelled(dag, target)
     if source is not None and target is not None and sources == targets:
         raise ValueError(f"The source and the target are both {source!r}")
     names, parts, texts, done = np.array(dag.names, object), [], [], 0
@@ -131,7 +131,7 @@ def adjusted_effect(
 def edge_curve(dag: Dag, source: Any, target: Any, level: float) -> pd.DataFrame:
     """Return `DagResult.curve`."""
     check_levels(0, level)
-    (i,), (j,) = _modelled(dag, source).tolist(), _modelled(dag, target).tolist()
+    (i,), (j,) = modelled(dag, source).tolist(), modelled(dag, target).tolist()
     if not dag.adjacency[i, j]:
         raise ValueError(f"The summary graph has no edge {dag.names[i]} -> {dag.names[j]}.")
     edges, levels = dag.edge_draws, dag.settings.get("levels", {})
@@ -169,7 +169,7 @@ def all_curves(dag: Dag) -> Curves:
     curves: dict[tuple[int, int], Curve] = {}
     if dag.splines:
         curve_of = _curves_of(dag)
-        for i in _modelled(dag, None).tolist():
+        for i in modelled(dag, None).tolist():
             _, (paths,) = next(effect_draws(dag.edge_draws, len(dag.names), np.array([i])))
             curves |= {(i, j): curve_of(i, j) for j in np.flatnonzero(paths.any(axis=1)).tolist()}
     return Curves.of(curves)
@@ -195,7 +195,7 @@ def _asked(
     check_levels(0, level)
     if source is None or target is None:
         raise ValueError("Name one source and one target; total_effects() lists many.")
-    (i,), (j,) = _modelled(dag, source).tolist(), _modelled(dag, target).tolist()
+    (i,), (j,) = modelled(dag, source).tolist(), modelled(dag, target).tolist()
     if i == j:
         raise ValueError(f"The source and the target are both {source!r}")
     names = dag.names[i], dag.names[j]
@@ -207,7 +207,7 @@ def _asked(
     return (i, j), names, asked
 
 
-def _modelled(dag: Dag, label: Any) -> Int[np.ndarray, " variable"]:
+def modelled(dag: Dag, label: Any) -> Int[np.ndarray, " variable"]:
     """Return one column's position, or for None those of all that were modelled."""
     if label is None:
         return np.flatnonzero([name not in dag.set_aside for name in dag.names])

@@ -9,17 +9,20 @@ from causax.simulate.factors import factor_model
 from causax.simulate.mechanisms import MixedSimulation
 from causax.simulate.mixed import mixed
 from causax.simulate.noise import NOISES
+from causax.simulate.series import SeriesSimulation, series
 from causax.simulate.simulation import Simulation
 
 __all__ = [
     "NOISES",
     "DiscreteSimulation",
     "MixedSimulation",
+    "SeriesSimulation",
     "Simulation",
     "discrete",
     "factor_model",
     "linear",
     "lingam",
     "mixed",
+    "series",
     "sparse_dag",
 ]

@@ -34,11 +34,12 @@ _MODELS = {
     "linear": simulate.linear,
     "mixed": simulate.mixed,
     "discrete": simulate.discrete,
+    "series": simulate.series,
 }
 _KEYS = ("seeds", "simulate", "methods", "shard_size")
 # These settings name a file, which is found from the grid's own folder.
 _FILES = ("network", "graph")
-_LISTS = ("weights", "categorical", "kinds")
+_LISTS = ("weights", "persistence", "categorical", "kinds")
 MAX_FITS = 10_000_000
 
 

@@ -26,6 +26,8 @@ def score(result: Any, truth: Any) -> dict[str, Any]:
     best = result.best_orderings.columns[0]
     order = best if len(best) == len(result.names) else None
     found = {} if graph is None else metrics.score(result, graph, order=order)
+    if hasattr(truth, "lagged_weights"):
+        found["lagged_f1"] = metrics.lagged_f1(result, truth)
     return found | {"edges": int(result.adjacency.sum()), "converged": result.diagnostics.converged}
 
 

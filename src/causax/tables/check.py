@@ -14,7 +14,7 @@ from jaxtyping import Bool
 
 from causax.tables import detect
 from causax.tables.clean import Findings, clean
-from causax.tables.columns import Columns, check_cells
+from causax.tables.columns import Aside, Columns, check_cells
 from causax.tables.draft import Draft, Stack, stacked
 from causax.tables.interventions import Groups, Interventions, read_marks
 from causax.tables.kinds import Categorical, Kinds, inferred_kinds
@@ -39,6 +39,7 @@ def check_table(
     *,
     kinds: Kinds = None,
     nominal: bool = False,
+    aside: Aside = (),
 ) -> Table:
     """Check a table and standardise the part of it that can be modelled.
 
@@ -61,6 +62,8 @@ def check_table(
         kind that would be inferred; or a list of its levels in order.
     nominal : bool
         Whether to keep the nominal columns, which only some models can take.
+    aside : list, optional
+        The positions of columns to leave out, each with the reason.
 
     Returns
     -------
@@ -71,7 +74,7 @@ def check_table(
     DataError
         If the table needs a correction that only its owner can make, or too little is left.
     """
-    return _check_alone(_draft(data, interventions, groups, kinds, nominal))
+    return _check_alone(_draft(data, interventions, groups, kinds, nominal, aside))
 
 
 def check_mixed_table(
@@ -80,13 +83,14 @@ def check_mixed_table(
     interventions: Interventions = None,
     *,
     kinds: Kinds = None,
+    aside: Aside = (),
 ) -> tuple[Table, Bool[np.ndarray, " variable"]]:
     """Do what `check_table` does, but keep categorical columns, as numbers from 0, and mark them.
 
     Columns that determine each other stay, since finding them takes a square matrix.
     """
     check_cells(data, MAX_MIXED_CELLS)
-    columns, marks = Columns.of(data, kinds, categorical), read_marks(data, interventions)
+    columns, marks = Columns.of(data, kinds, categorical, aside), read_marks(data, interventions)
     draft = Draft(*columns, marks, nominal=True, mixed=True)
     return _check_alone(draft), ~draft.numeric
 
@@ -119,9 +123,16 @@ def check_tables(
 
 
 def _draft(
-    data: Any, interventions: Interventions, groups: Groups, kinds: Kinds, nominal: bool
+    data: Any,
+    interventions: Interventions,
+    groups: Groups,
+    kinds: Kinds,
+    nominal: bool,
+    aside: Aside = (),
 ) -> Draft:
-    return Draft(*Columns.of(data, kinds), read_marks(data, interventions, groups), nominal)
+    return Draft(
+        *Columns.of(data, kinds, aside=aside), read_marks(data, interventions, groups), nominal
+    )
 
 
 def _check_alone(draft: Draft) -> Table:
@@ -144,7 +155,7 @@ def _check_stack(drafts: list[Draft], stack: Stack) -> dict[Draft, Table | DataE
     for draft, findings in Findings.of(drafts, stack, extremes):
         if error := _or_error(clean, draft, findings):
             checked[draft] = error
-        elif draft.notes or draft.marks or draft.levels:  # It is like no other.
+        elif draft.notes or draft.reasons or draft.marks or draft.levels:  # It is like no other.
             checked |= _measured([draft], draft.matrix)
     if not checked:
         return _measured(drafts, stack, extremes)

@@ -12,7 +12,8 @@ import pandas as pd
 from jaxtyping import Float, Shaped
 
 from causax.tables.categories import Categories, Label
-from causax.tables.kinds import MAX_CATEGORIES, Categorical, Kinds, declared_kinds, wrong_kind
+from causax.tables.detect import MAX_CATEGORIES
+from causax.tables.kinds import Categorical, Kinds, declared_kinds, wrong_kind
 from causax.tables.messages import DataError, cells, listing, too_many_cells
 from causax.tables.spelling import DATE, MISSING_WORDS, looks_numeric, sample
 from causax.tables.totals import refuse_labelled_totals
@@ -22,6 +23,9 @@ _REAL_KINDS = "b" + _NUMBER_KINDS
 _AMOUNTS = "continuous", "count"
 _DATES = "dates or times"
 _IDENTIFIERS = "text labels, such as IDs"
+
+# The positions of some columns, each with the reason why it is no variable.
+Aside = Sequence[tuple[int, str]]
 
 
 class Columns(NamedTuple):
@@ -47,10 +51,12 @@ class Columns(NamedTuple):
     levels: dict[int, tuple[Label, ...]]
 
     @classmethod
-    def of(cls, data: Any, kinds: Kinds = None, categorical: Categorical = False) -> "Columns":
-        """Read a frame, a mapping of columns or an array."""
+    def of(
+        cls, data: Any, kinds: Kinds = None, categorical: Categorical = False, aside: Aside = ()
+    ) -> "Columns":
+        """Read a frame, a mapping of columns or an array, but for the columns that are `aside`."""
         # A frame would cost more than a small table's whole check.
-        if _is_array_of_numbers(data) and kinds is None and categorical is False:
+        if _is_array_of_numbers(data) and kinds is None and categorical is False and not aside:
             return cls(default_names(data.shape[1]), data.T, {}, {}, {})
         frame = as_frame(data)
         names = unique_names(frame.columns.tolist())
@@ -58,11 +64,12 @@ class Columns(NamedTuple):
         plain = all(isinstance(dtype, np.dtype) and dtype.kind in _NUMBER_KINDS for dtype in dtypes)
         if not (plain and isinstance(frame.index, pd.RangeIndex)):
             refuse_labelled_totals(frame)
-        if plain and not declared:
+        if plain and not (declared or aside):
             return cls(names, frame.to_numpy(None if len(dtypes) == 1 else float).T, {}, {}, {})
-        columns = cls(names, np.full(frame.shape[::-1], np.nan), {}, {}, {})
+        columns = cls(names, np.full(frame.shape[::-1], np.nan), dict(aside), {}, {})
         for index, (_, column) in enumerate(frame.items()):
-            columns._read(index, column, declared.get(index))
+            if index not in columns.unusable:
+                columns._read(index, column, declared.get(index))
         return columns
 
     def _read(self, index: int, column: pd.Series, declared: str | Sequence[Any] | None) -> None:

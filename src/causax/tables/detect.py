@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+MAX_CATEGORIES = 100
 _MAX_LEVELS = 10
 _MIN_GAPPED_ROWS = 30
 _ID_NAME = re.compile(r"((^|[\W_])(id|Id|ID)|[a-z](Id|ID)|^index)$")

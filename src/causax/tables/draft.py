@@ -17,6 +17,7 @@ from causax.tables.ties import ties_among
 MIN_ROWS = 5
 MIN_COLUMNS = 2
 MARKER = "it marks the interventions or the groups"
+TIME, UNIT = "it gives the time", "it names the units"
 
 # The columns of tables that have one shape, one table after another.
 Stack = Float[np.ndarray, "table_column row"]
@@ -124,7 +125,7 @@ class Draft:
             return
         for index, reason in reasons.items():
             self.reasons[self.name(index)] = reason
-            if reason != MARKER:
+            if reason not in (MARKER, TIME, UNIT):
                 self.notes.append(f"Column {self.name(index)!r} was set aside: {reason}.")
         kept = np.delete(np.arange(len(self.used)), list(reasons))
         self.matrix, self.used = self.matrix[kept], self.used[kept]

@@ -10,7 +10,6 @@ from causax.tables import detect
 from causax.tables.messages import DataError, listing, no_column
 
 KINDS = ("continuous", "binary", "ordinal", "count", "nominal")
-MAX_CATEGORIES = 100
 
 # A count starts no higher than the first, and half of what is not zero is at most the second.
 # Larger whole numbers, such as ages and prices, are as good as continuous.
@@ -71,7 +70,7 @@ def wrong_kind(name: str, kind: str, reason: str) -> DataError:
 
 def check_values(name: str, kind: str, values: Float[np.ndarray, " value"]) -> None:
     """Raise unless a column with these distinct values can be of this kind."""
-    most = {"binary": 2, "ordinal": MAX_CATEGORIES}.get(kind, np.inf)
+    most = {"binary": 2, "ordinal": detect.MAX_CATEGORIES}.get(kind, np.inf)
     if len(values) > most:
         raise wrong_kind(name, kind, f"it has {len(values):,} values, and the limit is {most}")
     if kind == "count" and len(odd := values[(values < 0) | (values % 1 > 0)]):

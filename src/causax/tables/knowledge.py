@@ -94,6 +94,16 @@ class Knowledge:
             for field, lists in vars(self).items()
         }
 
+    def requiring(self, table: Table, names: Iterable[str], touched: bool) -> "Knowledge":
+        """Keep the required edges that touch these columns, or else those that do not."""
+        names = set(names)
+        required = [
+            edge
+            for edge in self.required
+            if touched == any(column_name(table.names, end) in names for end in edge)
+        ]
+        return dataclasses.replace(self, required=required)
+
     def matrices(self, table: Table) -> tuple[Edges, Edges]:
         """Return the required edges and the forbidden ones, among the table's modelled columns."""
         musts, bans, tier = self._placed(table)

@@ -1,7 +1,9 @@
 """The record of a checked table."""
 
 import functools
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,10 @@ from jaxtyping import Bool, Float, Int
 
 from causax.kernels.ties import Ties
 from causax.tables.categories import Label
+from causax.tables.messages import DataError, listing
 
 Cells = Bool[np.ndarray, "row variable"]
+Marked = Bool[np.ndarray, " variable"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,11 @@ class Table:
         A number for each row's group, within which the columns have been centred.
     ties : Ties, or None
         Which columns repeat their values, if any do.
+    own, past
+        If columns were added that are given and not modelled: how many of `names` come before
+        them, and for those that are lags, the column's name and the lag.
+    rows_found : dict
+        What was found of how the rows depend on each other.
     """
 
     names: tuple[str, ...]
@@ -68,6 +77,9 @@ class Table:
     arms: Int[np.ndarray, " row"] | None = None
     groups: Int[np.ndarray, " row"] | None = None
     ties: Ties | None = None
+    own: int | None = None
+    past: dict[str, tuple[str, int]] = field(default_factory=dict)
+    rows_found: dict[str, Any] = field(default_factory=dict)
 
     @functools.cached_property
     def least_variance(self) -> float:
@@ -101,6 +113,16 @@ class Table:
         """The discrete columns that are more than a continuous one with a small pile."""
         return np.zeros(len(self.used), bool) if self.ties is None else self.ties.lumped == 1
 
+    @property
+    def variables(self) -> list[str]:
+        """The names of the modelled columns."""
+        return [self.names[column] for column in self.used.tolist()]
+
+    @property
+    def given(self) -> Bool[np.ndarray, " variable"]:
+        """The columns that may be causes, but have no equation."""
+        return self.used >= (len(self.names) if self.own is None else self.own)
+
     def of_kind(self, *kinds: str) -> Bool[np.ndarray, " variable"]:
         """Mark the modelled columns that are of one of these kinds."""
         return np.array([kind in kinds for kind in self.kinds])
@@ -112,7 +134,86 @@ class Table:
             self.names[at]: kind for at, kind in kinds if self.names[at] not in self.set_aside
         }
         levels = {name: list(own) for name, own in self.levels.items() if name in modelled}
-        return {"kinds": modelled, "levels": levels}
+        rows = {"time": None, "unit": None, "lags": 0} | self.rows_found
+        named = {name: rows.pop(name) for name in ("time", "unit", "lags")}
+        return {"kinds": modelled, "levels": levels, **named, "dependence": rows or None}
+
+    def replaced(self, **fields: Any) -> "Table":
+        return replace(self, **fields)
+
+    def with_gaps(self) -> Float[np.ndarray, "row variable"]:
+        """Return a copy of `values` with NaN in the missing cells."""
+        return np.where(False if self.missing is None else self.missing, np.nan, self.values)
+
+    def with_cells(self, cells: Float[np.ndarray, "row variable"], changed: Marked) -> "Table":
+        """Take cells in the present units, with NaN if missing, and standardise the `changed`."""
+        mean, scale = np.nanmean(cells, axis=0) * changed, np.nanstd(cells, axis=0)
+        scale, missing = np.where(changed & (scale > 1e-8), scale, 1), np.isnan(cells)
+        units = {"mean": self.mean + self.scale * mean, "scale": self.scale * scale}
+        values = np.asfortranarray(np.where(missing, 0, (cells - mean) / scale))
+        return replace(self, values=values, missing=_if_any(missing), **units)
+
+    def with_columns(self, names: Sequence[str], cells: Float[np.ndarray, "row new"]) -> "Table":
+        """Add standardised, continuous columns."""
+
+        def longer(array: np.ndarray | None, value: int = 0) -> Any:
+            if array is None:
+                return None
+            ends = [(0, 0)] * (array.ndim - 1) + [(0, len(names))]
+            return np.pad(array, ends, constant_values=value)
+
+        return replace(
+            self,
+            names=(*self.names, *names),
+            used=np.r_[self.used, len(self.names) + np.arange(len(names))],
+            values=np.asfortranarray(np.hstack([self.values, cells])),
+            mean=longer(self.mean),
+            scale=longer(self.scale, 1),
+            kinds=self.kinds + ("continuous",) * len(names),
+            missing=longer(self.missing),
+            forced=longer(self.forced),
+            ties=self.ties and Ties(*map(longer, self.ties)),
+        )
+
+    def as_amounts(self, marked: Marked, untied: bool = False) -> "Table":
+        """Take some columns as continuous. Unless `untied`, their noise shows no direction."""
+        gone = {self.names[column] for column in self.used[marked]}
+        kinds = tuple(np.where(marked, "continuous", self.kinds).tolist())
+        ties = self.ties and Ties(*(own * ~(marked & untied) for own in self.ties))
+        levels = {name: own for name, own in self.levels.items() if name not in gone}
+        return replace(
+            self, kinds=kinds, levels=levels, ties=ties if ties and ties.tied.any() else None
+        )
+
+    def without(self, marked: Marked, reason: str | None, quietly: bool = False) -> "Table":
+        """Set some columns aside. Given ones need no reason."""
+        if not marked.any():
+            return self
+        gone, kept = [self.names[column] for column in self.used[marked]], ~marked
+        if reason and (kept & ~self.given).sum() < 2:
+            raise DataError(
+                f"Fewer than 2 columns are left without {listing(map(repr, gone))}: {reason}. With"
+                " lags=0 (--lags 0), the rows count as independent."
+            )
+        return replace(
+            self,
+            used=self.used[kept],
+            values=self.values[:, kept],
+            mean=self.mean[kept],
+            scale=self.scale[kept],
+            kinds=tuple(itertools.compress(self.kinds, kept)),
+            set_aside=self.set_aside | dict.fromkeys(gone, reason or "it adds nothing"),
+            notes=self.notes
+            + tuple(
+                f"Column {name!r} was set aside: {reason}."
+                for name in gone
+                if reason and not quietly
+            ),
+            missing=_if_any(None if self.missing is None else self.missing[:, kept]),
+            forced=_if_any(None if self.forced is None else self.forced[:, kept]),
+            ties=self.ties and Ties(*(own[kept] for own in self.ties)),
+            past={name: own for name, own in self.past.items() if name not in gone},
+        )
 
     def with_values(self, values: Float[np.ndarray, "row variable"]) -> "Table":
         """Take over new cells, which are in the present units, and standardise them in place."""
@@ -120,13 +221,17 @@ class Table:
 
     def select(self, rows: Int[np.ndarray, " row"], like: Any = None) -> "Table":
         """Keep some rows of `values`, standardised anew by themselves or by the rows `like`."""
-        values = self.values.T.take(rows, axis=1).T
-        units = self._standardise(values, values if like is None else self.values[like])
+        part = self.at(rows)
+        basis = part.values if like is None else self.values[like]
+        return replace(part, **self._standardise(part.values, basis))
+
+    def at(self, rows: Int[np.ndarray, " kept"]) -> "Table":
+        """Keep some rows in the present units."""
         marks: dict[str, Any] = {"missing": self.missing, "forced": self.forced}
         marks |= {"rows": self.rows, "arms": self.arms, "groups": self.groups}
-        marks = {name: None if field is None else field[rows] for name, field in marks.items()}
+        marks = {name: None if own is None else own[rows] for name, own in marks.items()}
         marks |= {name: _if_any(marks[name]) for name in ("missing", "forced")}
-        return replace(self, values=values, **units, **marks)
+        return replace(self, values=self.values.T.take(rows, axis=1).T, **marks)
 
     def _standardise(self, values: np.ndarray, basis: np.ndarray) -> dict[str, Any]:
         """Change both arrays in place, and return the new units."""

@@ -108,7 +108,10 @@ class Inspection(NamedTuple):
         if self.design.experiment is not None:  # A pair is tested where neither was set.
             shared = summed_in_parts(self._shared_rows, *self.design.values.shape)
             rows = jnp.maximum(shared, 1).astype(float)
-        even, odd, linear, sizes = self._products().astype(float)
+        products = self._products().astype(float)
+        if (given := self.design.given) is not None:
+            products *= ~(given[None] & given[:, None])[None]
+        even, odd, linear, sizes = products
         squares = (even**2 + odd**2) / rows
         excess = jnp.maximum(squares / 2 - _CHANCE - math.log(size), 0) * (1 - jnp.eye(size))
         misfit = jnp.sqrt(1 + _LEAKAGE * excess.sum() / size)

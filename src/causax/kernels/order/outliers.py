@@ -46,6 +46,8 @@ class Outliers(NamedTuple):
         design, distances = inspection.design, inspection.distances()
         judged, shape = ~_outcomes(design, likely > 0.5)[:, None], design.values.shape
         free = ~design.set_in_part.T
+        if design.given is not None:
+            judged, free = judged & ~design.given[:, None], free & ~design.given[:, None]
 
         def marks(cut: Cut) -> list[Marks]:
             counted = cut(inspection.counted, 1) & judged

@@ -9,7 +9,7 @@ from causax.kernels.base import Rules
 from causax.kernels.design import Design
 from causax.kernels.families import MOST_LEVELS, TERMS_EACH, Family, Response, Scale
 from causax.kernels.ties import Ties
-from causax.methods.dag.chained import imputations
+from causax.methods.chained import imputations
 from causax.methods.dag.design import design_of
 from causax.methods.dag.order import Member, Run, summaries
 from causax.methods.dag.program import Room, Summary

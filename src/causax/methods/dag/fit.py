@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from causax import kernels
 from causax.checks import check_choice
 from causax.methods.dag import choice
+from causax.methods.dag.lagged import fit_lagged
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
 from causax.methods.options import Options
 from causax.methods.problem import Problem
@@ -36,6 +37,9 @@ async def fit_dag(
     interventions: Interventions = None,
     groups: Groups = None,
     kinds: Kinds = None,
+    time: Any = None,
+    unit: Any = None,
+    lags: int | str = "auto",
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -74,7 +78,7 @@ async def fit_dag(
         the data for less, where the residuals call for it. It says when it does.
     candidates
         The most orderings to list, and for the "factor" method to try.
-    groups, kinds, preset, chains, warmup, sweeps, seed, progress, checkpoint
+    groups, kinds, time, unit, lags, preset, chains, warmup, sweeps, seed, progress, checkpoint
         As for `fit_factors`. The "order" method keeps one draw for each sweep of each chain.
     """
     check_choice("method", method, METHODS)
@@ -101,10 +105,17 @@ async def fit_dag(
     chosen = by_order and options.model is None and not group_names(groups)
     large = chosen and choice.too_large(*shape_of(data))
     chosen &= not large
+    rows = options.rows(time, unit, lags)
     problem = await Problem.of(
-        data, seed, knowledge, interventions, groups, kinds=kinds, nominal=chosen
+        data, seed, knowledge, interventions, groups, kinds=kinds, nominal=chosen, rows=rows
     )
-    if by_order:
+    # A prior is over the table's own columns, and the factor method has no given ones.
+    if prior is not None or not by_order:
+        problem = problem.innovations()
+    if problem.dependence is not None:
+        result: DagResult = await fit_lagged(options, problem, chosen)
+        await warn_of_notes(result.notes)
+    elif by_order:
         options.check_order_size(problem.table)
         if options.model is not None and not isinstance(model, kernels.Linear):
             problem = _complete_rows(problem)

@@ -50,6 +50,9 @@ async def fit_factors(
     preset: str | None = None,
     groups: Groups = None,
     kinds: Kinds = None,
+    time: Any = None,
+    unit: Any = None,
+    lags: int | str = "auto",
     chains: int | None = None,
     warmup: int | None = None,
     sweeps: int | None = None,
@@ -78,6 +81,12 @@ async def fit_factors(
     kinds
         For any column, "continuous", "binary", "ordinal", "count" or "nominal" in place of the
         kind that would be inferred; or a list of its levels in order.
+    time, unit
+        The column that orders the rows, and the one that names each row's series, subject or
+        cluster. Both are inferred where the table makes them plain.
+    lags
+        How many earlier steps each row may depend on. "auto" lets the data decide, and 0 takes the
+        rows as independent.
     chains, warmup, sweeps
         The number of chains, and the sweeps that each discards and then uses. Unless `sweeps` is
         given, chains that disagree run on for a while.
@@ -99,7 +108,8 @@ async def fit_factors(
         progress=progress,
         checkpoint=checkpoint,
     )
-    problem = await Problem.of(data, seed, groups=groups, kinds=kinds)
+    rows = options.rows(time, unit, lags)
+    problem = (await Problem.of(data, seed, groups=groups, kinds=kinds, rows=rows)).innovations()
     options.check_size(problem.table, "ask for fewer factors")
     await warn_of_notes(problem.table.notes)
     if levels := Levels.of(options, problem.table):

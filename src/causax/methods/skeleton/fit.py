@@ -7,6 +7,7 @@ import numpy as np
 from causax.checks import check_whole
 from causax.fdr.links import Found, Learner
 from causax.methods.fitting import batchable, warn_of_notes
+from causax.methods.skeleton.between import joined
 from causax.methods.skeleton.copies import Positions
 from causax.methods.skeleton.options import Options
 from causax.methods.skeleton.table import SkeletonFit
@@ -60,8 +61,16 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
     interventions
         The cells that were set from outside, as `fit_dag` takes them. Their rows are left out,
         except that a column may be set in every row.
+    time, unit, lags
+        As for `fit_factors`. With lags, the links from earlier steps are hypotheses too.
     """
-    fit = await pooled(_prepare, None, (data, Options.of(fdr, options)))
+    fit, between = await pooled(_prepare, None, (data, Options.of(fdr, options)))
+    result = await _every_link(fit)
+    await warn_of_notes(fit.table.notes)
+    return result if between is None else joined(result, await _every_link(between))
+
+
+async def _every_link(fit: SkeletonFit) -> SkeletonResult:
     if (columns := len(fit.variables.values)) > MAX_SKELETON_COLUMNS:
         raise DataError(
             f"The table has {columns:,} columns, and a skeleton's limit is"
@@ -71,11 +80,8 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
         learner, found = await pooled(_search_together, fit.kind, fit)
         if not fit.revise(learner, found.links):
             break
-    await warn_of_notes(fit.table.notes)
-    everything = np.arange(len(fit.variables.values))
-    return fit.result(
-        learner, everything, found, fit.links(learner, everything, found), fit.table.names
-    )
+    links, names = fit.links(learner, fit.centres, found), fit.table.names[: fit.table.own]
+    return fit.result(learner, fit.centres, found, links, names)
 
 
 @batchable(draws=10, accelerated=False)
@@ -87,8 +93,11 @@ async def fit_neighbors(
     It runs only the tests that the region needs. The other arguments are `fit_skeleton`'s.
     """
     check_whole("radius", radius, 1)
-    fit = await pooled(_prepare, None, (data, Options.of(fdr, options)))
-    table, target = fit.table, column_name(fit.table.names, target)
+    fit, between = await pooled(_prepare, None, (data, Options.of(fdr, options)))
+    target = column_name(fit.table.names, target)
+    if between and target in between.about:
+        fit = between
+    table = fit.table
     if target in table.set_aside:
         raise DataError(f"The target {target!r} cannot be used: {table.set_aside[target]}.")
     if target not in table.names:
@@ -104,9 +113,8 @@ async def fit_neighbors(
         if not fit.revise(learner, learner.members(centres), position):
             break
     await warn_of_notes(fit.table.notes)
-    names = tuple(
-        table.names[at] for at in np.union1d(fit.variables.positions[region], fit.given(centres))
-    )
+    places = np.union1d(fit.variables.positions[region], fit.given(centres))
+    names = tuple(table.names[at] for at in places[places < len(table.names[: table.own])])
     return fit.result(learner, centres, found, links, names, target=target, radius=int(radius))
 
 
@@ -118,14 +126,18 @@ def _grow(
         centres, found = region, learner.find(region)
         links = fit.links(learner, centres, found)
         ends = np.hstack([np.stack(links[:2])[:, : fit.selected(links)], fit.given(centres)])
-        region = np.union1d(centres, fit.variables.number[ends])
+        bases = [fit.table.past.get(fit.table.names[end], (None,))[0] for end in ends.ravel()]
+        ends = np.r_[ends.ravel(), [fit.table.names.index(base) for base in bases if base]].astype(
+            int
+        )
+        region = np.union1d(centres, np.intersect1d(fit.variables.number[ends], fit.centres))
         if len(region) == len(centres):
             break
     return centres, found, links, region
 
 
-def _prepare(layout: Any, kind: None, parts: list[tuple[Any, Options]]) -> list[SkeletonFit]:
-    return [SkeletonFit(*part) for part in parts]
+def _prepare(layout: Any, kind: None, parts: list[tuple[Any, Options]]) -> list[tuple]:
+    return [SkeletonFit.of(*part) for part in parts]
 
 
 def _search_together(
@@ -135,5 +147,5 @@ def _search_together(
     tables = [fit.variables.values for fit in fits]
     values = np.concatenate(tables) if tables[1:] else tables[0]
     learner = fits[0].learner(values)
-    found = learner.find(np.arange(len(values)))
+    found = learner.find(np.arange(len(values)) if tables[1:] else fits[0].centres)
     return [(learner, part) for part in found.split(len(tables), len(tables[0]))]

@@ -8,6 +8,7 @@ import numpy as np
 
 from causax.checks import check_choice, check_flag, check_whole
 from causax.fdr import procedures
+from causax.tables.index import RowOptions
 from causax.tables.interventions import Interventions, check_interventions
 from causax.tables.kinds import Categorical, Kinds, check_kinds
 from causax.tables.knowledge import Knowledge, check_knowledge
@@ -40,6 +41,9 @@ class Options:
     seed: int = 0
     knowledge: Knowledge | None = None
     interventions: Interventions = None
+    time: Any = None
+    unit: Any = None
+    lags: int | str = "auto"
 
     def __post_init__(self) -> None:
         if self.fdr is not None and self.cutoff is not None:
@@ -57,6 +61,7 @@ class Options:
         check_knowledge(self.knowledge)
         check_interventions(self.interventions)
         check_kinds(self.kinds)
+        self.rows  # noqa: B018  It checks them.
         check_flag("thorough", self.thorough)
         for name, least in ("max_size", 0), ("max_subsets", 1), ("permutations", 1), ("seed", 0):
             if getattr(self, name) is not None or not name.startswith("max"):
@@ -68,6 +73,14 @@ class Options:
         if unknown := options.keys() - known:
             raise TypeError(f"There is no option {min(unknown)!r}; there are {', '.join(known)}.")
         return cls(fdr, **options)
+
+    @property
+    def rows(self) -> RowOptions:
+        """A test of the user's own has its own rows."""
+        given = RowOptions(self.time, self.unit, self.lags)
+        if callable(self.test) and given not in (RowOptions(), RowOptions(lags=0)):
+            raise ValueError("time, unit and lags cannot change the rows of your own test")
+        return RowOptions(lags=0) if callable(self.test) else given
 
     @property
     def level(self) -> float:

@@ -1,5 +1,7 @@
 """One table on its way through a skeleton: its variables, its test, its links and its result."""
 
+import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,9 @@ from causax.fdr.gaps import Gaps
 from causax.fdr.hypotheses import Ends, Hypotheses
 from causax.fdr.independence import CustomTest, packed
 from causax.fdr.links import Found, Learner
+from causax.methods.constraints import forbidden_at_lags
+from causax.methods.dependence.examine import examined
+from causax.methods.dependence.unrolled import unrolled
 from causax.methods.imputation import gaussian_fill
 from causax.methods.skeleton import copies
 from causax.methods.skeleton.categories import with_codes
@@ -20,8 +25,9 @@ from causax.methods.skeleton.copies import Positions, Variables
 from causax.methods.skeleton.options import Options
 from causax.methods.skeleton.rows import one_regime
 from causax.results.skeleton import Certificates, Links, SkeletonResult
-from causax.tables import DataError, Table, check_mixed_table
-from causax.tables.interventions import read_marks
+from causax.tables import DataError, Knowledge, Table, check_mixed_table
+from causax.tables.index import Index
+from causax.tables.interventions import Marks, read_marks
 from causax.tables.messages import listing
 
 # Drawing the missing cells takes the cube of the columns, and more rounds the more are missing.
@@ -39,13 +45,43 @@ class SkeletonFit:
     rounding, fall the same way however the columns were arranged.
     """
 
-    def __init__(self, data: Any, options: Options) -> None:
-        whole, categorical = check_mixed_table(
-            data, options.categorical, options.interventions, kinds=options.kinds
+    @classmethod
+    def of(cls, data: Any, options: Options) -> tuple["SkeletonFit", "SkeletonFit | None"]:
+        """Return the table's fit, and one between its units if any column is constant in each."""
+        listed = options.categorical
+        declared = [listed] if isinstance(listed, str) else listed if np.iterable(listed) else []
+        index = Index.of(data, options.rows, [*(options.kinds or ()), *declared])
+        table, _ = check_mixed_table(
+            data, listed, options.interventions, kinds=options.kinds, aside=index.aside
+        )
+        table, dependence = examined(data, table, index, options.rows)
+        marks, between = read_marks(data, options.interventions), None
+        if dependence is None:
+            return cls(table, marks, options), None
+        if (means := dependence.between) is not None:
+            constants, known = set(means.variables) - set(table.variables), options.knowledge
+            between = cls(
+                means,
+                marks,
+                _knowing(options, known and known.requiring(means, constants, True)),
+                constants,
+            )
+            options = _knowing(options, known and known.requiring(table, constants, False))
+        return cls(unrolled(table, dependence, True, None), marks, options), between
+
+    def __init__(
+        self, whole: Table, marks: Marks | None, options: Options, about: set[str] | None = None
+    ) -> None:
+        """The hypotheses are `about` these columns' links, or those of all that are not given."""
+        self.about = about
+        categorical = (
+            np.array([name in whole.levels for name in whole.variables])
+            if whole.levels
+            else np.zeros(len(whole.used), bool)
         )
         if options.test in (None, "g_squared", "mixed"):  # The others take numbers as amounts.
             whole, categorical = with_codes(whole, categorical)
-        self.regime = one_regime(whole, categorical, read_marks(data, options.interventions))
+        self.regime = one_regime(whole, categorical, marks)
         self.table = table = self.regime.table
         if callable(options.test) and len(table.rows) < len(whole.rows):
             raise ValueError(
@@ -69,6 +105,10 @@ class SkeletonFit:
     def _count(self) -> None:
         variables, known = len(self.variables.values), np.hstack([self.required, self.absent])
         self.threshold = self.options.threshold_for(variables)
+        wanted = self.table.used[~self.table.given]
+        if self.about is not None:
+            wanted = wanted[np.isin(self.table.variables, list(self.about))]
+        self.centres = np.unique(self.variables.number[wanted])
         self.hypotheses = Hypotheses(variables, self.variables.number[known])
 
     def _known_pairs(self) -> tuple[Ends, Ends]:
@@ -79,6 +119,8 @@ class SkeletonFit:
         # Nothing causes a treatment, so two that go together do so by the experiment's design.
         if len(treatments := self.regime.treatments) > 1:
             absent = np.hstack([absent, treatments[np.stack(np.triu_indices(len(treatments), 1))]])
+        if self.table.own is not None:
+            absent = np.hstack([absent, _no_hypotheses(self.table, self.options.knowledge)])
         return required, absent
 
     def given(self, centres: Positions) -> Ends:
@@ -110,6 +152,7 @@ class SkeletonFit:
         """Complete tables of one kind can share a search, by Fisher's z or its rank form."""
         correlated = self.options.test in (None, "fisher_z", "rank", "mixed")
         plain = self.table.missing is None and not self.variables.categorical.any()
+        plain &= len(self.centres) == len(self.variables.values)
         return self.variables.values.shape if correlated and plain else self
 
     def learner(self, values: Float[np.ndarray, "variable row"]) -> Learner:
@@ -181,13 +224,14 @@ class SkeletonFit:
             )
         rates = procedures.rates(p_values, expected)
         source, target = np.sort(self.variables.positions[np.stack([pairs.x, pairs.y])], axis=0)
+        if self.table.own is not None:  # The earlier end comes first.
+            source, target = np.where(target >= self.table.own, (target, source), (source, target))
         depth = np.where(pairs.depth == EVERY, -1, pairs.depth)
         return Links(source, target, p_values, procedures.q_values(rates), rates, depth)
 
     def selected(self, links: Links) -> int:
         """Return how many links are discoveries."""
-        cutoff, level = self.options.cutoff, self.options.level
-        return int(np.count_nonzero(links.p_value <= cutoff if cutoff else links.q_value <= level))
+        return links.selected(self.options.level, self.options.cutoff)
 
     def _reruns(self, centres: Positions) -> list[tuple[np.ndarray, float]]:
         """Shuffle a tenth of the centres at a time, whose links are then all false."""
@@ -214,6 +258,7 @@ class SkeletonFit:
         **more: Any,
     ) -> SkeletonResult:
         options, table, variables = self.options, self.table, self.variables
+        own = set(table.names[: table.own])
         back = np.append(variables.positions, -1).astype(np.int32)
         kept, separated, untested = found
         unseparated = np.hstack([np.stack(kept[:2]), untested])
@@ -238,7 +283,8 @@ class SkeletonFit:
         return SkeletonResult(
             names=names,
             settings=more | settings,
-            set_aside=table.set_aside,
+            set_aside={name: why for name, why in table.set_aside.items() if name in own},
+            past=table.past,
             notes=table.notes,
             columns=table.names,
             links=links,
@@ -251,6 +297,29 @@ class SkeletonFit:
                 back[centres], ends, back[packed(separated.given)], back[untested], back[known]
             ),
         )
+
+
+def _knowing(options: Options, knowledge: Knowledge | None) -> Options:
+    return dataclasses.replace(options, knowledge=knowledge)
+
+
+def _no_hypotheses(table: Table, knowledge: Knowledge | None) -> Ends:
+    """List the pairs of a column with its own past or with a trend, and those forbidden at lags.
+
+    A column's own past is no discovery, and counting it would let false ones through.
+    """
+    present, names = np.flatnonzero(~table.given).tolist(), table.variables
+    place = {name: at for at, name in enumerate(names)}
+    pairs = [
+        (place[name], place[base])
+        for name, (base, _) in table.past.items()
+        if name in place and base in place
+    ]
+    trends = [at for at in np.flatnonzero(table.given).tolist() if names[at] not in table.past]
+    pairs += itertools.product(trends, present)
+    if knowledge:
+        pairs += np.argwhere(forbidden_at_lags(table, knowledge) & table.given[:, None]).tolist()
+    return np.array(pairs, np.intp).reshape(-1, 2).T
 
 
 def _canonical_order(table: Table) -> Positions:

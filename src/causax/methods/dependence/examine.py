@@ -1,0 +1,179 @@
+"""Decide how a table's rows depend on each other."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from causax.methods.dependence import panels, sequence
+from causax.methods.dependence.copies import originals
+from causax.methods.dependence.lags import lag_order
+from causax.methods.dependence.terms import Calendar, calendar
+from causax.methods.dependence.timeline import Cells, Timeline
+from causax.tables import DataError, Table
+from causax.tables.columns import as_frame
+from causax.tables.draft import MIN_COLUMNS, MIN_ROWS
+from causax.tables.index import Index, RowOptions
+from causax.tables.messages import count
+from causax.tables.ties import find_ties
+
+# Unless more are asked for, the lags stop before the table has this many columns.
+_MOST_STACKED = 600
+# Columns that are constant in each unit need this many units to be judged on.
+_LEAST_UNITS = 8
+
+
+class Dependence(NamedTuple):
+    """What a fit must allow for. `between` has a row for each unit, if some columns need that."""
+
+    timeline: Timeline
+    lags: int
+    between: Table | None = None
+
+
+def examined(
+    data: Any, table: Table, index: Index, given: RowOptions
+) -> tuple[Table, Dependence | None]:
+    """Return the table without copied rows, with a record of what was found in its `rows_found`."""
+    found: dict[str, Any] = {}
+    timed, order = index.steps is not None or given.lags not in ("auto", 0), table.rows
+    if index.placed is not None and not (placed := index.placed[table.rows]).all():
+        table, found["unplaced"] = table.at(np.flatnonzero(placed)), int((~placed).sum())
+    if given.lags == "auto" and not (timed or index.unit):
+        if (kept := originals(table.values)) is not None:
+            found["copies"], table = len(table.rows) - len(kept), table.at(kept)
+            order = np.arange(len(kept))
+        if not (sequence.may_be_serial(table.values) or found):
+            return table, None
+    elif given.lags == 0 and not index.unit:
+        return _recorded(table, index, found), None
+
+    cells, series, units = probes(table), _series(table, index), None
+    if index.units is not None:
+        units, found["units"] = series, int(series.max()) + 1
+        if not panels.have_levels(cells, units):
+            units = None
+    step = index.steps.step[table.rows] if index.steps else _places(series, order)
+    timeline = Timeline(series, step, table.observational, units)
+    if not timed and given.lags == "auto":
+        timed, timeline = _in_file_order(data, table, cells, timeline)
+
+    between = None
+    if units is not None:
+        found["levels"] = True
+        fixed = panels.constant(table.with_gaps(), units)
+        between = _between(table, units, fixed)
+        if (~fixed).sum() < MIN_COLUMNS:
+            found["means"] = True
+            return _recorded(between or _too_few_units(index, units), index, found), None
+        reason = "it is constant in each unit" + ", and those are too few" * (between is None)
+        table, cells = table.without(fixed, reason, between is not None), cells[:, ~fixed]
+        between = between if fixed.any() else None
+
+    lags, terms = 0, Calendar()
+    if timed and given.lags != 0:
+        if (terms := calendar(cells, timeline)) != Calendar():
+            timeline = dataclasses.replace(
+                timeline, terms=terms.terms(timeline.step, timeline.step.max())
+            )
+        most = max(1, _MOST_STACKED // cells.shape[1] - 1)
+        lags = lag_order(cells, timeline, most) if given.lags == "auto" else int(given.lags)
+        _check_windows(timeline, lags)
+    seasons = [round(period, 2) for period, _ in terms.seasons]
+    found |= {"lags": lags, "trend": terms.degree, "seasons": seasons, "shocks": terms.shocks}
+    needed = lags or units is not None or timeline.terms is not None
+    return _recorded(table, index, found), Dependence(timeline, lags, between) if needed else None
+
+
+def probes(table: Table) -> Cells:
+    """Return standardised numbers, with a nominal column's commonest level and no gaps."""
+    cells = table.with_gaps()
+    for variable in np.flatnonzero(table.of_kind("nominal")):
+        own = cells[:, variable]
+        cells[:, variable] = np.where(np.isnan(own), np.nan, own == pd.Series(own).mode()[0])
+    cells = np.nan_to_num(cells - np.nanmean(cells, axis=0))
+    return cells / (cells.std(axis=0) + 1e-12)
+
+
+def _recorded(table: Table, index: Index, found: dict[str, Any]) -> Table:
+    uneven = index.steps is not None and not index.steps.even
+    found = {"time": index.time, "unit": index.unit, "uneven": uneven} | found
+    return table.replaced(rows_found={key: own for key, own in found.items() if own})
+
+
+def _series(table: Table, index: Index) -> Int[np.ndarray, " row"]:
+    if index.units is not None:
+        return np.unique(index.units[table.rows], return_inverse=True)[1]
+    return np.zeros(len(table.rows), int) if table.groups is None else table.groups
+
+
+def _places(series: Int[np.ndarray, " row"], rows: Int[np.ndarray, " row"]) -> np.ndarray:
+    """Count each series' rows as the file has them. A row that was dropped leaves a gap."""
+    order, step = np.argsort(series, kind="stable"), np.empty(len(rows), int)
+    missed = rows - np.arange(len(rows))
+    counted = np.arange(len(rows)) + missed[order]
+    step[order] = counted - counted[np.searchsorted(series[order], series[order])]
+    return step
+
+
+def _in_file_order(
+    data: Any, table: Table, cells: Cells, timeline: Timeline
+) -> tuple[bool, Timeline]:
+    """Say whether the file's order is one in time, and part it wherever a slow column changes."""
+    order, frame = np.argsort(timeline.series, kind="stable"), as_frame(data)
+    labels = [] if table.arms is None else [table.arms]
+    for column in np.delete(np.arange(len(table.names)), table.used[~table.of_kind("nominal")]):
+        if (own := frame.iloc[:, int(column)]).nunique() <= len(own) / 2:
+            labels.append(pd.factorize(own)[0][table.rows])
+    labels = np.reshape(labels, (-1, len(order))).astype(float)[:, order]
+    # A sort key's gaps come last, and would hide it.
+    filled = pd.DataFrame(np.where(np.isnan(table.with_gaps()), np.nan, cells)[order])
+    keys = filled.ffill().bfill().to_numpy().T if table.missing is not None else cells[order].T
+    runs = sequence.runs_in_time(cells[order].T, np.vstack([keys, labels]), timeline.series[order])
+    if runs is None:
+        return False, timeline
+    series = np.empty_like(runs)
+    series[order] = runs
+    start = timeline.step[order][np.searchsorted(runs, runs)]
+    step = timeline.step.copy()
+    step[order] -= start
+    return True, dataclasses.replace(timeline, series=series, step=step)
+
+
+def _between(table: Table, units: Int[np.ndarray, " row"], fixed: np.ndarray) -> Table | None:
+    """Return a row for each unit: its constants, and the means of its other numbers."""
+    if units.max() + 1 < _LEAST_UNITS:
+        return None
+    first, cells = np.unique(units, return_index=True)[1], table.with_gaps()
+    values = panels.means(cells, units)
+    # A sum's rounding would part the levels.
+    values[:, fixed] = pd.DataFrame(cells[:, fixed]).groupby(units).first().to_numpy()
+    useless = (table.of_kind("nominal") & ~fixed) | ~(np.nanstd(values, axis=0) > 1e-6)
+    if (~useless).sum() < MIN_COLUMNS:
+        return None
+    means = table.at(first).as_amounts(~fixed)
+    forced = None if table.forced is None else panels.means(1.0 * table.forced, units) == 1
+    means = means.replaced(forced=forced if forced is not None and forced.any() else None)
+    means = means.with_cells(values, ~fixed | table.of_kind("continuous"))
+    means = means.without(useless, "it has no mean that differs between the units", quietly=True)
+    return means.replaced(ties=find_ties(means.with_gaps().T, means.scale, {}))
+
+
+def _too_few_units(index: Index, units: np.ndarray) -> Table:
+    raise DataError(
+        f"Fewer than {MIN_COLUMNS} columns vary within the units of {index.unit!r}, and"
+        f" {count(units.max() + 1, 'unit')} cannot be compared: that takes {_LEAST_UNITS}, and two"
+        " columns that differ between them. With lags=0 and no unit, the rows count as independent."
+    )
+
+
+def _check_windows(timeline: Timeline, lags: int) -> None:
+    present = timeline.windows(lags)[0]
+    rows = len(present) - (0 if timeline.units is None else len(np.unique(timeline.units[present])))
+    if rows < MIN_ROWS:
+        raise DataError(
+            f"With {count(lags, 'lag')}, {count(rows, 'row')} can be used, since no lag crosses a"
+            f" gap or joins two units. A fit needs {MIN_ROWS}: ask for fewer lags."
+        )

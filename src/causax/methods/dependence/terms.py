@@ -1,0 +1,145 @@
+"""Trends and seasons: the functions of time that the columns follow beyond their own past."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from causax.methods.dependence.timeline import Cells, Timeline, own_residuals, solved
+
+Terms = Float[np.ndarray, "row term"]
+
+# The most terms of a trend, and the rows that each term needs.
+_MOST_DEGREE, _ROWS_PER_TERM = 24, 12
+_MOST_SEASONS, _MOST_HARMONICS = 3, 12
+# The strongest wave of a season may be any of its first few harmonics.
+_STRONGEST = 6
+# A season must come round this many times.
+_LEAST_CYCLES = 2.5
+# A periodogram has this many frequencies for each step, and at most so many steps.
+_PADDING, _MOST_STEPS = 16, 2**16
+# Each step has its own level only with so many rows in each, and if they are not too many.
+_ROWS_PER_STEP, _MOST_LEVELS = 8, 200
+# Terms are judged on at most this many rows and columns, beside each column's first few lags.
+_JUDGED_ROWS, _JUDGED_COLUMNS, _OWN_LAGS = 8192, 512, 2
+# What terms must gain in nats, beyond BIC and the choice among the columns.
+_MARGIN = 2.0
+# What a period that is no whole number must gain besides.
+_FRACTION_PRICE = 3.0
+
+
+class Calendar(NamedTuple):
+    """A polynomial's degree, each season's period and waves, and whether each step has a level."""
+
+    degree: int = 0
+    seasons: tuple[tuple[float, int], ...] = ()
+    shocks: bool = False
+
+    def terms(self, step: Int[np.ndarray, " row"], span: int) -> Terms:
+        if self.shocks:
+            return (step[:, None] == np.unique(step)[1:]).astype(float)
+        trend = np.polynomial.legendre.legvander(2 * step / span - 1, self.degree)[:, 1:]
+        return np.hstack([trend, *(_waves(step, *season) for season in self.seasons)])
+
+
+def calendar(cells: Cells, timeline: Timeline) -> Calendar:
+    """Choose by BIC the fewest terms that serve every column."""
+    judge, found = _Judge(cells, timeline), Calendar()
+    if judge.rows < 2 * _ROWS_PER_TERM:
+        return found
+    most = min(_MOST_DEGREE, judge.rows // _ROWS_PER_TERM, judge.steps - 1)
+    trend = judge.terms(Calendar(most))
+
+    def with_trend(found: Calendar) -> Calendar:
+        found = found._replace(degree=0)
+        return found._replace(degree=judge.needed(found, trend)[1])
+
+    found = with_trend(found)
+    for _ in range(_MOST_SEASONS):
+        tried = []
+        for period in judge.periods(found):
+            waves = judge.terms(Calendar(0, ((period, 2 * _MOST_HARMONICS),)))
+            # The period was itself chosen from about as many as there are rows.
+            gain, count = judge.needed(found, waves[:, : 2 * most], np.log(judge.rows))
+            tried.append((gain - _FRACTION_PRICE * (period % 1 > 0), (period, count + count % 2)))
+        if not (tried and max(tried)[0] > 0):
+            break
+        found = with_trend(found._replace(seasons=(*found.seasons, max(tried)[1])))
+    if judge.rows >= _ROWS_PER_STEP * judge.steps and judge.steps <= _MOST_LEVELS:
+        # Units of a panel share shocks, however rough. Chance gains half a nat for each step.
+        gains = judge.gains(found, judge.terms(shocks := Calendar(shocks=True)))[-1:]
+        if (gains > judge.steps / 2 + 3 * judge.steps**0.5 + _MARGIN).any():
+            return shocks
+    return found
+
+
+def _waves(step: Int[np.ndarray, " row"], period: float, count: int) -> Terms:
+    harmonics = np.arange(1, min(count, period) // 2 + 1)
+    angles = 2 * np.pi * np.outer(step, harmonics) / period
+    # At two steps a cycle the sine is only rounding.
+    return np.stack([np.cos(angles), np.sin(angles)], -1).reshape(len(step), -1).round(9)
+
+
+class _Judge:
+    """Regressions of each column on its own past and on terms."""
+
+    def __init__(self, cells: Cells, timeline: Timeline) -> None:
+        self.timeline, self.span = dataclasses.replace(timeline, terms=None), timeline.step.max()
+        cells = cells[:, :: 1 + cells.shape[1] // _JUDGED_COLUMNS]
+        # A short panel has few rows to spare for lags.
+        lags = _OWN_LAGS * (timeline.windows(_OWN_LAGS).shape[1] > len(cells) / 2)
+        self.present, *_ = windows = timeline.windows(lags, _JUDGED_ROWS)
+        stacked, kept = self.timeline.levelled(np.hstack([*cells[windows]]), self.present)
+        self.cells, self.step = stacked, timeline.step[self.present[kept]]
+        self.rows, self.size = len(kept), cells.shape[1]
+        self.steps = len(np.unique(timeline.step[self.present]))
+
+    def terms(self, calendar: Calendar) -> Terms:
+        terms = calendar.terms(self.timeline.step[self.present], self.span)
+        return self.timeline.levelled(terms, self.present)[0]
+
+    def gains(self, given: Calendar, more: Terms) -> Float[np.ndarray, "count column"]:
+        """Return what the first so many of `more` add to each column's log likelihood."""
+        held = self.terms(given)
+        terms = np.hstack([held, more])
+        basis, triangle = np.linalg.qr(terms)
+        basis *= np.abs(triangle.diagonal()) > 1e-6 * self.rows**0.5
+        x = self.cells.reshape(self.rows, -1, self.size).T.copy()
+        parts = np.moveaxis(x @ basis, -1, 0)
+        explained = np.cumsum(parts[..., None] * parts[..., None, :], axis=0)
+        gram = x @ x.mT - np.concatenate([0 * explained[:1], explained])[held.shape[1] :]
+        weights = solved(gram[..., 1:, 1:], gram[..., 1:, :1])
+        left = gram[..., 0, 0] - (gram[..., :1, 1:] @ weights)[..., 0, 0]
+        left = np.log(np.maximum(left, 1e-9 * self.rows))
+        return (self.rows - terms.shape[1] - x.shape[1]) / 2 * (left[0] - left)
+
+    def needed(self, given: Calendar, more: Terms, toll: float = 0) -> tuple[float, int]:
+        """Return what `more` gains over all columns, and the most of it that any needs."""
+        if not more.size:
+            return 0, 0
+        count = np.arange(more.shape[1] + 1)[:, None]
+        price = count * np.log(self.rows) / 2 + (count > 0) * (toll + np.log(self.size) + _MARGIN)
+        gains = self.gains(given, more) - price
+        return float(gains.max(axis=0).sum()), int(gains.argmax(axis=0).max())
+
+    def periods(self, given: Calendar) -> set[float]:
+        """Return the periods that the highest peak of the residuals' spectra may belong to."""
+        terms = self.terms(given)
+        cells = self.cells - terms @ solved(terms.T @ terms, terms.T @ self.cells)
+        cells = cells.reshape(self.rows, -1, self.size)
+        errors, near = own_residuals(cells[:, 0], cells[:, 1:]), self.step < _MOST_STEPS
+        steps = min(int(self.span) + 1, _MOST_STEPS)
+        length, peak = _PADDING << steps.bit_length(), (0.0, 0)
+        lowest = int(_LEAST_CYCLES * length / steps)
+        for own in errors.T[errors.std(axis=0) > 1e-4] if lowest < length // 2 else ():
+            sums = np.bincount(self.step[near], own[near] / own.std())
+            power = np.abs(np.fft.rfft(sums, length)[lowest:])
+            peak = max(peak, (power.max(), lowest + int(power.argmax())))
+        if not peak[1]:
+            return set()
+        period = length / peak[1]
+        whole = [(round(times * period), times) for times in range(1, _STRONGEST + 1)]
+        # A whole number of steps is taken if the waves would stay in step all through the table.
+        whole = {own for own, times in whole if abs(times / own - 1 / period) * steps < 0.3}
+        return {period, *(float(own) for own in whole if own * _LEAST_CYCLES <= steps)}

@@ -1,0 +1,164 @@
+"""Tables whose rows are independent: beside their past, or with the past regressed out."""
+
+import numpy as np
+from jaxtyping import Bool
+
+from causax.kernels.ties import Ties
+from causax.methods.chained import imputations
+from causax.methods.dependence import panels
+from causax.methods.dependence.examine import Dependence, probes
+from causax.methods.dependence.timeline import own_residuals, residuals
+from causax.tables import Table, detect
+from causax.tables.messages import listing
+
+Marked = Bool[np.ndarray, " variable"]
+
+# What levels and terms leave of a standardised column that they determine is only rounding.
+_FLAT = 1e-4
+# A regression on all of the past needs this many rows for each term, or it takes up too many.
+_ROWS_PER_TERM = 10
+# Past this width, columns that determine each other are not looked for.
+_MOST_COMPARED = 2000
+_UNORDERED = "its unordered categories have no level or trend to take out"
+
+
+def unrolled(
+    table: Table, dependence: Dependence, mixed: bool, rng: np.random.Generator | None
+) -> Table:
+    """Put each row's past beside it as given columns, and take out levels, trends and seasons.
+
+    If the model is `mixed`, and there are no levels, discrete columns stay as they are, and their
+    trends are given too. With `rng` the past has no missing cell.
+    """
+    timeline, lags = dependence.timeline, dependence.lags
+    mixed &= timeline.units is None
+    if not mixed:
+        table = table.without(table.of_kind("nominal"), _UNORDERED)
+    size, windows = len(table.used), timeline.windows(lags)
+    stacked = _stacked(table, windows)
+    cells = stacked.values
+    adjusting = timeline.units is not None or timeline.terms is not None
+    if stacked.missing is not None and (rng or adjusting):
+        cells = cells.copy()
+        cells[stacked.missing] = imputations(stacked, 1, rng or np.random.default_rng(0))[0]
+    changed = ~((stacked.discrete | ~stacked.of_kind("continuous")) & mixed)
+    if adjusting:
+        adjusted, kept = timeline.adjusted(cells, windows[0])
+        if (flat := (changed & (adjusted.std(axis=0) < _FLAT))[:size]).any():
+            return unrolled(
+                table.without(flat, "it is a function of the time"), dependence, mixed, rng
+            )
+        if timeline.units is not None:
+            adjusted = panels.unbiased(adjusted, size, timeline.units[windows[0, kept]])
+        cells, stacked = np.where(changed, adjusted, cells[kept]), stacked.at(kept)
+        stacked = stacked.as_amounts(changed, untied=mixed)
+    if stacked.missing is not None:
+        cells = np.where(stacked.missing & ~(stacked.given & bool(rng)), np.nan, cells)
+    stacked = stacked.with_cells(cells, changed | stacked.of_kind("continuous"))
+
+    idle, determined = _determined(stacked, size)
+    if determined:
+        for variable, reason in sorted(determined.items(), reverse=True):
+            table = table.without(np.arange(len(table.used)) == variable, reason)
+        return unrolled(table, dependence, mixed, rng)
+    stacked = stacked.without(idle, None)
+    if timeline.terms is None or changed[:size].all():
+        return stacked
+    return _with_trends(stacked, np.flatnonzero(~changed[:size]), timeline.terms[windows[0]])
+
+
+def innovations(table: Table, dependence: Dependence, rng: np.random.Generator) -> Table:
+    """Return what is new in each row, for the models that have no place for the past."""
+    stacked = unrolled(table, dependence, False, rng)
+    present, past = stacked.values[:, ~stacked.given], stacked.values[:, stacked.given]
+    if len(present) >= _ROWS_PER_TERM * past.shape[1]:
+        cells = residuals(present, past)
+    else:
+        own = np.zeros((len(present), dependence.lags, present.shape[1]))
+        for column, (name, lag) in enumerate(stacked.past.values()):
+            own[:, lag - 1, stacked.used.searchsorted(stacked.names.index(name))] = past[:, column]
+        cells = own_residuals(present, own)
+    aside = {name: why for name, why in stacked.set_aside.items() if name in table.names}
+    table = stacked.without(stacked.given, None).replaced(
+        names=table.names, own=None, set_aside=aside
+    )
+    every = np.ones(len(table.used), bool)
+    if table.missing is not None:
+        cells = np.where(table.missing, np.nan, cells)
+    table = table.as_amounts(every, untied=bool(dependence.lags)).with_cells(cells, every)
+    found = table.rows_found | ({"innovations": True} if dependence.lags else {})
+    return table.replaced(rows_found=found, notes=(*table.notes, *left_out(table, dependence)))
+
+
+def left_out(table: Table, dependence: Dependence) -> list[str]:
+    """Return a note on the constants, for a method that has no fit between the units."""
+    modelled = [] if dependence.between is None else dependence.between.used
+    names = listing(repr(table.names[column]) for column in np.setdiff1d(modelled, table.used))
+    return [f"This fit is within the units, so it leaves out {names}."] * bool(names)
+
+
+def _stacked(table: Table, windows: np.ndarray) -> Table:
+    lags, own = len(windows) - 1, table.variables
+    past = {
+        _unused(f"{name}[t-{lag}]", table): (name, lag)
+        for lag in range(1, lags + 1)
+        for name in own
+    }
+    levels = {name: table.levels[base] for name, (base, _) in past.items() if base in table.levels}
+    present = table.at(windows[0])
+    forced = present.forced
+    return present.replaced(
+        names=(*table.names, *past),
+        used=np.r_[table.used, len(table.names) + np.arange(len(past))],
+        own=len(table.names),
+        past=past,
+        values=np.hstack([*table.values[windows]]),
+        mean=np.tile(table.mean, lags + 1),
+        scale=np.tile(table.scale, lags + 1),
+        kinds=table.kinds * (lags + 1),
+        levels=table.levels | levels,
+        missing=None if table.missing is None else np.hstack([*table.missing[windows]]),
+        forced=None if forced is None else np.pad(forced, ((0, 0), (0, len(past)))),
+        ties=table.ties and Ties(*(np.tile(field, lags + 1) for field in table.ties)),
+    )
+
+
+def _unused(name: str, table: Table) -> str:
+    return _unused(f"{name}'", table) if name in table.names else name
+
+
+def _determined(stacked: Table, size: int) -> tuple[Marked, dict[int, str]]:
+    """Find the past columns that add nothing, and the present ones that are lags or changes."""
+    cells, names = stacked.values.T, stacked.variables
+    idle, reasons = stacked.given & detect.constants(cells), dict[int, str]()
+    # In a series, what never changes is its own past.
+    lagged = cells[size:].reshape(-1, size, cells.shape[1])
+    idle[size:] |= (np.abs(lagged - cells[:size]).max(axis=2) < 1e-9).ravel()
+    order = np.flatnonzero(~idle & ~stacked.of_kind("nominal"))
+    order = order[np.argsort(order < size, kind="stable")]
+    if len(order) > _MOST_COMPARED or not stacked.past:
+        return idle, reasons
+    standard = cells[order] - cells[order].mean(axis=1, keepdims=True)
+    standard /= standard.std(axis=1, keepdims=True) + 1e-12
+    for at, sources in detect.combinations(standard, lambda _: 0.0):
+        if order[at] >= size:
+            idle[order[at]] = True
+        else:
+            reasons[int(order[at])] = (
+                f"it follows from {listing(repr(names[own]) for own in order[sources])}"
+            )
+    return idle, reasons
+
+
+def _with_trends(table: Table, variables: np.ndarray, terms: np.ndarray) -> Table:
+    """Give each of these columns' own trend, as one more column."""
+    cells = probes(table)[:, variables]
+    trends = cells - residuals(cells, terms - terms.mean(axis=0))
+    # Chance explains about one row's worth for each term.
+    real = (trends**2).sum(axis=0) > terms.shape[1] + 3 * (2 * terms.shape[1]) ** 0.5
+    rank, kept = 0, []
+    for column in np.flatnonzero(real):
+        if np.linalg.matrix_rank(trends[:, [*kept, column]], 0.03 * len(cells) ** 0.5) > rank:
+            rank, kept = rank + 1, [*kept, column]
+    names = [_unused(f"{table.names[table.used[variables[at]]]}[trend]", table) for at in kept]
+    return table.with_columns(names, trends[:, kept] / trends[:, kept].std(axis=0))
