@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from causax.kernels.mixture import Adaptive
     from causax.kernels.nodes.additive.model import Additive
     from causax.kernels.nodes.base import NodeModel
+    from causax.kernels.nodes.by_site import BySite
     from causax.kernels.nodes.linear.model import Linear
     from causax.kernels.nodes.linear.subsets import every_parent_set
     from causax.kernels.nodes.moments import Moments
@@ -42,6 +43,7 @@ __all__ = [
     "Additive",
     "Augmentation",
     "BlockedFactorGibbs",
+    "BySite",
     "Cells",
     "Completion",
     "Cycle",

@@ -56,6 +56,7 @@ def render(
         main += [
             _graph(dag),
             edge_table(whole, edges, trend, skeleton, splits),
+            _groups(dag),
             _curves(whole),
             open_directions(whole),
             total_effects(dag, dag.summary()),
@@ -102,6 +103,17 @@ def _curves(dag: DagResult) -> Section:
     # The table of edges says all that there is to a straight line.
     shown = dag.splines and dag.adjacency.any()
     return Section("Curves", [drawing(dag, "curves", "Each edge's curve")] if shown else [])
+
+
+def _groups(dag: DagResult) -> Section:
+    weights = dag.by_group().rename(columns=BOUNDS)
+    text = "These edges' weights differ between the groups. Each is from that group's rows alone."
+    blocks = (
+        [text, Table.of(weights, "by_group() has them all.", differs=chance)]
+        if len(weights)
+        else []
+    )
+    return Section("Weights by group", blocks)
 
 
 def _responses(dag: DagResult) -> Section:

@@ -20,6 +20,8 @@ def of_edge(dag: DagResult, edge: dict[Any, Any], trend: str) -> list[str]:
     affects = [source, " affects ", target, " directly"]
     if trend == TURNS:
         return [*affects, f", along a curve that both rises and falls ({odds}"]
+    if trend == VARIES:
+        return [*affects, f", by a weight that {VARIES} ({odds}"]
     if trend == UNORDERED and not between:
         return [*affects, f", and most of all the chance of {outcome} ({odds}"]
 
@@ -36,7 +38,7 @@ def of_edge(dag: DagResult, edge: dict[Any, Any], trend: str) -> list[str]:
         moved = "it" if outcome is None else f"the chance of {outcome}"
         change = "going from {} to {}".format(*between)
         widest = ", the levels that differ most," * (
-            dag.splines[dag.names.index(source)].levels > 2
+            len(dag.settings["levels"].get(source, ())) > 2
         )
         return [*affects, f": {change}{widest}{verb}{moved} {size}{interval}"]
     size += " per level" if source in dag.settings.get("levels", ()) else " per unit"

@@ -36,6 +36,8 @@ def model_of(dag: DagResult) -> Model:
         return Model("A DAG with curved effects", "causes whose effects add up")
     if dag.splines:
         return Model("A DAG with discrete variables", "causes that act through a weighted sum")
+    if dag.differing_edges:
+        return Model("A linear DAG with weights by group", "effects that are linear in each group")
     if (own := dag.settings.get("model", "linear")) != "linear":
         return Model(f"A DAG under the model {own}", f"the equations of {own}")
     return Model("A linear DAG", "linear effects")

@@ -16,8 +16,9 @@ from causax.results.base import Result, format_table
 from causax.results.checks import Check, chain_check, failures, noise_check, residual_check
 from causax.results.curves import Curves
 from causax.results.diagnostics import Diagnostics
-from causax.results.draws import EdgeDraws
+from causax.results.draws import EdgeDraws, check_levels
 from causax.results.effects import AdjustedEffect, Effect
+from causax.results.groups import GroupWeights
 from causax.results.sample import Sample
 from causax.results.splines import Spline
 from causax.results.summary_graph import summary_graph
@@ -26,6 +27,7 @@ from causax.tables.messages import DataError, count, listing
 if TYPE_CHECKING:
     import networkx
     import xarray
+NO_LAGS = "This fit has no lags; fit_dag(lags=1) asks for one."
 _AS = {"binary": "yes/no", "count": "counts"}
 _UPSETTING = "an extreme residual, because some of these are extreme in several columns at once"
 _IGNORED = "an extreme value, because these are ignored by the columns that should follow"
@@ -72,6 +74,8 @@ class DagResult(Result):
     splines, edge_curves, contrasts
         Unless every equation is linear in amounts: each column's terms, draws of their weights for
         the summary graph's edges, and the levels that an edge's weight is about.
+    group_weights
+        What `by_group` lists, as arrays.
     sample, refit
         The rows, and what fits halves of them. A saved file holds neither.
     """
@@ -95,6 +99,7 @@ class DagResult(Result):
     splines: tuple[Spline, ...] = ()
     edge_curves: Curves = dataclasses.field(default_factory=Curves.of)
     contrasts: tuple[tuple[str, str, str], ...] = ()
+    group_weights: GroupWeights = dataclasses.field(default_factory=GroupWeights.none)
     saved_effects: Curves | None = None
     sample: Sample | None = None
     refit: Callable[[int], list[np.ndarray]] | None = None
@@ -116,6 +121,11 @@ class DagResult(Result):
         named.pop("continuous", None)
         if kinds := [f"{listing(own)} as {_AS.get(kind, kind)}" for kind, own in named.items()]:
             found.append(f"The fit takes {'; '.join(kinds)}. kinds (--kind) overrules that.")
+        if edges := listing(map(" -> ".join, self.differing_edges)):
+            found.append(
+                f"The weight of {edges} differs between the groups. The one listed is an average,"
+                ' and by_group() has them all. model="linear" (--model linear) keeps to one.'
+            )
         if self.averaged:
             why = "Linear equations do not suit this table"
             why = why if len(self.kinds) > 2 else "Two columns cannot vouch for a linear equation"
@@ -262,7 +272,7 @@ class DagResult(Result):
             How many steps after the source was changed, once, the target is read.
         """
         if lag:
-            raise ValueError("This fit has no lags; fit_dag(lags=1) asks for one.")
+            raise ValueError(NO_LAGS)
         return totals.one_effect(self, source, target, level, contrast, outcome)
 
     def total_effects(
@@ -319,6 +329,16 @@ class DagResult(Result):
         return edges.assign(
             same=same, reversed=turned, absent=np.round(1 - same - turned, 12) + 0.0
         )
+
+    @property
+    def differing_edges(self) -> list[tuple[str, str]]:
+        """The edges of the summary graph whose weights differ between the `groups`."""
+        return self.group_weights.differing(self.names)
+
+    def by_group(self, level: float = 0.9) -> pd.DataFrame:
+        """List each group's weight of the `differing_edges`, and the chance that it `differs`."""
+        check_levels(0, level)
+        return self.group_weights.table(self.names, level)
 
     def open_questions(self) -> pd.DataFrame:
         """Rank the tiers and the interventions by how many undecided directions each `settles`."""

@@ -19,10 +19,10 @@ def sentences(settings: dict[str, Any]) -> list[str]:
         units = f"The rows come from {count(found.get('units', 0), 'unit')}, named by {unit!r}"
         if found.get("means"):
             said.append(f"{units}, and hardly vary within them, so each unit counts as one row.")
+        elif found.get("firsts"):
+            said.append(f"{units}. Most have one row, so only the first of each is used.")
         elif found.get("levels"):
-            said.append(
-                f"{units}. Each has its own level, and the equations within them are linear."
-            )
+            said.append(f"{units}, each with its own level.")
         else:
             said.append(f"{units}, whose levels are alike.")
     terms = ["a trend"] * bool(found.get("trend")) + ["each step's level"] * bool(

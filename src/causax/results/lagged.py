@@ -13,9 +13,10 @@ from causax.results import dag_exports, totals
 from causax.results.checks import Check
 from causax.results.contrasts import read_contrast
 from causax.results.curves import Curves
-from causax.results.dag import BestOrderings, DagResult
+from causax.results.dag import NO_LAGS, BestOrderings, DagResult
 from causax.results.draws import EdgeDraws, check_levels
 from causax.results.effects import AdjustedEffect, Effect, summarised
+from causax.results.groups import GroupWeights
 from causax.results.responses import Past, places, response_draws
 from causax.tables.messages import DataError
 
@@ -74,6 +75,7 @@ class LaggedDagResult(DagResult):
             "residuals": whole.residuals[:, :own],
             "splines": whole.splines[:own],
             "edge_curves": Curves.of(),
+            "group_weights": GroupWeights.none(),
             "sample": None,
             "refit": None,
         }
@@ -82,6 +84,10 @@ class LaggedDagResult(DagResult):
     @functools.cached_property
     def _place(self) -> np.ndarray:
         return places(self.within.names, len(self.names), self.past)
+
+    @property
+    def _changing(self) -> set[str]:
+        return {name for name, _ in self.past.values()}
 
     @property
     def unrolled(self) -> DagResult:
@@ -135,6 +141,13 @@ class LaggedDagResult(DagResult):
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         return self.with_lags(self.unrolled.summary(level))
 
+    def by_group(self, level: float = 0.9) -> pd.DataFrame:
+        return self.with_lags(self.within.by_group(level))
+
+    @property
+    def differing_edges(self) -> list[tuple[str, str]]:
+        return self.within.differing_edges
+
     def open_questions(self) -> pd.DataFrame:
         return self.unrolled.open_questions()
 
@@ -187,6 +200,8 @@ class LaggedDagResult(DagResult):
     ) -> pd.DataFrame:
         """List the `total_effect` at each lag up to `steps`, of raising the source in one step."""
         check_whole("steps", steps, 0)
+        if not self.past:
+            raise ValueError(NO_LAGS)
         if steps > MOST_STEPS:
             raise ValueError(f"Effects are followed for at most {MOST_STEPS} steps, not {steps}.")
         if source is None or target is None:
@@ -194,9 +209,9 @@ class LaggedDagResult(DagResult):
         source, target = ends = [
             self.names[totals.modelled(self, end)[0]] for end in (source, target)
         ]
-        if self._fit_of(*ends) is self.between:
+        if self._fit_of(*ends) is self.between or source not in self._changing:
             raise DataError(
-                f"{source!r} or {target!r} is constant in each unit, so the effect has no lag."
+                f"{source!r} or {target!r} never changes in a series, so the effect has no lag."
             )
         table = self._followed(source, target, steps, level)
         if "nominal" in map(self.kinds.get, ends) or table["mean"].isna().any():
@@ -232,8 +247,9 @@ class LaggedDagResult(DagResult):
                 parts.append(own[new | (fit is self.within)])
         if lags := self.settings["lags"]:
             parts = [own.assign(lag=0) for own in parts]
-            if source is None or not wanted[0] & constants:
+            if wanted[0] & self._changing:
                 later = self._followed(source, None, lags, level).dropna()
+                later = later[later["source"].isin(self._changing)]
                 parts.append(later[(later["lag"] > 0) & (later["probability"] >= min_probability)])
         table = pd.concat(parts, ignore_index=True)
         table = table[table["source"].isin(wanted[0]) & table["target"].isin(wanted[1])]
@@ -310,7 +326,9 @@ def _joined(within: DagResult, between: DagResult | None) -> DagResult:
         edge_draws=draws,
         edge_probability=probability,
         weights=weights,
-        contrasts=tuple(own for own in between.contrasts if set(own[:2]) & set(constants)),
+        contrasts=within.contrasts
+        + tuple(own for own in between.contrasts if set(own[:2]) & set(constants)),
+        splines=(),
         sample=None,
         refit=None,
     )

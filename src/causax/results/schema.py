@@ -74,6 +74,12 @@ RECORDS: dict[str, dict[str, Entry]] = {
         "contrasts": _PAIRS,
         "edge_curves": Record("curves"),
         "effect_curves": Record("curves", argument="saved_effects"),
+        "group_weights": Record("group_weights"),
+    },
+    "group_weights": {
+        "labels": _TEXTS,
+        **dict.fromkeys(["source", "target", "differs"], Array("group_edge")),
+        **dict.fromkeys(["weight", "error"], Array("group group_edge")),
     },
     "curves": {
         "pairs": Array("curve end"),

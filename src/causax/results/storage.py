@@ -11,6 +11,7 @@ from causax.results.dag import BestOrderings, DagResult
 from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws
 from causax.results.factors import FactorResult
+from causax.results.groups import GroupWeights
 from causax.results.lagged import LaggedDagResult
 from causax.results.netcdf import Stored
 from causax.results.schema import FORMAT, RECORDS, Record, Value
@@ -21,6 +22,7 @@ CLASSES: dict[str, Any] = {
     "lagged_dag": LaggedDagResult,
     "edge_draws": EdgeDraws,
     "curves": Curves,
+    "group_weights": GroupWeights,
     "orderings": BestOrderings,
     "diagnostics": Diagnostics,
     "factors": FactorResult,

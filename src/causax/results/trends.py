@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 RAISES, LOWERS, TURNS, UNORDERED = "raises", "lowers", "not monotone", "between levels"
+VARIES = "differs by group"
 
 # A spline wavers where the truth is flat, so a curve turns only if it gives back this share.
 _GIVEN_BACK = 0.2
@@ -18,6 +19,8 @@ def trends(dag: Any) -> dict[tuple[str, str], str]:
         ends, rising = (dag.names[i], dag.names[j]), dag.weights[i, j] >= 0
         if "nominal" in map(dag.kinds.get, ends):
             found[ends] = UNORDERED
+        elif ends in dag.differing_edges:
+            found[ends] = VARIES
         elif dag.splines and _turns(dag.curve(*ends)["mean"].to_numpy() * (1 if rising else -1)):
             found[ends] = TURNS
         else:

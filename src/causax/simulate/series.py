@@ -64,7 +64,7 @@ def series(
         The mean number of other columns whose past bears on each, with weights from 0.2 to 0.5.
         The weights' signs are drawn again, and then they shrink, until the series is stable.
     persistence
-        The range of the weight of a column's own last value. (1, 1) makes random walks.
+        The range of the weight of a column's own last value.
     units, levels
         The number of series, and the standard deviation of their levels in units of the noise.
     trend, season
@@ -78,8 +78,8 @@ def series(
         ("season", season, 0),
     ):
         check_whole(name, value, least)
-    if not 0 <= min(persistence) <= max(persistence) <= 1:
-        raise ValueError(f"persistence must be a range within 0 to 1, not {persistence!r}.")
+    if not 0 <= min(persistence) <= max(persistence) < 1:
+        raise ValueError(f"persistence must be a range from 0 to below 1, not {persistence!r}.")
     rng = np.random.default_rng(seed)
     order, graph = column_order(rng, d, True), np.zeros((lags + 1, d, d), bool)
     graph[0] = random_graph(rng, d, degree)[np.ix_(order, order)]

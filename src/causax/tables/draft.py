@@ -114,6 +114,7 @@ class Draft:
             forced=forced,
             arms=arms,
             groups=groups,
+            group_labels=self.marks.group_labels if self.marks else (),
             ties=self.ties,
         )
         if least_variance is not None:

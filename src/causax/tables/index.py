@@ -178,7 +178,9 @@ class _Finder:
             if name == self.time:
                 return self._checked(index)
             spare = len(self.names) - len(index.aside) >= MIN_COLUMNS
-            dated = self.columns[name].dtype.kind not in "iuf"
+            # Uneven dates may be of birth, say, unless the file is in their order.
+            moves = np.diff(steps.step)[np.diff(series) == 0]
+            dated = self.columns[name].dtype.kind not in "iuf" and (np.abs(moves) == 1).all()
             if spare and steps.step.max() + 1 >= _LEAST_TIMES and (steps.even or dated):
                 return index
         return None

@@ -30,6 +30,7 @@ class Marks(NamedTuple):
     markers: tuple[int, ...]
     arms: Int[np.ndarray, " row"]
     groups: Int[np.ndarray, " row"] | None
+    group_labels: tuple[str, ...] = ()
 
 
 def check_interventions(interventions: Any) -> None:
@@ -79,7 +80,11 @@ def read_marks(data: Any, interventions: Interventions, groups: Groups = None) -
     labels = [marker(label, "groups") for label in group_names(groups)]
     only = tuple(dict.fromkeys(at for at in markers if at not in rows))
     arms = _alike(len(frame), [*rows.values(), *(frame.iloc[:, at] for at in only)])
-    return Marks(rows, only, arms, _groups(labels) if labels else None)
+    if not labels:
+        return Marks(rows, only, arms, None)
+    first = np.unique(numbers := _groups(labels), return_index=True)[1]
+    named = zip(*(map(str, label.iloc[first]) for label in labels), strict=True)
+    return Marks(rows, only, arms, numbers, tuple(map(", ".join, named)))
 
 
 def group_names(groups: Groups) -> list[Any]:

@@ -64,7 +64,9 @@ def steps_of(times: Times, series: Int[np.ndarray, " row"]) -> Steps | None:
 def _from_numbers(numbers: Times) -> Times:
     """Numbers such as 20240131 and 202401 are dates."""
     if detect.dates(numbers[None])[0]:
-        return _on_calendar(pd.to_datetime(numbers, format="%Y%m%d", errors="coerce"))
+        return _on_calendar(
+            pd.to_datetime(pd.Index(numbers).map("{:.0f}".format), format="%Y%m%d", errors="coerce")
+        )
     if detect.dates(100 * numbers[None] + 1)[0]:
         return 12 * (numbers // 100) + numbers % 100
     return numbers
@@ -93,5 +95,5 @@ def _on_calendar(dates: pd.DatetimeIndex) -> Times:
     if least < pd.Timedelta(hours=23):
         return (dates - seen.min()).total_seconds().to_numpy()
     days = (dates.tz_localize(None).normalize() - pd.Timestamp("2001-01-01")).days.to_numpy(float)
-    working = least < pd.Timedelta(days=2) and (seen.dayofweek < 5).all()
+    working = least < pd.Timedelta(days=2) and (seen.day_of_week < 5).all()
     return days - 2 * (days // 7) * working  # That day was a Monday.

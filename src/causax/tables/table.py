@@ -50,8 +50,8 @@ class Table:
         The cells of `values` that were set from outside.
     arms : ndarray of int, or None
         With interventions, a number for each row's experimental condition.
-    groups : ndarray of int, or None
-        A number for each row's group, within which the columns have been centred.
+    groups, group_labels
+        A number for each row's group, within which the columns have been centred; and their names.
     ties : Ties, or None
         Which columns repeat their values, if any do.
     own, past
@@ -76,6 +76,7 @@ class Table:
     forced: Cells | None = None
     arms: Int[np.ndarray, " row"] | None = None
     groups: Int[np.ndarray, " row"] | None = None
+    group_labels: tuple[str, ...] = ()
     ties: Ties | None = None
     own: int | None = None
     past: dict[str, tuple[str, int]] = field(default_factory=dict)
@@ -153,8 +154,13 @@ class Table:
         values = np.asfortranarray(np.where(missing, 0, (cells - mean) / scale))
         return replace(self, values=values, missing=_if_any(missing), **units)
 
-    def with_columns(self, names: Sequence[str], cells: Float[np.ndarray, "row new"]) -> "Table":
-        """Add standardised, continuous columns."""
+    def with_columns(
+        self,
+        names: Sequence[str],
+        cells: Float[np.ndarray, "row new"],
+        labels: Sequence[Label] = (),
+    ) -> "Table":
+        """Add standardised, continuous columns; or with `labels`, the codes of nominal ones."""
 
         def longer(array: np.ndarray | None, value: int = 0) -> Any:
             if array is None:
@@ -169,7 +175,8 @@ class Table:
             values=np.asfortranarray(np.hstack([self.values, cells])),
             mean=longer(self.mean),
             scale=longer(self.scale, 1),
-            kinds=self.kinds + ("continuous",) * len(names),
+            kinds=self.kinds + ("nominal" if labels else "continuous",) * len(names),
+            levels=self.levels | dict.fromkeys(names if labels else (), tuple(labels)),
             missing=longer(self.missing),
             forced=longer(self.forced),
             ties=self.ties and Ties(*map(longer, self.ties)),

@@ -8,6 +8,7 @@ import numpy as np
 from causax.kernels.families import Response
 from causax.methods.constraints import oriented
 from causax.methods.dag.batch_effects import could_shift, only_curved
+from causax.methods.dag.by_site import unless_alike
 from causax.methods.dag.families import Pool, responses
 from causax.methods.dag.halves import halves
 from causax.methods.dag.order import fit_by_order
@@ -35,6 +36,8 @@ def too_large(rows: int, columns: int) -> bool:
 async def fit_suited(options: Options, problem: Problem, chosen: bool) -> DagResult:
     """Return the posterior. If the node model is not to be `chosen`, it is the options'."""
     result = await (_by_kinds(options, problem) if chosen else fit_by_order(options, problem))
+    if problem.table.groups is not None and not (options.linear or options.model):
+        result = await unless_alike(options, problem, result)
     refit = functools.partial(_refit, options, problem, chosen, result.settings["model"])
     return dataclasses.replace(result, refit=refit)
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from causax.methods.dag import choice
-from causax.methods.dependence.unrolled import unrolled
+from causax.methods.dependence.unrolled import keeps_kinds, unrolled
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import LaggedDagResult
@@ -17,7 +17,7 @@ async def fit_lagged(options: Options, problem: Problem, chosen: bool) -> Lagged
     table, dependence = problem.table, problem.dependence
     assert dependence is not None
     size = (dependence.lags + 1) * len(table.used)
-    mixed = chosen and dependence.timeline.units is None
+    mixed = chosen and keeps_kinds(table, dependence)
     mixed &= not choice.too_large(len(table.rows), size)
     stacked = unrolled(table, dependence, mixed, np.random.default_rng(problem.entropy("past")))
     options.check_order_size(stacked)
@@ -34,7 +34,10 @@ async def fit_lagged(options: Options, problem: Problem, chosen: bool) -> Lagged
     # Deviations from a level or a trend are still in the columns' own units.
     labels = {key: within.settings[key] | own for key, own in _labels(table, stacked).items()}
     settings = within.settings | labels | {"knowledge": problem.assumptions["knowledge"]}
-    within = dataclasses.replace(within, settings=settings)
+    pairs = within.dependent_pairs
+    if dependence.timeline.units is not None:  # Through its level, a unit's past holds its noise.
+        pairs = tuple(pair for pair in pairs if not stacked.past.keys() & pair)
+    within = dataclasses.replace(within, settings=settings, dependent_pairs=pairs)
     return LaggedDagResult.of(within, between, len(table.names), stacked.past)
 
 

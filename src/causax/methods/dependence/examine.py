@@ -19,8 +19,10 @@ from causax.tables.index import Index, RowOptions
 from causax.tables.messages import count
 from causax.tables.ties import find_ties
 
-# Unless more are asked for, the lags stop before the table has this many columns.
-_MOST_STACKED = 600
+# With fewer rows than this for each unit, most would be lost to the units' levels.
+_FEW_REPEATS = 1.5
+# Without a time, shorter units are taken for clusters.
+_LEAST_STEPS = 6
 # Columns that are constant in each unit need this many units to be judged on.
 _LEAST_UNITS = 8
 
@@ -38,10 +40,11 @@ def examined(
 ) -> tuple[Table, Dependence | None]:
     """Return the table without copied rows, with a record of what was found in its `rows_found`."""
     found: dict[str, Any] = {}
-    timed, order = index.steps is not None or given.lags not in ("auto", 0), table.rows
+    dated = (index.steps is not None and index.steps.even) or given.lags not in ("auto", 0)
+    timed, order = dated, table.rows
     if index.placed is not None and not (placed := index.placed[table.rows]).all():
         table, found["unplaced"] = table.at(np.flatnonzero(placed)), int((~placed).sum())
-    if given.lags == "auto" and not (timed or index.unit):
+    if given.lags == "auto" and not (index.time or index.unit):
         if (kept := originals(table.values)) is not None:
             found["copies"], table = len(table.rows) - len(kept), table.at(kept)
             order = np.arange(len(kept))
@@ -55,9 +58,12 @@ def examined(
         units, found["units"] = series, int(series.max()) + 1
         if not panels.have_levels(cells, units):
             units = None
+        elif given.unit is None and len(units) < _FEW_REPEATS * found["units"]:
+            first = np.sort(np.unique(units, return_index=True)[1])
+            return _recorded(table.at(first), index, found | {"firsts": True}), None
     step = index.steps.step[table.rows] if index.steps else _places(series, order)
     timeline = Timeline(series, step, table.observational, units)
-    if not timed and given.lags == "auto":
+    if not timed and given.lags == "auto" and len(series) >= _LEAST_STEPS * (series.max() + 1):
         timed, timeline = _in_file_order(data, table, cells, timeline)
 
     between = None
@@ -74,12 +80,11 @@ def examined(
 
     lags, terms = 0, Calendar()
     if timed and given.lags != 0:
-        if (terms := calendar(cells, timeline)) != Calendar():
+        if (terms := calendar(cells, timeline, dated)) != Calendar():
             timeline = dataclasses.replace(
                 timeline, terms=terms.terms(timeline.step, timeline.step.max())
             )
-        most = max(1, _MOST_STACKED // cells.shape[1] - 1)
-        lags = lag_order(cells, timeline, most) if given.lags == "auto" else int(given.lags)
+        lags = lag_order(cells, timeline, dated) if given.lags == "auto" else int(given.lags)
         _check_windows(timeline, lags)
     seasons = [round(period, 2) for period, _ in terms.seasons]
     found |= {"lags": lags, "trend": terms.degree, "seasons": seasons, "shocks": terms.shocks}
@@ -122,7 +127,7 @@ def _in_file_order(
     data: Any, table: Table, cells: Cells, timeline: Timeline
 ) -> tuple[bool, Timeline]:
     """Say whether the file's order is one in time, and part it wherever a slow column changes."""
-    order, frame = np.argsort(timeline.series, kind="stable"), as_frame(data)
+    order, frame = np.lexsort((timeline.step, timeline.series)), as_frame(data)
     labels = [] if table.arms is None else [table.arms]
     for column in np.delete(np.arange(len(table.names)), table.used[~table.of_kind("nominal")]):
         if (own := frame.iloc[:, int(column)]).nunique() <= len(own) / 2:

@@ -11,6 +11,9 @@ MOST_LAGS = 8
 _PATIENCE = 2
 # Once the rows are known to depend on each other, a lag too many costs only time.
 _LATER_MARGIN = 5
+_TOGETHER = 4
+# The columns that a table may have beside its past, and a partial correlation that is faint.
+_MOST_STACKED, _MOST_UNDATED, _FAINT = 600, 64, 0.2
 _JUDGED_ROWS = 8192
 # A regression on all of the past needs this many rows for each term.
 _ROWS_PER_TERM = 4
@@ -20,12 +23,17 @@ _MOST_COLUMNS = 500
 _REACH = 3
 
 
-def lag_order(cells: Cells, timeline: Timeline, most: int) -> int:
+def lag_order(cells: Cells, timeline: Timeline, dated: bool) -> int:
     """Return the last lag at which some column bears on some other, given the nearer past.
 
     A criterion for whole matrices, such as BIC, would miss a lag that has only one edge.
+    Unless the rows are `dated`, a further lag must also be strong, and the table must stay narrow.
     """
-    chosen, size = 0, cells.shape[1]
+    chosen, (rows, size) = 0, cells.shape
+    most = max(
+        min(rows // 3, _MOST_STACKED if dated else _MOST_UNDATED) // size - 1,
+        1 + (rows >= 5 * size),
+    )
     for lag in range(1, min(most, MOST_LAGS) + 1):
         if lag > chosen + _PATIENCE or timeline.windows(lag).shape[1] < len(cells) / 3:
             break
@@ -34,14 +42,23 @@ def lag_order(cells: Cells, timeline: Timeline, most: int) -> int:
         if len(kept) < _ROWS_PER_TERM * (lag + 1):
             break
         if timeline.units is not None:
-            stacked = panels.unbiased(stacked, size, timeline.units[windows[0, kept]])
-        squares = _squared_scores(stacked, size)
-        if squares.max() > 2 * np.log(squares.size * lag) + (_LATER_MARGIN if chosen else MARGIN):
+            stacked = panels.unbiased(stacked, size, timeline.units[windows[0, kept]])[0]
+        scores = _scores(stacked, size)
+        # A long memory shows faintly in each column's own past, and clearly in all together.
+        own = scores.diagonal() if scores.ndim > 1 else scores
+        squares, together = scores**2, own.sum() ** 2 / size * bool(chosen)
+        limit = 2 * np.log(squares.size * lag) + (_LATER_MARGIN if chosen else MARGIN)
+        if chosen and not dated:
+            limit, together = (
+                max(limit, _FAINT**2 * len(stacked)),
+                together * (own.mean() ** 2 > _FAINT**2 / 10 * len(stacked)),
+            )
+        if squares.max() > limit or together > _TOGETHER**2:
             chosen = lag
     return chosen
 
 
-def _squared_scores(stacked: Cells, size: int) -> np.ndarray:
+def _scores(stacked: Cells, size: int) -> np.ndarray:
     """Test the last of the lags against the present, given those between."""
     ends, between, rows = (
         (stacked[:, :size], stacked[:, -size:]),
@@ -56,7 +73,7 @@ def _squared_scores(stacked: Cells, size: int) -> np.ndarray:
         own = between.reshape(rows, -1, size)
         correlations = np.mean(np.prod([_clipped(own_residuals(end, own)) for end in ends], 0), 0)
     freedom = rows - between.shape[1] // (1 if whole else size) - 3
-    return freedom * np.arctanh(correlations.clip(-0.999, 0.999)) ** 2
+    return np.sqrt(max(freedom, 0)) * np.arctanh(correlations.clip(-0.999, 0.999))
 
 
 def _clipped(errors: Cells) -> Cells:

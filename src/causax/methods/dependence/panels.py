@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from causax.methods.dependence.sequence import MARGIN
-from causax.methods.dependence.timeline import Cells, solved
+from causax.methods.dependence.timeline import Cells, residuals, solved
 
 Units = Int[np.ndarray, " row"]
 Weights = Float[np.ndarray, "past column"]
@@ -18,6 +18,8 @@ Weights = Float[np.ndarray, "past column"]
 _HORIZON, _ROUNDS = 60, 60
 # The jackknife leaves out one of this many groups of units.
 _GROUPS = 12
+# Near a unit root its solutions jump about, and would leave nothing of a long panel.
+_MOST_BY_SOURCE, _MOST_BY_PAIR = 16, 2.5
 _ROWS_PER_TERM = 4
 
 
@@ -52,37 +54,59 @@ def have_levels(cells: Cells, units: Units) -> bool:
     return bool(chance.min() * len(chance) < np.exp(-MARGIN / 2))
 
 
-def unbiased(cells: Cells, size: int, units: Units) -> Cells:
+def unbiased(
+    cells: Cells, size: int, units: Units
+) -> tuple[Float[np.ndarray, "kept column"], Int[np.ndarray, " kept"]]:
     """Move levelled rows so that least squares of the first columns on the others is unbiased.
 
-    The past also shrinks, until least squares is as unsure as the solution really is.
+    Fewer rows are kept, and the past shrinks, until least squares is as unsure as the solution is.
     """
-    past = cells.shape[1] - size
+    past, kept = cells.shape[1] - size, np.arange(len(cells))
     if not past or len(cells) < _ROWS_PER_TERM * past:
-        return cells
+        return cells, kept
     lengths, gram = np.bincount(units) + 1, cells.T @ cells
-    weights, covariance = _solution(gram, size, lengths, None)
-    errors = cells[:, :size] - cells[:, size:] @ solved(gram[size:, size:], gram[size:, :size])
-    errors = errors @ _root(errors.T @ errors / len(cells), -0.5) @ _root(covariance, 0.5)
-    x = cells[:, size:]
+    weights, covariance = _solution(gram, size, lengths)
+    by_source, by_pair = np.ones(past), 1.0
     if np.count_nonzero(lengths > 1) >= _GROUPS and lengths.mean() < _HORIZON:
-        group = np.arange(len(lengths)) % _GROUPS
-        parts = ((cells[group[units] == own], lengths[group != own]) for own in range(_GROUPS))
-        others = [_solution(gram - own.T @ own, size, rest, weights)[0] for own, rest in parts]
-        usual = solved(gram[size:, size:], np.eye(past)).diagonal()[:, None] * covariance.diagonal()
-        inflation = ((_GROUPS - 1) * np.var(others, axis=0) / (usual + 1e-300)).mean(axis=1)
-        x = x / np.sqrt(np.maximum(inflation, 1))
-    return np.hstack([x @ weights + errors, x])
+        by_source, by_pair = _inflation(cells, units, weights, covariance)
+    count = max(int(len(cells) / by_pair), _ROWS_PER_TERM * past)
+    kept = kept[:count] * len(cells) // count
+    errors = residuals(cells[kept, :size], cells[kept, size:])
+    errors = errors @ _root(errors.T @ errors / count, -0.5) @ _root(covariance, 0.5)
+    x = cells[kept, size:] * np.sqrt(len(cells) / count / by_source)
+    return np.hstack([x @ weights + errors, x]), kept
+
+
+def _inflation(
+    cells: Cells, units: Units, weights: Weights, covariance: np.ndarray
+) -> tuple[Float[np.ndarray, " past"], float]:
+    """Compare a jackknife's variances with those of least squares.
+
+    They are of each source's weights, on the least settled target; and of the noise's correlations.
+    """
+    size, gram, lengths = len(covariance), cells.T @ cells, np.bincount(units) + 1
+    group, found = np.arange(len(lengths)) % _GROUPS, []
+    for out in range(_GROUPS):
+        part = cells[group[units] == out]
+        found.append(_solution(gram - part.T @ part, size, lengths[group != out]))
+    slopes, noises = map(np.array, zip(*found, strict=True))
+    usual = solved(gram[size:, size:], np.eye(len(weights))).diagonal()[:, None]
+    ratio = (_GROUPS - 1) * slopes.var(axis=0) / (usual * covariance.diagonal() + 1e-300) + 1e-9
+    by_source = ratio.mean(axis=1) * ratio.mean(axis=0).max() / ratio.mean()
+    white = _root(covariance, -0.5)
+    pairs = (white @ noises @ white).var(axis=0)[np.triu_indices(size, 1)]
+    by_pair = np.clip((_GROUPS - 1) * len(cells) * pairs.mean(), 1, _MOST_BY_PAIR)
+    return by_source.clip(1, _MOST_BY_SOURCE), float(by_pair)
 
 
 def _solution(
-    gram: np.ndarray, size: int, lengths: Int[np.ndarray, " unit"], start: Weights | None
+    gram: np.ndarray, size: int, lengths: Int[np.ndarray, " unit"]
 ) -> tuple[Weights, Float[np.ndarray, "column column"]]:
     """Return the weights and the noise's covariance, by taking the bias off until they settle."""
     inverse, rows = solved(gram[size:, size:], np.eye(len(gram) - size)), (lengths - 1).sum()
     distance = np.arange(1, min(lengths.max(), _HORIZON))
     pairs = np.maximum(1 - distance[:, None] / lengths, 0).sum(axis=1)
-    weights, last = inverse @ gram[size:, :size] if start is None else start, np.inf
+    weights, last = inverse @ gram[size:, :size], np.inf
     for _ in range(_ROUNDS):
         unmixing = np.vstack([np.eye(size), -weights])
         covariance = unmixing.T @ gram @ unmixing / rows

@@ -17,7 +17,7 @@ Joined = Bool[np.ndarray, " pair"]
 MARGIN = 9
 _SCREENED_ROWS = 4096
 # A pair's tests are off by about twice the products of its autocorrelations, summed over lags.
-_HARMLESS, _SUMMED_LAGS = 0.04, 4
+_HARMLESS, _SUMMED_LAGS = 0.1, 4
 # A column that changes in fewer of the rows than this parts the table into blocks.
 _SLOW = 0.05
 # A sort key with fewer rows for each value leaves no blocks to look within.
@@ -25,6 +25,8 @@ _LEAST_BLOCK = 4
 # A column that goes one way in so many of its steps is a clock or a sort key.
 _ONE_WAY = 0.85
 _SURE = 4
+# A design's factor repeats itself one cycle later in this share of the rows.
+_CYCLING = 0.9
 # The steps that a combination of the columns is asked to explain, beyond a few for each column.
 _COMBINED_STEPS, _MOST_COMBINED = 200, 100
 
@@ -58,6 +60,7 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
     if joined.sum() <= _SURE:
         return None
     ranks, blocks = rankdata(cells, axis=1), np.r_[0, np.cumsum(~joined)]
+    ranks = _without_design(ranks, keys)
     if not _harmful(ranks, blocks):
         return None
     if _wanders(ranks, joined):
@@ -68,14 +71,39 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
 
 
 def _sort_keys(keys: Cells, joined: Joined) -> Int[np.ndarray, " key"]:
-    """List the columns that only rise or only fall, or never come back to a value."""
+    """List the columns that go one way, or never come back to a value."""
     steps = np.diff(keys)[:, joined]
-    found = (steps >= 0).all(axis=1) ^ (steps <= 0).all(axis=1)
     blocks, changes = np.r_[0, np.cumsum(~joined)], np.count_nonzero(steps, axis=1)
+    found = _one_way(steps) & (changes > 0)
     for key in np.flatnonzero((changes > 0) & (changes < len(blocks) / _LEAST_BLOCK)):
         values = np.unique(blocks + 1j * keys[key])
         found[key] |= len(values) == changes[key] + blocks[-1] + 1
     return np.flatnonzero(found)[np.argsort(changes[found], kind="stable")]
+
+
+def _one_way(steps: Float[np.ndarray, "key step"]) -> Bool[np.ndarray, " key"]:
+    rises, falls = (steps > 0).sum(axis=1), (steps < 0).sum(axis=1)
+    return np.maximum(rises, falls) >= _ONE_WAY * (rises + falls)
+
+
+def _without_design(ranks: Cells, keys: Float[np.ndarray, "key row"]) -> Cells:
+    """Take out the means by each column that cycles through its values, as a design's factors do.
+
+    They are variables like any other, and what they explain needs no lag.
+    """
+    for key in keys:
+        values, codes = np.unique(key, return_inverse=True)
+        if not 1 < len(values) <= len(key) / _LEAST_BLOCK:
+            continue
+        returns = np.flatnonzero(np.diff(codes == codes[0], prepend=True) & (codes == codes[0]))
+        if any(
+            (codes[at:] == codes[:-at]).mean() > _CYCLING
+            for at in returns[:1]
+            if at < len(key) * 0.7 and np.bincount(codes).max() < _CYCLING**2 * len(key)
+        ):
+            sums = np.array([np.bincount(codes, own) for own in ranks])
+            ranks = (ranks - (sums / np.bincount(codes))[:, codes]).round(6)
+    return ranks
 
 
 def _harmful(ranks: Cells, blocks: Blocks) -> bool:
@@ -98,8 +126,7 @@ def _harmful(ranks: Cells, blocks: Blocks) -> bool:
 def _wanders(ranks: Cells, joined: Joined) -> bool:
     """Whether in some column, rows two apart differ more than neighbours do, or less."""
     steps, both = np.diff(ranks), joined[1:] & joined[:-1]
-    share = [(rising & joined).sum(axis=1) / joined.sum() for rising in (steps > 0, steps < 0)]
-    steps = steps[np.maximum(*share) < _ONE_WAY * (share[0] + share[1])]
+    steps = steps[~_one_way(steps[:, joined])]
     near, far = (steps[:, 1:] ** 2 + steps[:, :-1] ** 2) / 2, (steps[:, 1:] + steps[:, :-1]) ** 2
     ratio = (far @ both + 1e-9) / (near @ both + 1e-9)
     return bool((np.abs(ratio - 1) * (both.sum() / 2) ** 0.5 > _SURE).any())

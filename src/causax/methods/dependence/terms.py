@@ -1,4 +1,4 @@
-"""Trends and seasons: the functions of time that the columns follow beyond their own past."""
+"""Trends and seasons: what the columns owe to the time itself, and not to their past."""
 
 import dataclasses
 from typing import NamedTuple
@@ -15,13 +15,13 @@ _MOST_DEGREE, _ROWS_PER_TERM = 24, 12
 _MOST_SEASONS, _MOST_HARMONICS = 3, 12
 # The strongest wave of a season may be any of its first few harmonics.
 _STRONGEST = 6
-# A season must come round this many times.
-_LEAST_CYCLES = 2.5
+# A season must come round this many times, and more often if no column gives the time.
+_CYCLES, _CYCLES_UNDATED = 2.5, 8
 # A periodogram has this many frequencies for each step, and at most so many steps.
 _PADDING, _MOST_STEPS = 16, 2**16
 # Each step has its own level only with so many rows in each, and if they are not too many.
-_ROWS_PER_STEP, _MOST_LEVELS = 8, 200
-# Terms are judged on at most this many rows and columns, beside each column's first few lags.
+_ROWS_PER_STEP, _MOST_LEVELS = 6, 200
+# Terms are judged on at most this many rows and columns, beside the first few lags.
 _JUDGED_ROWS, _JUDGED_COLUMNS, _OWN_LAGS = 8192, 512, 2
 # What terms must gain in nats, beyond BIC and the choice among the columns.
 _MARGIN = 2.0
@@ -43,13 +43,18 @@ class Calendar(NamedTuple):
         return np.hstack([trend, *(_waves(step, *season) for season in self.seasons)])
 
 
-def calendar(cells: Cells, timeline: Timeline) -> Calendar:
+def calendar(cells: Cells, timeline: Timeline, dated: bool) -> Calendar:
     """Choose by BIC the fewest terms that serve every column."""
     judge, found = _Judge(cells, timeline), Calendar()
     if judge.rows < 2 * _ROWS_PER_TERM:
         return found
     most = min(_MOST_DEGREE, judge.rows // _ROWS_PER_TERM, judge.steps - 1)
     trend = judge.terms(Calendar(most))
+    if judge.rows >= _ROWS_PER_STEP * judge.steps and judge.steps <= _MOST_LEVELS and dated:
+        # Units of a panel share shocks, however rough. Chance gains half a nat for each step.
+        gains = judge.gains(Calendar(1), judge.terms(shocks := Calendar(shocks=True)))[-1]
+        if (gains > judge.steps / 2 + 3 * judge.steps**0.5 + _MARGIN).any():
+            return shocks
 
     def with_trend(found: Calendar) -> Calendar:
         found = found._replace(degree=0)
@@ -58,7 +63,7 @@ def calendar(cells: Cells, timeline: Timeline) -> Calendar:
     found = with_trend(found)
     for _ in range(_MOST_SEASONS):
         tried = []
-        for period in judge.periods(found):
+        for period in judge.periods(found, _CYCLES if dated else _CYCLES_UNDATED):
             waves = judge.terms(Calendar(0, ((period, 2 * _MOST_HARMONICS),)))
             # The period was itself chosen from about as many as there are rows.
             gain, count = judge.needed(found, waves[:, : 2 * most], np.log(judge.rows))
@@ -66,11 +71,6 @@ def calendar(cells: Cells, timeline: Timeline) -> Calendar:
         if not (tried and max(tried)[0] > 0):
             break
         found = with_trend(found._replace(seasons=(*found.seasons, max(tried)[1])))
-    if judge.rows >= _ROWS_PER_STEP * judge.steps and judge.steps <= _MOST_LEVELS:
-        # Units of a panel share shocks, however rough. Chance gains half a nat for each step.
-        gains = judge.gains(found, judge.terms(shocks := Calendar(shocks=True)))[-1:]
-        if (gains > judge.steps / 2 + 3 * judge.steps**0.5 + _MARGIN).any():
-            return shocks
     return found
 
 
@@ -82,7 +82,7 @@ def _waves(step: Int[np.ndarray, " row"], period: float, count: int) -> Terms:
 
 
 class _Judge:
-    """Regressions of each column on its own past and on terms."""
+    """Regressions of each column on the past and on terms."""
 
     def __init__(self, cells: Cells, timeline: Timeline) -> None:
         self.timeline, self.span = dataclasses.replace(timeline, terms=None), timeline.step.max()
@@ -101,11 +101,14 @@ class _Judge:
 
     def gains(self, given: Calendar, more: Terms) -> Float[np.ndarray, "count column"]:
         """Return what the first so many of `more` add to each column's log likelihood."""
-        held = self.terms(given)
+        held, own = self.terms(given), self.cells
+        # A persistent cause would pass for a trend, so all of the past is held if it can be.
+        if own.shape[1] * _ROWS_PER_TERM / 2 <= self.rows:
+            held, own = np.hstack([held, own[:, self.size :]]), own[:, : self.size]
         terms = np.hstack([held, more])
         basis, triangle = np.linalg.qr(terms)
         basis *= np.abs(triangle.diagonal()) > 1e-6 * self.rows**0.5
-        x = self.cells.reshape(self.rows, -1, self.size).T.copy()
+        x = own.reshape(self.rows, -1, self.size).T.copy()
         parts = np.moveaxis(x @ basis, -1, 0)
         explained = np.cumsum(parts[..., None] * parts[..., None, :], axis=0)
         gram = x @ x.mT - np.concatenate([0 * explained[:1], explained])[held.shape[1] :]
@@ -123,7 +126,7 @@ class _Judge:
         gains = self.gains(given, more) - price
         return float(gains.max(axis=0).sum()), int(gains.argmax(axis=0).max())
 
-    def periods(self, given: Calendar) -> set[float]:
+    def periods(self, given: Calendar, cycles: float) -> set[float]:
         """Return the periods that the highest peak of the residuals' spectra may belong to."""
         terms = self.terms(given)
         cells = self.cells - terms @ solved(terms.T @ terms, terms.T @ self.cells)
@@ -131,7 +134,7 @@ class _Judge:
         errors, near = own_residuals(cells[:, 0], cells[:, 1:]), self.step < _MOST_STEPS
         steps = min(int(self.span) + 1, _MOST_STEPS)
         length, peak = _PADDING << steps.bit_length(), (0.0, 0)
-        lowest = int(_LEAST_CYCLES * length / steps)
+        lowest = int(cycles * length / steps)
         for own in errors.T[errors.std(axis=0) > 1e-4] if lowest < length // 2 else ():
             sums = np.bincount(self.step[near], own[near] / own.std())
             power = np.abs(np.fft.rfft(sums, length)[lowest:])
@@ -142,4 +145,4 @@ class _Judge:
         whole = [(round(times * period), times) for times in range(1, _STRONGEST + 1)]
         # A whole number of steps is taken if the waves would stay in step all through the table.
         whole = {own for own, times in whole if abs(times / own - 1 / period) * steps < 0.3}
-        return {period, *(float(own) for own in whole if own * _LEAST_CYCLES <= steps)}
+        return {period, *(float(own) for own in whole if own * cycles <= steps)}

@@ -1,24 +1,30 @@
 """Tables whose rows are independent: beside their past, or with the past regressed out."""
 
+import dataclasses
+
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from causax.kernels.ties import Ties
 from causax.methods.chained import imputations
 from causax.methods.dependence import panels
 from causax.methods.dependence.examine import Dependence, probes
-from causax.methods.dependence.timeline import own_residuals, residuals
+from causax.methods.dependence.timeline import Timeline, own_residuals, residuals
+from causax.results.sample import Sample
 from causax.tables import Table, detect
 from causax.tables.messages import listing
 
 Marked = Bool[np.ndarray, " variable"]
 
 # What levels and terms leave of a standardised column that they determine is only rounding.
-_FLAT = 1e-4
+_FLAT = 1e-7
 # A regression on all of the past needs this many rows for each term, or it takes up too many.
 _ROWS_PER_TERM = 10
 # Past this width, columns that determine each other are not looked for.
 _MOST_COMPARED = 2000
+_ROWS_PER_UNIT = 3
+# A lag or a change follows from at most so many columns. With more it is chance, in few rows.
+_MOST_SOURCES = 4
 _UNORDERED = "its unordered categories have no level or trend to take out"
 
 
@@ -27,18 +33,24 @@ def unrolled(
 ) -> Table:
     """Put each row's past beside it as given columns, and take out levels, trends and seasons.
 
-    If the model is `mixed`, and there are no levels, discrete columns stay as they are, and their
-    trends are given too. With `rng` the past has no missing cell.
+    If the model is `mixed` and `keeps_kinds`, discrete columns stay as they are, and their trends
+    are given too. With `rng` the past has no missing cell.
     """
     timeline, lags = dependence.timeline, dependence.lags
-    mixed &= timeline.units is None
+    units = timeline.units
+    if (mixed := mixed and keeps_kinds(table, dependence)) and units is not None:
+        timeline = dataclasses.replace(timeline, units=None)
     if not mixed:
         table = table.without(table.of_kind("nominal"), _UNORDERED)
     size, windows = len(table.used), timeline.windows(lags)
     stacked = _stacked(table, windows)
     cells = stacked.values
+    # A column that never changes in a series has its whole effect at once.
+    steady = _steady(table, timeline) if units is None else np.empty((len(table.rows), 0))
+    if steady.size and timeline.terms is not None:
+        timeline = dataclasses.replace(timeline, terms=residuals(timeline.terms, steady))
     adjusting = timeline.units is not None or timeline.terms is not None
-    if stacked.missing is not None and (rng or adjusting):
+    if stacked.missing is not None and (rng or adjusting or steady.size):
         cells = cells.copy()
         cells[stacked.missing] = imputations(stacked, 1, rng or np.random.default_rng(0))[0]
     changed = ~((stacked.discrete | ~stacked.of_kind("continuous")) & mixed)
@@ -49,9 +61,14 @@ def unrolled(
                 table.without(flat, "it is a function of the time"), dependence, mixed, rng
             )
         if timeline.units is not None:
-            adjusted = panels.unbiased(adjusted, size, timeline.units[windows[0, kept]])
+            adjusted, some = panels.unbiased(adjusted, size, timeline.units[windows[0, kept]])
+            kept = kept[some]
         cells, stacked = np.where(changed, adjusted, cells[kept]), stacked.at(kept)
         stacked = stacked.as_amounts(changed, untied=mixed)
+    if steady.size:
+        past = stacked.given & ~stacked.of_kind("nominal")
+        cells = np.where(past, residuals(cells, steady[windows[0]]).round(6), cells)
+        stacked = stacked.as_amounts(past, untied=True)
     if stacked.missing is not None:
         cells = np.where(stacked.missing & ~(stacked.given & bool(rng)), np.nan, cells)
     stacked = stacked.with_cells(cells, changed | stacked.of_kind("continuous"))
@@ -62,9 +79,26 @@ def unrolled(
             table = table.without(np.arange(len(table.used)) == variable, reason)
         return unrolled(table, dependence, mixed, rng)
     stacked = stacked.without(idle, None)
-    if timeline.terms is None or changed[:size].all():
-        return stacked
-    return _with_trends(stacked, np.flatnonzero(~changed[:size]), timeline.terms[windows[0]])
+    if timeline.terms is not None and not changed[:size].all():
+        stacked = _with_trends(stacked, np.flatnonzero(~changed[:size]), timeline.terms[windows[0]])
+    if mixed and units is not None:
+        labels, codes = np.unique(units[windows[0]], return_inverse=True)
+        stacked = stacked.with_columns(
+            [_unused("[unit]", stacked)], 1.0 * codes[:, None], labels.tolist()
+        )
+    return stacked
+
+
+def keeps_kinds(table: Table, dependence: Dependence) -> bool:
+    """Whether discrete columns can stay as they are. Levels are then the effects of a given column.
+
+    That is the only way to keep a nominal column, and it needs few units of many rows.
+    """
+    if (units := dependence.timeline.units) is None:
+        return True
+    rows = _ROWS_PER_UNIT * (1 + 3 * dependence.lags)
+    few = units.max() < min(detect.MAX_CATEGORIES, len(units) / rows)
+    return bool(few and table.of_kind("nominal").any())
 
 
 def innovations(table: Table, dependence: Dependence, rng: np.random.Generator) -> Table:
@@ -95,6 +129,19 @@ def left_out(table: Table, dependence: Dependence) -> list[str]:
     modelled = [] if dependence.between is None else dependence.between.used
     names = listing(repr(table.names[column]) for column in np.setdiff1d(modelled, table.used))
     return [f"This fit is within the units, so it leaves out {names}."] * bool(names)
+
+
+def _steady(table: Table, timeline: Timeline) -> Float[np.ndarray, "row term"]:
+    """Return terms for the columns that are constant in each series, with an intercept if any are.
+
+    They are taken out of the past and the trend, which would otherwise carry part of their effect.
+    """
+    sample, cells = Sample(table), table.with_gaps()
+    terms = [
+        sample.spline(column).terms(sample.cells(column))[: sample.spline(column).straight]
+        for column in table.used[panels.constant(cells, timeline.series)].tolist()
+    ]
+    return np.vstack([np.ones((min(len(terms), 1), len(cells))), *terms]).T
 
 
 def _stacked(table: Table, windows: np.ndarray) -> Table:
@@ -143,7 +190,7 @@ def _determined(stacked: Table, size: int) -> tuple[Marked, dict[int, str]]:
     for at, sources in detect.combinations(standard, lambda _: 0.0):
         if order[at] >= size:
             idle[order[at]] = True
-        else:
+        elif len(sources) <= _MOST_SOURCES:
             reasons[int(order[at])] = (
                 f"it follows from {listing(repr(names[own]) for own in order[sources])}"
             )
