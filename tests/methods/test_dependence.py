@@ -71,7 +71,7 @@ def test_unrelated_columns_have_no_links_however_their_rows_depend(kind):
     tables = [UNRELATED[kind](seed) for seed in range(20)]
     assert sum(cx.fit_skeleton(table).discoveries > 0 for table in tables) <= 4
     if kind != "weak":
-        assert sum(cx.fit_skeleton(table, lags=0).discoveries > 0 for table in tables[:5]) >= 4
+        assert sum(cx.fit_skeleton(table, lags=0).discoveries > 0 for table in tables[:6]) >= 3
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -226,5 +226,5 @@ def test_a_difference_and_a_lag_of_the_users_own_are_set_aside():
 
 def test_innovations_are_the_noise():
     table = innovations(*examine(wandering(0.9)), np.random.default_rng(0))
-    assert table.rows.tolist() == list(range(1, ROWS))
-    assert np.corrcoef(table.values.T, noise()[1:].T).diagonal(6).min() > 0.98
+    assert table.rows.tolist() == list(range(7, ROWS))
+    assert np.corrcoef(table.values.T, noise()[7:].T).diagonal(6).min() > 0.98

@@ -8,7 +8,7 @@ from causax.report.page import Name, cell, chance
 from causax.results import DagResult
 from causax.results.curves import Contrast, Curve
 from causax.results.status import DIRECTED
-from causax.results.trends import TURNS, UNORDERED
+from causax.results.trends import TURNS, UNORDERED, VARIES
 
 
 def of_edge(dag: DagResult, edge: dict[Any, Any], trend: str) -> list[str]:
@@ -22,6 +22,8 @@ def of_edge(dag: DagResult, edge: dict[Any, Any], trend: str) -> list[str]:
         return [*affects, f", along a curve that both rises and falls ({odds}"]
     if trend == VARIES:
         return [*affects, f", by a weight that {VARIES} ({odds}"]
+    if trend == UNORDERED and not dag.splines:
+        return [*affects, f", as the table of edges says ({odds}"]
     if trend == UNORDERED and not between:
         return [*affects, f", and most of all the chance of {outcome} ({odds}"]
 
@@ -65,7 +67,7 @@ def levels_meant(dag: DagResult, source: str, target: str, curve: Curve) -> dict
 def _levels(dag: DagResult, source: str, target: str, trend: str) -> tuple[Any, Any]:
     """Return the two levels that a weight is between, and the one whose chance it changes."""
     meant, of_target = {}, _two_levels(dag, target)
-    if trend == UNORDERED:
+    if trend == UNORDERED and dag.splines:
         pair = dag.names.index(source), dag.names.index(target)
         meant = levels_meant(dag, source, target, dag.edge_curves.by_pair[pair])
     outcome = of_target[1] if of_target else meant.get("outcome")

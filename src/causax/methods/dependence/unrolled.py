@@ -18,8 +18,8 @@ Marked = Bool[np.ndarray, " variable"]
 
 # What levels and terms leave of a standardised column that they determine is only rounding.
 _FLAT = 1e-7
-# A regression on all of the past needs this many rows for each term, or it takes up too many.
-_ROWS_PER_TERM = 10
+# A regression on all of the past needs this many rows for each term.
+_ROWS_PER_TERM = 4
 # Past this width, columns that determine each other are not looked for.
 _MOST_COMPARED = 2000
 _ROWS_PER_UNIT = 3
@@ -103,25 +103,43 @@ def keeps_kinds(table: Table, dependence: Dependence) -> bool:
 
 def innovations(table: Table, dependence: Dependence, rng: np.random.Generator) -> Table:
     """Return what is new in each row, for the models that have no place for the past."""
-    stacked = unrolled(table, dependence, False, rng)
+    table = without_past(unrolled(table, dependence, False, rng))
+    found = table.rows_found | ({"innovations": True} if dependence.lags else {})
+    return table.replaced(rows_found=found, notes=(*table.notes, *left_out(table, dependence)))
+
+
+def suits_whole_past(stacked: Table) -> bool:
+    """Whether there are rows enough to regress on every given column."""
+    return len(stacked.rows) >= _ROWS_PER_TERM * stacked.given.sum()
+
+
+def without_past(stacked: Table) -> Table:
+    """Regress an unrolled table's own columns on all the past, or if that is wide, on their own."""
     present, past = stacked.values[:, ~stacked.given], stacked.values[:, stacked.given]
-    if len(present) >= _ROWS_PER_TERM * past.shape[1]:
-        cells = residuals(present, past)
+    names = stacked.names[: stacked.own]
+    aside = {name: why for name, why in stacked.set_aside.items() if name in names}
+    table = stacked.without(stacked.given, None).replaced(names=names, own=None, set_aside=aside)
+    if not past.size:
+        return table
+    if suits_whole_past(stacked):
+        cells = _uncorrelated_residuals(present, past)
+        table = table.at(np.arange(past.shape[1], len(past)))
     else:
-        own = np.zeros((len(present), dependence.lags, present.shape[1]))
+        own = np.zeros((len(present), stacked.rows_found["lags"], present.shape[1]))
         for column, (name, lag) in enumerate(stacked.past.values()):
-            own[:, lag - 1, stacked.used.searchsorted(stacked.names.index(name))] = past[:, column]
+            own[:, lag - 1, table.variables.index(name)] = past[:, column]
         cells = own_residuals(present, own)
-    aside = {name: why for name, why in stacked.set_aside.items() if name in table.names}
-    table = stacked.without(stacked.given, None).replaced(
-        names=table.names, own=None, set_aside=aside
-    )
     every = np.ones(len(table.used), bool)
     if table.missing is not None:
         cells = np.where(table.missing, np.nan, cells)
-    table = table.as_amounts(every, untied=bool(dependence.lags)).with_cells(cells, every)
-    found = table.rows_found | ({"innovations": True} if dependence.lags else {})
-    return table.replaced(rows_found=found, notes=(*table.notes, *left_out(table, dependence)))
+    return table.as_amounts(every, untied=True).with_cells(cells, every)
+
+
+def _uncorrelated_residuals(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Return Theil's residuals. Each term takes one of the first rows, so the count is honest."""
+    basis, terms = np.linalg.qr(x)[0], x.shape[1]
+    errors, (left, sizes, right) = y - basis @ (basis.T @ y), np.linalg.svd(basis[:terms])
+    return errors[terms:] - basis[terms:] @ (right.T / (1 + sizes) @ left.T @ errors[:terms])
 
 
 def left_out(table: Table, dependence: Dependence) -> list[str]:

@@ -7,9 +7,10 @@ import numpy as np
 from causax.checks import check_whole
 from causax.fdr.links import Found, Learner
 from causax.methods.fitting import batchable, warn_of_notes
-from causax.methods.skeleton.between import joined
 from causax.methods.skeleton.copies import Positions
+from causax.methods.skeleton.joined import with_constants, with_earlier
 from causax.methods.skeleton.options import Options
+from causax.methods.skeleton.prepare import Prepared, prepared
 from causax.methods.skeleton.table import SkeletonFit
 from causax.results.skeleton import Links, SkeletonResult
 from causax.sampling.lockstep import pooled
@@ -64,10 +65,12 @@ async def fit_skeleton(data: Any, fdr: float | None = None, **options: Any) -> S
     time, unit, lags
         As for `fit_factors`. With lags, the links from earlier steps are hypotheses too.
     """
-    fit, between = await pooled(_prepare, None, (data, Options.of(fdr, options)))
+    fit, between, stacked = await pooled(_prepare, True, (data, Options.of(fdr, options)))
     result = await _every_link(fit)
+    if stacked is not None:
+        result = with_earlier(result, stacked, fit.options.knowledge)
     await warn_of_notes(fit.table.notes)
-    return result if between is None else joined(result, await _every_link(between))
+    return result if between is None else with_constants(result, await _every_link(between))
 
 
 async def _every_link(fit: SkeletonFit) -> SkeletonResult:
@@ -93,9 +96,9 @@ async def fit_neighbors(
     It runs only the tests that the region needs. The other arguments are `fit_skeleton`'s.
     """
     check_whole("radius", radius, 1)
-    fit, between = await pooled(_prepare, None, (data, Options.of(fdr, options)))
+    fit, between, _ = await pooled(_prepare, False, (data, Options.of(fdr, options)))
     target = column_name(fit.table.names, target)
-    if between and target in between.about:
+    if between and target in (between.about or ()):
         fit = between
     table = fit.table
     if target in table.set_aside:
@@ -136,8 +139,8 @@ def _grow(
     return centres, found, links, region
 
 
-def _prepare(layout: Any, kind: None, parts: list[tuple[Any, Options]]) -> list[tuple]:
-    return [SkeletonFit.of(*part) for part in parts]
+def _prepare(layout: Any, every_link: bool, parts: list[tuple[Any, Options]]) -> list[Prepared]:
+    return [prepared(*part, every_link) for part in parts]
 
 
 def _search_together(

@@ -1,6 +1,5 @@
 """One table on its way through a skeleton: its variables, its test, its links and its result."""
 
-import dataclasses
 import itertools
 from typing import Any
 
@@ -16,8 +15,6 @@ from causax.fdr.hypotheses import Ends, Hypotheses
 from causax.fdr.independence import CustomTest, packed
 from causax.fdr.links import Found, Learner
 from causax.methods.constraints import forbidden_at_lags
-from causax.methods.dependence.examine import examined
-from causax.methods.dependence.unrolled import unrolled
 from causax.methods.imputation import gaussian_fill
 from causax.methods.skeleton import copies
 from causax.methods.skeleton.categories import with_codes
@@ -25,9 +22,8 @@ from causax.methods.skeleton.copies import Positions, Variables
 from causax.methods.skeleton.options import Options
 from causax.methods.skeleton.rows import one_regime
 from causax.results.skeleton import Certificates, Links, SkeletonResult
-from causax.tables import DataError, Knowledge, Table, check_mixed_table
-from causax.tables.index import Index
-from causax.tables.interventions import Marks, read_marks
+from causax.tables import DataError, Knowledge, Table
+from causax.tables.interventions import Marks
 from causax.tables.messages import listing
 
 # Drawing the missing cells takes the cube of the columns, and more rounds the more are missing.
@@ -44,30 +40,6 @@ class SkeletonFit:
     Variables are numbered in an order that comes from their values, so that ties, and even
     rounding, fall the same way however the columns were arranged.
     """
-
-    @classmethod
-    def of(cls, data: Any, options: Options) -> tuple["SkeletonFit", "SkeletonFit | None"]:
-        """Return the table's fit, and one between its units if any column is constant in each."""
-        listed = options.categorical
-        declared = [listed] if isinstance(listed, str) else listed if np.iterable(listed) else []
-        index = Index.of(data, options.rows, [*(options.kinds or ()), *declared])
-        table, _ = check_mixed_table(
-            data, listed, options.interventions, kinds=options.kinds, aside=index.aside
-        )
-        table, dependence = examined(data, table, index, options.rows)
-        marks, between = read_marks(data, options.interventions), None
-        if dependence is None:
-            return cls(table, marks, options), None
-        if (means := dependence.between) is not None:
-            constants, known = set(means.variables) - set(table.variables), options.knowledge
-            between = cls(
-                means,
-                marks,
-                _knowing(options, known and known.requiring(means, constants, True)),
-                constants,
-            )
-            options = _knowing(options, known and known.requiring(table, constants, False))
-        return cls(unrolled(table, dependence, True, None), marks, options), between
 
     def __init__(
         self, whole: Table, marks: Marks | None, options: Options, about: set[str] | None = None
@@ -297,10 +269,6 @@ class SkeletonFit:
                 back[centres], ends, back[packed(separated.given)], back[untested], back[known]
             ),
         )
-
-
-def _knowing(options: Options, knowledge: Knowledge | None) -> Options:
-    return dataclasses.replace(options, knowledge=knowledge)
 
 
 def _no_hypotheses(table: Table, knowledge: Knowledge | None) -> Ends:
