@@ -14,7 +14,7 @@ from causax.tables.index import Index
 from causax.tables.interventions import read_marks
 
 # A column is nearly a random walk if it forgets its past fewer times than this over the table.
-_FORGOTTEN = 35
+_FORGOTTEN = 70
 
 
 class Prepared(NamedTuple):
