@@ -28,6 +28,7 @@ nav:
   - Use:
       - tables.md
       - ties.md
+      - series.md
       - fits.md
       - skeleton.md
       - analysis.md
