@@ -2,6 +2,7 @@
 
 The `lingam` package pins an old SciPy, so it runs in another environment, whose interpreter
 LINGAM_PYTHON names. That interpreter runs this file. Without it, those peers are left out.
+For the time series it needs tigramite too.
 Likewise BNLEARN_RSCRIPT names an Rscript that has the bnlearn package.
 """
 
@@ -20,6 +21,8 @@ import numpy as np
 
 # RESIT's tests of independence take time with the square of the rows, so it gets only so many.
 RESIT_ROWS = 1000
+# The peers for time series are told the true number of lags, and give [lag, source, target].
+LAGS = 2
 
 
 def direct_lingam(values):
@@ -81,6 +84,12 @@ def bnlearn(search, score, values, factors):
     return np.loadtxt(answer.splitlines()) != 0
 
 
+def andrey_var_lingam(values):
+    import andrey
+
+    return andrey.varma_lingam(values, order=(LAGS, 0), prune=True).structure.lag_weights
+
+
 def serve():
     """Answer each line of a method and its data with a line of seconds and a matrix."""
     import lingam
@@ -92,7 +101,20 @@ def serve():
         splines = make_pipeline(SplineTransformer(8), RidgeCV())
         return lingam.RESIT(splines).fit(np.random.default_rng(0).permutation(x)[:RESIT_ROWS])
 
+    def var_lingam(x):
+        return lingam.VARLiNGAM(LAGS, criterion=None).fit(x).adjacency_matrices_.transpose(1, 2, 0)
+
+    def pcmci_plus(x):
+        from tigramite.data_processing import DataFrame
+        from tigramite.independence_tests.parcorr import ParCorr
+        from tigramite.pcmci import PCMCI
+
+        graph = PCMCI(DataFrame(x), ParCorr()).run_pcmciplus(tau_max=LAGS, pc_alpha=0.01)["graph"]
+        return 1.0 * np.isin(graph, ["-->", "o-o", "x-x"]).swapaxes(0, 1)
+
     methods = {
+        "VARLiNGAM": var_lingam,
+        "PCMCI+": pcmci_plus,
         "RESIT": lambda x: resit(x).adjacency_matrix_,
         "DirectLiNGAM": lambda x: lingam.DirectLiNGAM().fit(x).adjacency_matrix_,
         "ICALiNGAM": lambda x: lingam.ICALiNGAM(random_state=0).fit(x).adjacency_matrix_,
@@ -134,9 +156,10 @@ def time_fit(peer, values):
 
 
 PEERS = {"DirectLiNGAM": direct_lingam, "ICA-LiNGAM": ica_lingam, "BOSS": boss}
-NONLINEAR = {}
+NONLINEAR, SERIES = {}, {"andrey VARLiNGAM": andrey_var_lingam}
 if os.environ.get("LINGAM_PYTHON"):
     NONLINEAR["lingam RESIT"] = Lingam("RESIT")
+    SERIES |= {"lingam VARLiNGAM": Lingam("VARLiNGAM"), "tigramite PCMCI+": Lingam("PCMCI+")}
     PEERS |= {
         "lingam DirectLiNGAM": Lingam("DirectLiNGAM"),
         "lingam ICA-LiNGAM": Lingam("ICALiNGAM"),

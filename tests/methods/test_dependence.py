@@ -101,7 +101,7 @@ def test_a_factorial_design_in_standard_order_is_left_alone():
 
 def test_trends_and_seasons_are_named():
     weekly = noise(1, 7)[TIME[:, 0] % 7] + noise() + 4 * TIME / ROWS
-    assert found(weekly) == {"trend": 1, "seasons": [7]}
+    assert (found(weekly)["trend"], found(weekly)["seasons"]) == (1, [7])
 
 
 @pytest.mark.parametrize("lags", [1, 2, 3])
@@ -186,7 +186,7 @@ def test_copies_count_once_unless_chance_makes_them():
 def test_deviations_have_the_products_of_centred_rows_and_one_fewer_for_each_unit():
     units, cells = np.random.default_rng(0).integers(150, size=ROWS), noise()
     timeline = Timeline(units, np.arange(ROWS), np.ones(ROWS, bool), units)
-    deviations, _ = timeline.levelled(cells, np.arange(ROWS))
+    deviations, _ = timeline.adjusted(cells, np.arange(ROWS))
     centred = cells - pd.DataFrame(cells).groupby(units).transform("mean").to_numpy()
     assert len(deviations) == ROWS - len(set(units))
     np.testing.assert_allclose(deviations.T @ deviations, centred.T @ centred)

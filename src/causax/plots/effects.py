@@ -60,8 +60,8 @@ def edge_curves(
 def responses(on: Figure | Axes, curves: Iterable[EdgeCurve]) -> None:
     """Draw the first few of some effects, each against its lag."""
     note = (
-        "The change in the variable above, so many steps after the one below was raised by one"
-        " unit for one step. Bands are 90% intervals."
+        "The change in each target, so many steps after its source was raised by one unit for one"
+        " step. Bands are 90% intervals."
     )
     if shown := list(itertools.islice(curves, _MOST_PANELS)):
         _panels(on, shown, [note])

@@ -40,6 +40,7 @@ def total_effects(dag: DagResult, edges: pd.DataFrame) -> Section:
         sources = [dag.names[at] for at in hubs if children[at]]
         text += f" Only the {count(len(sources), 'source')} with the most edges were followed."
     effects = pd.concat([dag.total_effects(source, min_probability=0.5) for source in sources])
+    effects = effects[effects["source"] != effects["target"]]
     if effects.empty:
         return Section(_TITLE, ["No effect in any one direction is more likely than not."])
     effects = words.clearest(effects, "mean").rename(columns=BOUNDS | {"mean": "effect"})

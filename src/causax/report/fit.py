@@ -52,7 +52,7 @@ def render(
     if dag:
         whole = dag.unrolled
         edges, trend, checks["DAG"] = whole.summary(), trends(whole), dag.checks
-        found += words.of_dag(whole, edges, trend, all(check.passed for check in checks["DAG"]))
+        found += words.of_dag(dag, edges, trend, all(check.passed for check in checks["DAG"]))
         main += [
             _graph(dag),
             edge_table(whole, edges, trend, skeleton, splits),

@@ -13,6 +13,7 @@ from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
 from causax.results.base import Result
 from causax.results.checks import Check
 from causax.results.status import ASSUMED, UNDECIDED, assumed_edges
+from causax.tables.draft import TIME, UNIT
 from causax.tables.messages import count, listing
 
 _MOST_NAMED, _MOST_STATED, _MOST_CAVEATS = 8, 5, 20
@@ -61,12 +62,16 @@ def of_comparison(both: Comparison) -> list[Sentence]:
 
 
 def of_dag(
-    dag: DagResult, edges: pd.DataFrame, trends: dict[tuple[str, str], str], sound: bool
+    fit: DagResult, edges: pd.DataFrame, trends: dict[tuple[str, str], str], sound: bool
 ) -> list[Sentence]:
-    """Count the links, and state the clearest. `edges` is the summary with a `status` column."""
+    """Count the links, and state the clearest. `edges` is the unrolled summary."""
+    dag, named = fit.unrolled, fit.with_lags(edges)
+    edges = edges[
+        (named["source"] != named["target"]).to_numpy()
+    ]  # A column's own past is no news.
     own = edges[edges["status"] != ASSUMED]
     decided, undecided = own[own["status"] != UNDECIDED], own[own["status"] == UNDECIDED]
-    text = f"The DAG finds {count(len(own), 'likely link')} among {variables(dag)}"
+    text = f"The DAG finds {count(len(own), 'likely link')} among {variables(fit)}"
     if assumed := len(edges) - len(own):
         text += f", besides {assumed:,} assumed"
     if len(undecided):
@@ -80,7 +85,11 @@ def of_dag(
         found.append(of_edge(dag, edge, trends[edge["source"], edge["target"]]))
     if len(undecided):
         found.append(["Linked, but the data do not say which way: ", *_pairs(undecided), "."])
-    return found + _unlinked(dag, dag.adjacency)
+    return found + _unlinked(
+        fit,
+        fit.adjacency
+        | (fit.lagged_probability > 0.5).any(axis=0) & ~np.eye(len(fit.names), dtype=bool),
+    )
 
 
 def of_factors(fit: FactorResult, most: int = _MOST_STATED) -> list[Sentence]:
@@ -154,7 +163,11 @@ def caveats(result: Result, fits: Sequence[Result], checks: dict[str, list[Check
     for fit in (result, *(own for own in fits if isinstance(own, SkeletonResult))):
         notes, told = list(fit.notes), " ".join(fit.notes)
         left_out = (fits[0] if fit is result else fit).set_aside  # A verdict's DAG may take more.
-        aside = [(name, why) for name, why in left_out.items() if repr(name) not in told]
+        aside = [
+            (name, why)
+            for name, why in left_out.items()
+            if repr(name) not in told and why not in (TIME, UNIT)
+        ]
         notes += [f"Column {name!r} was set aside: {why}." for name, why in aside]
         found += ["Skeleton: " * (fit is not result) + own for own in notes if own not in found]
     found = list(dict.fromkeys(found))

@@ -53,7 +53,9 @@ def _response(dag: Any, source: str, target: str) -> plots.EdgeCurve | None:
     except DataError:  # It is constant or nominal.
         return None
     heights = table[["mean", "lower", "upper"]].to_numpy().T[:, None]
-    return plots.EdgeCurve(f"steps after {source}", target, table["lag"].to_numpy(float), heights)
+    return plots.EdgeCurve(
+        "steps later", f"{source} → {target}", table["lag"].to_numpy(float), heights
+    )
 
 
 def _curves(dag: Any, on: Any) -> None:

@@ -4,45 +4,54 @@ from typing import Any
 
 from causax.tables.messages import count, listing
 
+_OVERRULE = (
+    "The options time, unit and lags overrule this; lags=0 (--lags 0) turns off all that was"
+    " inferred."
+)
+
 
 def sentences(settings: dict[str, Any]) -> list[str]:
-    """Say each thing that was decided, with the option that overrules it."""
+    """Return one paragraph, if anything was decided, that ends with how to overrule it."""
     found, said = settings.get("dependence") or {}, list[str]()
-    time, unit, lags = settings.get("time"), settings.get("unit"), settings.get("lags", 0)
     if copies := found.get("copies"):
         said.append(f"Each row counts once, so {copies:,} exact copies were left out.")
     if unplaced := found.get("unplaced"):
         said.append(
-            f"Left out {count(unplaced, 'row')} with no time, or that an earlier row repeats."
+            f"Left out {count(unplaced, 'row')} whose time is missing, unreadable or repeated."
         )
-    if unit:
+    if unit := settings.get("unit"):
         units = f"The rows come from {count(found.get('units', 0), 'unit')}, named by {unit!r}"
-        if found.get("means"):
-            said.append(f"{units}, and hardly vary within them, so each unit counts as one row.")
-        elif found.get("firsts"):
-            said.append(f"{units}. Most have one row, so only the first of each is used.")
-        elif found.get("levels"):
-            said.append(f"{units}, each with its own level.")
-        else:
-            said.append(f"{units}, whose levels are alike.")
-    terms = ["a trend"] * bool(found.get("trend")) + ["each step's level"] * bool(
-        found.get("shocks")
-    )
+        said.append(units + _of_units(found))
+    said += _of_time(settings.get("time"), settings.get("lags", 0), found)
+    return [" ".join([*said, _OVERRULE])] * bool(said)
+
+
+def _of_units(found: dict[str, Any]) -> str:
+    if found.get("means"):
+        return ". Fewer than two columns change within them, so the fit is of their means."
+    if found.get("firsts"):
+        return ". Most have one row, so only the first of each is used."
+    return ", each with its own level." if found.get("levels") else ", whose levels are alike."
+
+
+def _of_time(time: str | None, lags: int, found: dict[str, Any]) -> list[str]:
+    terms = [count(lags, "lag")] * bool(lags) + ["a trend"] * bool(found.get("trend"))
+    terms += ["shocks that the units share"] * bool(found.get("shocks"))
     terms += [f"a season of {period:g} steps" for period in found.get("seasons", ())]
-    order = f"in the order of {time!r}" if time else "in the file's order"
-    if lags or terms:
-        allowed = listing([count(lags, "lag")] * bool(lags) + terms)
-        said.append(
-            f"The rows are taken as steps in time, {order}, and the fit allows for {allowed}."
-        )
-        said += ["Their dates are uneven, so a lag is one row."] * bool(
-            lags and found.get("uneven")
-        )
-        said += ["It models only what is new in each step."] * bool(found.get("innovations"))
-    elif time and not unit:
-        said.append(f"{time!r} gives the time, and the rows are taken as independent.")
-    if said:
-        said.append(
-            "time, unit and lags overrule that; with lags=0 (--lags 0) none of it is inferred."
-        )
-    return [" ".join(said)] * bool(said)
+    order = {None: "in the file's order", "index": "in the order of the index"}.get(
+        time, f"in the order of {time!r}"
+    )
+    if not terms:
+        return [f"The rows, {order}, are taken as independent steps."] * bool(time)
+    said = [f"The rows are taken as steps in time, {order}, with {listing(terms)}."]
+    if found.get("reversible"):
+        said = [
+            "Neighbouring rows resemble each other, as in time or in clusters, and the fit allows"
+            f" for that with {listing(terms)}. Nothing shows which way time would run, so no lag"
+            " between two columns is listed."
+        ]
+    if lags and found.get("uneven"):
+        said.append("Their dates are uneven, so a lag is one row.")
+    if found.get("innovations"):
+        said.append("This model is of what the earlier rows do not predict.")
+    return said

@@ -1,7 +1,8 @@
 """Total effects: the sum, over every directed path, of the product of its weights."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -112,6 +113,22 @@ def effect_draws(
         starts = sources[first : first + step, None] * count + np.arange(count)
         effects, paths = (_over_paths(graph, starts).reshape(-1, size, count) for graph in graphs)
         yield effects, paths
+
+
+def mean_effect_draws(
+    parts: Sequence[tuple[float, EdgeDraws]], size: int, sources: Int[np.ndarray, " source"]
+) -> Iterator[tuple[Float[np.ndarray, "block target draw"], Bool[np.ndarray, "block target draw"]]]:
+    """Average `effect_draws` over shares of the rows that have their own weights."""
+    step = max(1, _BLOCK_CELLS // (size * math.prod(parts[0][1].weights.shape[:2])))
+    if len(parts) == 1:
+        yield from effect_draws(parts[0][1], size, sources)
+        return
+    for first in range(0, len(sources), step):
+        total: Any = 0
+        for share, edges in parts:
+            effects, paths = next(effect_draws(edges, size, sources[first : first + step]))
+            total = total + share * effects
+        yield total, paths
 
 
 def _over_paths(

@@ -96,9 +96,12 @@ class LaggedDagResult(DagResult):
     @functools.cached_property
     def _unrolled(self) -> DagResult:
         whole = _joined(self.within, self.between)
-        lagged = self._place[1] >= 0
-        draws = whole.edge_draws.select(np.flatnonzero(lagged[whole.edge_draws.source]))
-        probability = whole.edge_probability * lagged[:, None]
+        (column, lag), draws = self._place, whole.edge_draws
+        shown = np.tile((lag >= 0)[:, None], len(lag))
+        if (self.settings["dependence"] or {}).get("reversible"):
+            shown &= (lag == 0)[:, None] | (column[:, None] == np.arange(len(lag)))
+        draws = draws.select(np.flatnonzero(shown[draws.source, draws.target]))
+        probability = whole.edge_probability * shown
         return dataclasses.replace(whole, edge_draws=draws, edge_probability=probability)
 
     @property
@@ -157,7 +160,7 @@ class LaggedDagResult(DagResult):
 
     def stability(self, splits: int = 10) -> pd.DataFrame:
         edges = self.within.stability(splits)
-        edges = edges[edges["source"].isin([*self.names, *self.past])].reset_index(drop=True)
+        edges = edges.merge(self.unrolled.summary()[["source", "target"]])
         return self.with_lags(edges)
 
     def curve(self, source: Any, target: Any, level: float = 0.9, *, lag: int = 0) -> pd.DataFrame:
@@ -182,12 +185,14 @@ class LaggedDagResult(DagResult):
         outcome: Any = None,
         lag: int = 0,
     ) -> Effect:
+        """Do what `DagResult.total_effect` does. With a `lag`, it is the last of `responses`."""
         check_whole("lag", lag, 0)
         if not lag:
             fit = self._fit_of(source, target)
             return fit.total_effect(source, target, level, contrast=contrast, outcome=outcome)
         last = self.responses(source, target, lag, level, contrast=contrast).iloc[-1]
-        return Effect(*last[list(Effect._fields)].tolist())
+        effect = Effect(*last[list(Effect._fields)].tolist())
+        return effect._replace(source=f"{effect.source}[t-{lag}]")
 
     def responses(
         self,
@@ -260,9 +265,9 @@ class LaggedDagResult(DagResult):
     def _followed(self, source: Any, target: Any, steps: int, level: float) -> pd.DataFrame:
         """Multiply the weights along the paths. Those at a nominal column give NaN."""
         check_levels(0, level)
-        edges, names = self.within.edge_draws, np.array(self.names, object)
+        edges, names = self.unrolled.edge_draws, np.array(self.names, object)
         unordered = np.array(
-            [self.within.kinds.get(name) == "nominal" for name in self.within.names]
+            [self.unrolled.kinds.get(name) == "nominal" for name in self.within.names]
         )
         void = np.where(unordered[edges.source] | unordered[edges.target], np.nan, 0)
         edges = dataclasses.replace(edges, weights=edges.weights + void)
@@ -270,7 +275,9 @@ class LaggedDagResult(DagResult):
         lag, reached = np.divmod(np.arange((steps + 1) * len(targets)), len(targets))
         found = []
         for at, (effects, paths) in zip(
-            sources, response_draws(edges, self._place, sources, steps), strict=True
+            sources,
+            response_draws(edges, self.within.group_weights, self._place, sources, steps),
+            strict=True,
         ):
             effects[0, at], paths[0, at] = 1, True
             sizes = summarised(effects[lag, targets[reached]], level)

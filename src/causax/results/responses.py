@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from causax.results.draws import EdgeDraws
-from causax.results.effects import effect_draws
+from causax.results.effects import mean_effect_draws
+from causax.results.groups import GroupWeights
 
 Past = Mapping[str, tuple[str, int]]
 
@@ -23,6 +24,7 @@ def places(names: Sequence[str], own: int, past: Past) -> Int[np.ndarray, "2 unr
 
 def response_draws(
     edges: EdgeDraws,
+    groups: GroupWeights,
     place: Int[np.ndarray, "2 unrolled"],
     sources: Int[np.ndarray, " source"],
     steps: int,
@@ -35,7 +37,11 @@ def response_draws(
     size = int(np.count_nonzero(place[1] == 0))
     step, edge = np.nonzero((lag >= 0) & (np.arange(steps + 1)[:, None] >= lag))
     ends = (step - lag[edge]) * size + column[edge], step * size + edges.target[edge]
-    repeated = EdgeDraws(*ends, edges.weights[..., edge], edges.included[..., edge])
-    for effects, paths in effect_draws(repeated, (steps + 1) * size, sources):
+
+    def repeated(own: EdgeDraws) -> EdgeDraws:
+        return EdgeDraws(*ends, own.weights[..., edge], own.included[..., edge])
+
+    parts = [(share, repeated(own)) for share, own in groups.parts(edges)]
+    for effects, paths in mean_effect_draws(parts, (steps + 1) * size, sources):
         shape = len(effects), steps + 1, size, -1
         yield from zip(effects.reshape(shape), paths.reshape(shape), strict=True)

@@ -78,6 +78,7 @@ RECORDS: dict[str, dict[str, Entry]] = {
     },
     "group_weights": {
         "labels": _TEXTS,
+        "rows": Array("group"),
         **dict.fromkeys(["source", "target", "differs"], Array("group_edge")),
         **dict.fromkeys(["weight", "error"], Array("group group_edge")),
     },

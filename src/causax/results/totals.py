@@ -12,7 +12,15 @@ from causax.results.adjustment import Adjustment, commonest
 from causax.results.contrasts import check_range, described, read_contrast
 from causax.results.curves import Contrast, Curve, Curves
 from causax.results.draws import EdgeDraws, check_levels
-from causax.results.effects import NOTABLE, AdjustedEffect, Effect, effect_draws, summarised
+from causax.results.effects import (
+    NOTABLE,
+    AdjustedEffect,
+    Effect,
+    effect_draws,
+    mean_effect_draws,
+    summarised,
+)
+from causax.results.groups import GroupWeights
 from causax.results.sample import Sample
 from causax.results.splines import Spline
 from causax.tables.kinds import column_name
@@ -44,6 +52,8 @@ class Dag(Protocol):
     @property
     def saved_effects(self) -> Curves | None: ...
     @property
+    def group_weights(self) -> GroupWeights: ...
+    @property
     def sample(self) -> Sample | None: ...
 
 
@@ -52,7 +62,8 @@ def one_effect(
 ) -> Effect:
     """Return `DagResult.total_effect`."""
     (i, j), names, asked = _asked(dag, source, target, level, contrast, outcome)
-    effects, paths = next(effect_draws(dag.edge_draws, len(dag.names), np.array([i])))
+    parts = dag.group_weights.parts(dag.edge_draws)
+    effects, paths = next(mean_effect_draws(parts, len(dag.names), np.array([i])))
     draws = effects[0, j] * (1 if asked.values is None else np.diff(asked.values)[0])
     if dag.splines and paths[0, j].any():
         draws = asked.of(dag.splines[i], dag.splines[j], _curves_of(dag)(i, j))
@@ -70,7 +81,9 @@ def effect_table(
         raise ValueError(f"The source and the target are both {source!r}")
     names, parts, texts, done = np.array(dag.names, object), [], [], 0
     curve_of = _curves_of(dag) if dag.splines else None
-    for effects, paths in effect_draws(dag.edge_draws, len(names), sources):
+    for effects, paths in mean_effect_draws(
+        dag.group_weights.parts(dag.edge_draws), len(names), sources
+    ):
         block, done = sources[done : done + len(effects)], done + len(effects)
         chance = paths[:, targets].mean(axis=2)
         row, column = np.nonzero((chance >= min_probability) & (block[:, None] != targets))

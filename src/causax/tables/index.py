@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,12 +17,17 @@ from causax.tables.columns import as_frame, unique_names
 from causax.tables.draft import MIN_COLUMNS, TIME, UNIT
 from causax.tables.kinds import column_name
 from causax.tables.messages import DataError, no_column
-from causax.tables.steps import Steps, readings, steps_of
+from causax.tables.steps import SLIPS, Steps, readings, steps_of
 
 Codes = Int[np.ndarray, " input_row"]
 
 _TIME = re.compile(r"(?i)(date|(date)?time(stamp)?|year|yr|quarter|month|week|day|period|wave|t)s?")
 _SUBJECT = re.compile(r"(?i)subj(ect)?|patient|participant|person|individual|cluster")
+_PLACE = re.compile(
+    r"(?i)(school|class|country|state|county|district|village|firm|company|hospital|clinic|site"
+    r"|household|family|team)|(sch|dist|hh|fam|child|pat|sub|subj|school|firm|person|patient)id"
+)
+_LEAST_PLACES = 20
 # A column with fewer values than these is a variable, unless it is named as an option or an ID.
 _LEAST_TIMES, _LEAST_UNITS = 3, 5
 # In a panel, at least this share of the pairs of a unit and a time have a row.
@@ -42,7 +48,8 @@ class RowOptions:
         if self.lags != "auto":
             check_whole("lags", self.lags, 0)
         for name in "time", "unit":
-            if not isinstance(label := getattr(self, name), str | int | np.integer | None):
+            label = getattr(self, name)
+            if isinstance(label, bool) or not isinstance(label, str | int | np.integer | None):
                 raise TypeError(f"{name} must be one column's name, not a {type(label).__name__}.")
         if self.time is not None and self.time == self.unit:
             raise ValueError(f"time and unit are both {self.time!r}")
@@ -51,7 +58,8 @@ class RowOptions:
 class Index(NamedTuple):
     """Where each input row belongs. `aside` gives the positions of the columns that said so.
 
-    A row that is not `placed` has no time, or repeats an earlier row.
+    A row that is not `placed` has no time, or repeats an earlier one. Rows are not `ordered` if
+    their time has to stay a variable, since only one other column changes.
     """
 
     time: str | None = None
@@ -60,6 +68,7 @@ class Index(NamedTuple):
     steps: Steps | None = None
     placed: Bool[np.ndarray, " input_row"] | None = None
     aside: tuple[tuple[int, str], ...] = ()
+    ordered: bool = True
 
     @classmethod
     def of(cls, data: Any, given: RowOptions, kinds: Any = None, groups: Any = ()) -> "Index":
@@ -91,7 +100,9 @@ def _plain(data: Any) -> bool:
 @functools.lru_cache(maxsize=16)
 def _hinted(labels: tuple[Any, ...]) -> bool:
     names = tuple(map(str, labels))
-    return any(map(_TIME.fullmatch, names)) or any(map(_names_units, names))
+    return any(
+        _TIME.fullmatch(name) or _PLACE.fullmatch(name) or _names_units(name) for name in names
+    )
 
 
 def _names_units(name: str) -> bool:
@@ -149,8 +160,11 @@ class _Finder:
             if not self.times:
                 return
             yield None
+        dates = [
+            name for name in self.times if self.columns[name].dtype.kind not in "iuf"
+        ] * clusters
         names = [name for name in self.free if not (name in self.times or _TIME.fullmatch(name))]
-        for name in sorted(names, key=lambda name: not _names_units(name)):
+        for name in [*sorted(names, key=lambda name: not _names_units(name)), *dates]:
             column, named = self.columns[name], _names_units(name)
             if column.dtype.kind == "f" and (column.dropna() % 1 > 0).any():
                 continue
@@ -158,7 +172,8 @@ class _Finder:
             enough = count >= (2 if as_id or self.time is not None else _LEAST_UNITS)
             repeats = count < (0.9 if named else 0.5) * len(column)
             # With so many labels it could be no variable.
-            labels = column.dtype.kind == "O" and count > detect.MAX_CATEGORIES
+            labels = name in dates or (column.dtype.kind == "O" and count > detect.MAX_CATEGORIES)
+            labels |= bool(_PLACE.fullmatch(name)) and count >= _LEAST_PLACES
             if enough and repeats and (named or labels or not clusters):
                 yield name
 
@@ -175,9 +190,20 @@ class _Finder:
             # Days read as months would come in bursts.
             steps, placed = min(found, key=lambda own: (not own[0].even, own[0].step.max()))
             index = self.index(name, unit)._replace(steps=steps, placed=placed)
+            spare = self._changing(index, series) >= MIN_COLUMNS
+            if (
+                not spare
+                and unit is not None
+                and self.columns[name].dtype.kind in "iuf"
+                and name in self.names
+            ):
+                if self.given.lags not in ("auto", 0):
+                    raise DataError(
+                        f"lags: fewer than two columns beside {name!r} change within the units."
+                    )
+                return self.index(None, unit)._replace(ordered=False)
             if name == self.time:
                 return self._checked(index)
-            spare = len(self.names) - len(index.aside) >= MIN_COLUMNS
             # Uneven dates may be of birth, say, unless the file is in their order.
             moves = np.diff(steps.step)[np.diff(series) == 0]
             dated = self.columns[name].dtype.kind not in "iuf" and (np.abs(moves) == 1).all()
@@ -185,12 +211,21 @@ class _Finder:
                 return index
         return None
 
+    def _changing(self, index: Index, series: Codes) -> int:
+        """Count the other columns that change within a series, as far as is needed."""
+        others = (self.columns[name] for name in self.names if name not in index[:2])
+        changing = (own for own in others if own.groupby(series).nunique().max() > 1)
+        return len([*itertools.islice(changing, MIN_COLUMNS)])
+
     def _steps(self, times: np.ndarray, series: Codes, sure: bool) -> tuple[Steps, Any] | None:
         placed = np.isfinite(times)
         if not sure and len(times) < _FILLED * (series.max() + 1) * len(np.unique(times)):
             return None
         steps = steps_of(times[placed], series[placed]) if placed.mean() > 0.5 else None
         if steps is None and (placed := placed & ~self._repeated).mean() > 0.1:
+            # A few times that repeat are slips of the pen.
+            again = pd.DataFrame({"series": series, "time": times}).duplicated().to_numpy()
+            placed &= ~again | ((again & placed).mean() > SLIPS)
             steps = steps_of(times[placed], series[placed])
         if steps is None:
             return None
@@ -228,7 +263,7 @@ class _Finder:
             example = f"It holds {str(column.iloc[0])[:40]!r}. " if len(column) else ""
             return DataError(
                 f"time: {self.time!r} must hold numbers, or dates such as 2024-01-31, in most rows."
-                f" {example}Convert it, as with pandas.to_datetime."
+                f" {example}Write them in that form."
             )
         keys = pd.DataFrame({"unit": self.codes(self.unit), "time": self.codes(self.time)})
         if not len(twice := np.flatnonzero(keys.duplicated() & ~self._repeated)):

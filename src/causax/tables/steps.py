@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from causax.tables.spelling import DATE
 Times = Float[np.ndarray, " row"]
 
 _QUARTER, _MONTH = r"(\d{4})[-: ]?[Qq]([1-4])", r"(\d{4})[-/Mm](0?[1-9]|1[0-2])"
+_NAMED_MONTHS = "%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%b %y", "%Y %b", "%Y-%b", "%m/%Y", "%m.%Y"
+# Up to this share of the times may be unreadable or repeated. Their rows are left out.
+SLIPS = 0.02
 # A difference is one step if it is within this share of the usual one.
 _TOLERANCE = 0.1
 _LEAST_MONTH = pd.Timedelta(days=28)
@@ -79,11 +82,25 @@ def _from_text(text: pd.Series) -> Iterator[Times]:
             parts = text.str.extract(f"^{pattern}$").astype(float)
             yield (each * parts[0] + parts[1]).to_numpy()
             return
-    for dayfirst in (False, True) if re.match(DATE, first) else ():
+    forms: list[dict[str, Any]] = [{"format": form} for form in _NAMED_MONTHS if _fits(first, form)]
+    if not forms and re.match(DATE, first):
+        forms = [{"dayfirst": False}, {"dayfirst": True}]
+    for form in forms:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            dates = pd.to_datetime(text, dayfirst=dayfirst, utc=True, errors="coerce")
-        if dates.count() == text.count():
-            yield _on_calendar(pd.DatetimeIndex(dates))
+            dates = pd.DatetimeIndex(pd.to_datetime(text, utc=True, errors="coerce", **form))
+        if np.count_nonzero(dates.notna()) >= (1 - SLIPS) * text.count():
+            yield _on_calendar(dates if re.search(r"\d{4}", first) else _in_one_run(dates))
+
+
+def _fits(text: str, form: str) -> bool:
+    return pd.notna(pd.to_datetime(text, format=form, errors="coerce"))
+
+
+def _in_one_run(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Give years of two digits the century that leaves the smallest gap among them."""
+    years = np.unique(dates.year.dropna())
+    gaps = np.diff(years, append=years[0] + 100)
+    return dates.where(~(dates.year > years[gaps.argmax()]), dates - pd.DateOffset(years=100))
 
 
 def _on_calendar(dates: pd.DatetimeIndex) -> Times:

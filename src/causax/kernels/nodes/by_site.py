@@ -46,7 +46,7 @@ class _Fit(NamedTuple):
 class BySite(NodeModel):
     """The node model for groups with their own mechanisms, which docs/series.md describes.
 
-    The design must have `sites`. A drawn weight is the average over the rows.
+    The design must have `sites`. A drawn weight is that of one regression on all the rows.
     """
 
     shapes: Shapes = eqx.field(default_factory=Shapes.named)
@@ -114,9 +114,8 @@ def _fitted(products: Float[Array, "site end end"], spread: Float[Array, " slot"
     """Fit weights that are a common mean plus Gaussian deviations, under noise of variance 1."""
     gram, cross, eye = products[:, :-1, :-1], products[:, :-1, -1:], jnp.eye(len(spread))[None]
     root = jnp.linalg.cholesky(eye + spread[None, :, None] * gram * spread[None, None])
-    half = jax.scipy.linalg.solve_triangular(
-        root, (eye * spread[None, None]) + 0 * root, lower=True
-    )
+    inverse = jax.scipy.linalg.solve_triangular(root, eye + 0 * root, lower=True)
+    half = inverse * spread[None, None]
     doubt = matmul(half.mT, half)
     # What each site says of the mean, once its deviations are summed over.
     passed = eye - matmul(gram, doubt)
@@ -126,6 +125,4 @@ def _fitted(products: Float[Array, "site end end"], spread: Float[Array, " slot"
     own, variance = information.diagonal(axis1=1, axis2=2), spread[None] ** 2
     cost = jnp.log(root.diagonal(axis1=1, axis2=2)).sum() + (variance * left**2).sum() / 2
     estimate = mean[..., 0] + left / jnp.maximum(own, 1e-9)
-    return _Fit(
-        mean[..., 0] + variance * left, cost, estimate, own / jnp.maximum(1 - variance * own, 1e-6)
-    )
+    return _Fit(mean[..., 0] + variance * left, cost, estimate, own / (inverse**2).sum(axis=1))

@@ -22,6 +22,8 @@ _FALSE_ALARMS = 0.005
 _MOST_COLUMNS, _MOST_SITES = 150, 256
 # A site's own regression needs this many rows beyond its terms.
 _SPARE_ROWS = 3
+# Its noise is pooled with so many rows of the usual.
+_USUAL_ROWS = 24
 
 
 async def unless_alike(options: Options, problem: Problem, linear: DagResult) -> DagResult:
@@ -41,8 +43,12 @@ async def unless_alike(options: Options, problem: Problem, linear: DagResult) ->
     if not (weights.differs > 0.5).any():
         return linear
     notes = [f"The fit by group uses the {rows.sum():,} rows that have every cell."]
+    average = np.asarray(sum(share * own.weights for share, own in weights.parts(found.edge_draws)))
+    draws = dataclasses.replace(found.edge_draws, weights=average)
     return dataclasses.replace(
         found,
+        edge_draws=draws,
+        weights=draws.moments(len(found.names))[1],
         settings=found.settings | {"model": "by group"},
         notes=(*found.notes, *notes * (table.missing is not None)),
         outlying_rows=linear.outlying_rows,
@@ -71,24 +77,36 @@ def _may_differ(table: Table, linear: DagResult) -> bool:
 
 def _by_group(table: Table, graph: np.ndarray) -> GroupWeights:
     """Regress each target on its parents in each group."""
-    target, source = np.nonzero(graph.T)
-    found = np.full((2, len(table.group_labels), len(source)), np.nan)
-    for child in np.unique(target):
-        edges = np.flatnonzero(target == child)
+    (target, source), count = np.nonzero(graph.T), len(table.group_labels)
+    groups, found = np.asarray(table.groups), np.full((2, count, len(source)), np.nan)
+    for child in np.unique(target).tolist():
+        edges, free = np.flatnonzero(target == child), Sample(table).free([table.used[child]])
         blocks = [Block(column[None], 1) for column in table.values.T[source[edges]]]
-        for site in range(len(table.group_labels)):
-            rows = np.equal(np.asarray(table.groups), site) & Sample(table).free(
-                [table.used[child]]
-            )
-            if rows.sum() > len(edges) + _SPARE_ROWS:
-                fit = Regression.of(blocks, table.values.T[[child]], rows)
-                for number, edge in enumerate(edges):
-                    found[:, site, edge] = [part.item() for part in fit.block(number)]
-    units = table.scale[target] / table.scale[source]
-    ends = table.used[source], table.used[target]
-    return GroupWeights(
-        table.group_labels, *ends, found[0] * units, found[1] ** 0.5 * units, _differs(*found)
+        sites = np.flatnonzero(
+            np.bincount(groups[free], minlength=count) > len(edges) + _SPARE_ROWS
+        )
+        fits = [
+            Regression.of(blocks, table.values.T[[child]], free & (groups == at)) for at in sites
+        ]
+        usual = sum((fit.errors**2).sum() for fit in fits) / max(
+            sum(fit.freedom for fit in fits), 1
+        )
+        for site, fit in zip(sites, fits, strict=True):
+            # A few rows say little of their own noise.
+            own = fit.freedom / (fit.freedom + _USUAL_ROWS)
+            for number, edge in enumerate(edges):
+                weight, variance = (part.item() for part in fit.block(number))
+                found[:, site, edge] = (
+                    weight,
+                    own * variance + (1 - own) * usual * fit.inverse[number, number],
+                )
+    units, ends = (
+        table.scale[target] / table.scale[source],
+        (table.used[source], table.used[target]),
     )
+    sizes = found[0] * units, found[1] ** 0.5 * units
+    rows = np.bincount(groups, minlength=count)
+    return GroupWeights(table.group_labels, ends[0], ends[1], *sizes, _differs(*found), rows)
 
 
 def _differs(weights: Float[np.ndarray, "site edge"], variances: np.ndarray) -> np.ndarray:

@@ -34,10 +34,13 @@ async def fit_lagged(options: Options, problem: Problem, chosen: bool) -> Lagged
     # Deviations from a level or a trend are still in the columns' own units.
     labels = {key: within.settings[key] | own for key, own in _labels(table, stacked).items()}
     settings = within.settings | labels | {"knowledge": problem.assumptions["knowledge"]}
-    pairs = within.dependent_pairs
+    pairs, own = within.dependent_pairs, set(table.names)
+    blind = tuple(name for name in within.gaussian_variables if name in own)
     if dependence.timeline.units is not None:  # Through its level, a unit's past holds its noise.
         pairs = tuple(pair for pair in pairs if not stacked.past.keys() & pair)
-    within = dataclasses.replace(within, settings=settings, dependent_pairs=pairs)
+    within = dataclasses.replace(
+        within, settings=settings, dependent_pairs=pairs, gaussian_variables=blind
+    )
     return LaggedDagResult.of(within, between, len(table.names), stacked.past)
 
 

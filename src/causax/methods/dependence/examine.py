@@ -11,7 +11,7 @@ from causax.methods.dependence import panels, sequence
 from causax.methods.dependence.copies import originals
 from causax.methods.dependence.lags import lag_order
 from causax.methods.dependence.terms import Calendar, calendar
-from causax.methods.dependence.timeline import Cells, Timeline
+from causax.methods.dependence.timeline import Cells, Timeline, means
 from causax.tables import DataError, Table
 from causax.tables.columns import as_frame
 from causax.tables.draft import MIN_COLUMNS, MIN_ROWS
@@ -25,6 +25,11 @@ _FEW_REPEATS = 1.5
 _LEAST_STEPS = 6
 # Columns that are constant in each unit need this many units to be judged on.
 _LEAST_UNITS = 8
+# In series of this many steps, centring hardly biases the lags.
+_LONG = 100
+_SAME = 0.999
+# The keys of `rows_found` that describe a `Calendar`.
+TERMS = "trend", "seasons", "shocks"
 
 
 class Dependence(NamedTuple):
@@ -44,11 +49,11 @@ def examined(
     timed, order = dated, table.rows
     if index.placed is not None and not (placed := index.placed[table.rows]).all():
         table, found["unplaced"] = table.at(np.flatnonzero(placed)), int((~placed).sum())
-    if given.lags == "auto" and not (index.time or index.unit):
+    if given.lags == "auto" and not index.time:
         if (kept := originals(table.values)) is not None:
             found["copies"], table = len(table.rows) - len(kept), table.at(kept)
             order = np.arange(len(kept))
-        if not (sequence.may_be_serial(table.values) or found):
+        if not (index.unit or found or sequence.may_be_serial(table.values)):
             return table, None
     elif given.lags == 0 and not index.unit:
         return _recorded(table, index, found), None
@@ -56,15 +61,22 @@ def examined(
     cells, series, units = probes(table), _series(table, index), None
     if index.units is not None:
         units, found["units"] = series, int(series.max()) + 1
-        if not panels.have_levels(cells, units):
+        named = given.unit is not None and len(units) > found["units"] + MIN_ROWS
+        if not (named or panels.have_levels(cells, units)):
             units = None
         elif given.unit is None and len(units) < _FEW_REPEATS * found["units"]:
             first = np.sort(np.unique(units, return_index=True)[1])
             return _recorded(table.at(first), index, found | {"firsts": True}), None
     step = index.steps.step[table.rows] if index.steps else _places(series, order)
     timeline = Timeline(series, step, table.observational, units)
-    if not timed and given.lags == "auto" and len(series) >= _LEAST_STEPS * (series.max() + 1):
-        timed, timeline = _in_file_order(data, table, cells, timeline)
+    long = len(series) >= _LEAST_STEPS * (series.max() + 1) and index.ordered
+    if (
+        not timed
+        and given.lags == "auto"
+        and long
+        and (runs := _in_file_order(data, table, cells, timeline))
+    ):
+        timed, (timeline, found["reversible"]) = True, runs
 
     between = None
     if units is not None:
@@ -80,15 +92,23 @@ def examined(
 
     lags, terms = 0, Calendar()
     if timed and given.lags != 0:
-        if (terms := calendar(cells, timeline, dated)) != Calendar():
+        if table.groups is not None and units is None and len(series) < _LONG * (series.max() + 1):
+            timeline = dataclasses.replace(timeline, units=table.groups)  # They were centred too.
+        if (terms := calendar(cells, timeline, dated)).shocks:
+            timeline = dataclasses.replace(timeline, shocks=True)
+        elif terms != Calendar():
             timeline = dataclasses.replace(
                 timeline, terms=terms.terms(timeline.step, timeline.step.max())
             )
         lags = lag_order(cells, timeline, dated) if given.lags == "auto" else int(given.lags)
         _check_windows(timeline, lags)
     seasons = [round(period, 2) for period, _ in terms.seasons]
-    found |= {"lags": lags, "trend": terms.degree, "seasons": seasons, "shocks": terms.shocks}
-    needed = lags or units is not None or timeline.terms is not None
+    found |= zip(TERMS, (terms.degree, seasons, terms.shocks), strict=True)
+    found |= {
+        "lags": lags,
+        "reversible": bool(found.get("reversible") and (lags or timeline.spent)),
+    }
+    needed = lags or units is not None or timeline.spent
     return _recorded(table, index, found), Dependence(timeline, lags, between) if needed else None
 
 
@@ -125,8 +145,8 @@ def _places(series: Int[np.ndarray, " row"], rows: Int[np.ndarray, " row"]) -> n
 
 def _in_file_order(
     data: Any, table: Table, cells: Cells, timeline: Timeline
-) -> tuple[bool, Timeline]:
-    """Say whether the file's order is one in time, and part it wherever a slow column changes."""
+) -> tuple[Timeline, bool] | None:
+    """Return the file's order, parted wherever a slow column changes, and if it is reversible."""
     order, frame = np.lexsort((timeline.step, timeline.series)), as_frame(data)
     labels = [] if table.arms is None else [table.arms]
     for column in np.delete(np.arange(len(table.names)), table.used[~table.of_kind("nominal")]):
@@ -136,15 +156,16 @@ def _in_file_order(
     # A sort key's gaps come last, and would hide it.
     filled = pd.DataFrame(np.where(np.isnan(table.with_gaps()), np.nan, cells)[order])
     keys = filled.ffill().bfill().to_numpy().T if table.missing is not None else cells[order].T
-    runs = sequence.runs_in_time(cells[order].T, np.vstack([keys, labels]), timeline.series[order])
-    if runs is None:
-        return False, timeline
+    found = sequence.runs_in_time(cells[order].T, np.vstack([keys, labels]), timeline.series[order])
+    if found is None:
+        return None
+    runs = found.blocks
     series = np.empty_like(runs)
     series[order] = runs
     start = timeline.step[order][np.searchsorted(runs, runs)]
     step = timeline.step.copy()
     step[order] -= start
-    return True, dataclasses.replace(timeline, series=series, step=step)
+    return dataclasses.replace(timeline, series=series, step=step), found.reversible
 
 
 def _between(table: Table, units: Int[np.ndarray, " row"], fixed: np.ndarray) -> Table | None:
@@ -152,18 +173,21 @@ def _between(table: Table, units: Int[np.ndarray, " row"], fixed: np.ndarray) ->
     if units.max() + 1 < _LEAST_UNITS:
         return None
     first, cells = np.unique(units, return_index=True)[1], table.with_gaps()
-    values = panels.means(cells, units)
+    values = means(cells, units)
     # A sum's rounding would part the levels.
     values[:, fixed] = pd.DataFrame(cells[:, fixed]).groupby(units).first().to_numpy()
     useless = (table.of_kind("nominal") & ~fixed) | ~(np.nanstd(values, axis=0) > 1e-6)
+    # A constant may be a mean that the user worked out.
+    alike = pd.DataFrame(values).corr().abs().to_numpy()[fixed] > _SAME
+    useless |= ~fixed & alike.any(axis=0)
     if (~useless).sum() < MIN_COLUMNS:
         return None
-    means = table.at(first).as_amounts(~fixed)
-    forced = None if table.forced is None else panels.means(1.0 * table.forced, units) == 1
-    means = means.replaced(forced=forced if forced is not None and forced.any() else None)
-    means = means.with_cells(values, ~fixed | table.of_kind("continuous"))
-    means = means.without(useless, "it has no mean that differs between the units", quietly=True)
-    return means.replaced(ties=find_ties(means.with_gaps().T, means.scale, {}))
+    each = table.at(first).as_amounts(~fixed)
+    forced = None if table.forced is None else means(1.0 * table.forced, units) == 1
+    each = each.replaced(forced=forced if forced is not None and forced.any() else None)
+    each = each.with_cells(values, ~fixed | table.of_kind("continuous"))
+    each = each.without(useless, "it has no mean that differs between the units", quietly=True)
+    return each.replaced(ties=find_ties(each.with_gaps().T, each.scale, {}))
 
 
 def _too_few_units(index: Index, units: np.ndarray) -> Table:

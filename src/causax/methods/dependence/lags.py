@@ -41,9 +41,8 @@ def lag_order(cells: Cells, timeline: Timeline, dated: bool) -> int:
         stacked, kept = timeline.adjusted(np.hstack([*cells[windows]]), windows[0])
         if len(kept) < _ROWS_PER_TERM * (lag + 1):
             break
-        if timeline.units is not None:
-            stacked = panels.unbiased(stacked, size, timeline.units[windows[0, kept]])[0]
-        scores = _scores(stacked, size)
+        stacked = panels.unbiased(stacked, size, timeline, windows[0], kept)[0]
+        scores = _scores(stacked, size) * max(1 - timeline.spent / len(cells), 0) ** 0.5
         # A long memory shows faintly in each column's own past, and clearly in all together.
         own = scores.diagonal() if scores.ndim > 1 else scores
         squares, together = scores**2, own.sum() ** 2 / size * bool(chosen)

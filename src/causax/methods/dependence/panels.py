@@ -9,7 +9,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from causax.methods.dependence.sequence import MARGIN
-from causax.methods.dependence.timeline import Cells, residuals, solved
+from causax.methods.dependence.timeline import (
+    Cells,
+    Kept,
+    Timeline,
+    means,
+    recoloured,
+    residuals,
+    root,
+    solved,
+)
 
 Units = Int[np.ndarray, " row"]
 Weights = Float[np.ndarray, "past column"]
@@ -31,16 +40,6 @@ def constant(cells: Cells, units: Units) -> Bool[np.ndarray, " column"]:
     return ~(high - low > 1e-9).any(axis=0)
 
 
-def means(cells: Cells, units: Units) -> Float[np.ndarray, "unit column"]:
-    """Average each unit's cells, which gives NaN if all are. The units count from zero."""
-    seen = np.isfinite(cells)
-    sums, rows = (
-        np.array([np.bincount(units, own) for own in part.T]).T
-        for part in (np.where(seen, cells, 0), seen)
-    )
-    return np.where(rows > 0, sums / np.maximum(rows, 1), np.nan)
-
-
 def have_levels(cells: Cells, units: Units) -> bool:
     """Whether the units differ in some column by more than chance, by analysis of variance."""
     from scipy.special import fdtrc  # Slow to import.
@@ -55,57 +54,68 @@ def have_levels(cells: Cells, units: Units) -> bool:
 
 
 def unbiased(
-    cells: Cells, size: int, units: Units
-) -> tuple[Float[np.ndarray, "kept column"], Int[np.ndarray, " kept"]]:
-    """Move levelled rows so that least squares of the first columns on the others is unbiased.
+    cells: Cells,
+    size: int,
+    timeline: Timeline,
+    rows: Int[np.ndarray, " window"],
+    left: Int[np.ndarray, " row"],
+) -> Kept:
+    """Move deviations so that least squares of the first columns on the others is unbiased.
 
-    Fewer rows are kept, and the past shrinks, until least squares is as unsure as the solution is.
+    They are what is `left` of some rows. Fewer are kept, and the past shrinks, until least squares
+    is as unsure as the solution is.
     """
     past, kept = cells.shape[1] - size, np.arange(len(cells))
-    if not past or len(cells) < _ROWS_PER_TERM * past:
+    if not past or len(cells) < _ROWS_PER_TERM * past or timeline.units is None:
         return cells, kept
-    lengths, gram = np.bincount(units) + 1, cells.T @ cells
-    weights, covariance = _solution(gram, size, lengths)
+    units = np.unique(timeline.units[rows], return_inverse=True)[1]
+    pairs, group = _pairs(units, timeline.step[rows]), units[left] % _GROUPS
+    weights, covariance = _solution(cells.T @ cells, size, len(cells), pairs.sum(axis=0))
     by_source, by_pair = np.ones(past), 1.0
-    if np.count_nonzero(lengths > 1) >= _GROUPS and lengths.mean() < _HORIZON:
-        by_source, by_pair = _inflation(cells, units, weights, covariance)
+    if len(np.unique(group)) == _GROUPS and len(rows) < _HORIZON * (units.max() + 1):
+        by_source, by_pair = _inflation(cells, group, pairs, covariance)
     count = max(int(len(cells) / by_pair), _ROWS_PER_TERM * past)
     kept = kept[:count] * len(cells) // count
-    errors = residuals(cells[kept, :size], cells[kept, size:])
-    errors = errors @ _root(errors.T @ errors / count, -0.5) @ _root(covariance, 0.5)
+    errors = recoloured(residuals(cells[kept, :size], cells[kept, size:]), covariance)
     x = cells[kept, size:] * np.sqrt(len(cells) / count / by_source)
     return np.hstack([x @ weights + errors, x]), kept
 
 
+def _pairs(units: Units, step: Units) -> Float[np.ndarray, "group distance"]:
+    """Count each unit's pairs of rows that are so many steps apart, over its number of rows."""
+    places = np.sort(units * (span := step.max() + _HORIZON) + step)
+    units, distances = places // span, range(1, min(np.ptp(step), _HORIZON) + 1)
+    share = 1 / np.bincount(units)[units]
+    found = (share * np.isin(places + distance, places) for distance in distances)
+    return np.transpose([np.bincount(units % _GROUPS, own, _GROUPS) for own in found])
+
+
 def _inflation(
-    cells: Cells, units: Units, weights: Weights, covariance: np.ndarray
+    cells: Cells, group: Units, pairs: np.ndarray, covariance: np.ndarray
 ) -> tuple[Float[np.ndarray, " past"], float]:
     """Compare a jackknife's variances with those of least squares.
 
     They are of each source's weights, on the least settled target; and of the noise's correlations.
     """
-    size, gram, lengths = len(covariance), cells.T @ cells, np.bincount(units) + 1
-    group, found = np.arange(len(lengths)) % _GROUPS, []
+    size, gram, found = len(covariance), cells.T @ cells, []
     for out in range(_GROUPS):
-        part = cells[group[units] == out]
-        found.append(_solution(gram - part.T @ part, size, lengths[group != out]))
+        part, rest = cells[group == out], pairs.sum(axis=0) - pairs[out]
+        found.append(_solution(gram - part.T @ part, size, len(cells) - len(part), rest))
     slopes, noises = map(np.array, zip(*found, strict=True))
-    usual = solved(gram[size:, size:], np.eye(len(weights))).diagonal()[:, None]
+    usual = solved(gram[size:, size:], np.eye(len(gram) - size)).diagonal()[:, None]
     ratio = (_GROUPS - 1) * slopes.var(axis=0) / (usual * covariance.diagonal() + 1e-300) + 1e-9
     by_source = ratio.mean(axis=1) * ratio.mean(axis=0).max() / ratio.mean()
-    white = _root(covariance, -0.5)
-    pairs = (white @ noises @ white).var(axis=0)[np.triu_indices(size, 1)]
-    by_pair = np.clip((_GROUPS - 1) * len(cells) * pairs.mean(), 1, _MOST_BY_PAIR)
+    white = root(covariance, -0.5)
+    wander = (white @ noises @ white).var(axis=0)[np.triu_indices(size, 1)]
+    by_pair = np.clip((_GROUPS - 1) * len(cells) * wander.mean(), 1, _MOST_BY_PAIR)
     return by_source.clip(1, _MOST_BY_SOURCE), float(by_pair)
 
 
 def _solution(
-    gram: np.ndarray, size: int, lengths: Int[np.ndarray, " unit"]
+    gram: np.ndarray, size: int, rows: int, pairs: Float[np.ndarray, " distance"]
 ) -> tuple[Weights, Float[np.ndarray, "column column"]]:
     """Return the weights and the noise's covariance, by taking the bias off until they settle."""
-    inverse, rows = solved(gram[size:, size:], np.eye(len(gram) - size)), (lengths - 1).sum()
-    distance = np.arange(1, min(lengths.max(), _HORIZON))
-    pairs = np.maximum(1 - distance[:, None] / lengths, 0).sum(axis=1)
+    inverse = solved(gram[size:, size:], np.eye(len(gram) - size))
     weights, last = inverse @ gram[size:, :size], np.inf
     for _ in range(_ROUNDS):
         unmixing = np.vstack([np.eye(size), -weights])
@@ -130,8 +140,3 @@ def _responses(weights: Weights, steps: int) -> Float[np.ndarray, "step source t
     for step in range(steps):
         found[step], state = state[:, :size], np.hstack([state @ weights, state[:, :-size]])
     return found
-
-
-def _root(covariance: np.ndarray, power: float) -> np.ndarray:
-    variances, axes = np.linalg.eigh(covariance)
-    return axes * np.maximum(variances, 1e-12) ** power @ axes.T

@@ -5,9 +5,12 @@ so rows two apart differ no more than neighbours do, whereas in an autoregressio
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+
+from causax.methods.dependence.timeline import means, residuals
 
 Cells = Float[np.ndarray, "variable row"]
 Blocks = Int[np.ndarray, " row"]
@@ -15,7 +18,12 @@ Joined = Bool[np.ndarray, " pair"]
 
 # A squared z-score must exceed twice the logarithm of the number of tests by this much.
 MARGIN = 9
-_SCREENED_ROWS = 4096
+# The screen reads about so many rows, and pairs the columns up to this width.
+_SCREENED_ROWS, _MOST_CROSSED = 4096, 32
+# A lead of one column over another counts from this size, which is like a correlation.
+_FAINT_LEAD = 0.12
+# A factor has at most so many levels, and only so many factors or lost labels are looked for.
+_MOST_LEVELS, _MOST_FACTORS, _MOST_CUTS = 10, 20, 4
 # A pair's tests are off by about twice the products of its autocorrelations, summed over lags.
 _HARMLESS, _SUMMED_LAGS = 0.1, 4
 # A column that changes in fewer of the rows than this parts the table into blocks.
@@ -31,21 +39,30 @@ _CYCLING = 0.9
 _COMBINED_STEPS, _MOST_COMBINED = 200, 100
 
 
+class Runs(NamedTuple):
+    """Stretches of rows that depend on each other, and whether they would look alike backwards."""
+
+    blocks: Blocks
+    reversible: bool
+
+
 def may_be_serial(values: Float[np.ndarray, "row variable"]) -> bool:
-    """Whether any standardised column resembles itself one or two rows on. This is quick."""
+    """Whether any standardised column resembles one of a row or two before. This is quick."""
     (rows, size), cells = values.shape, values.T
     every = 1 + rows // _SCREENED_ROWS
-    first = cells[:, :-2:every]
-    sums = np.vecdot(first, cells[:, 1:-1:every]), np.vecdot(first, cells[:, 2::every])
+    first, later = cells[:, :-2:every], (cells[:, 1:-1:every], cells[:, 2::every])
+    sums = np.array(
+        [first @ own.T if size <= _MOST_CROSSED else np.vecdot(first, own) for own in later]
+    )
     pairs = first.shape[1]
-    limit = math.tanh(math.sqrt((2 * math.log(2 * size) + MARGIN) / pairs))
+    limit = math.tanh(math.sqrt((2 * math.log(sums.size) + MARGIN) / pairs))
     return bool(np.abs(sums).max() > limit * pairs)
 
 
-def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Blocks) -> Blocks | None:
-    """Part the rows of each series into runs in time, or return None if they are not that.
+def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Blocks) -> Runs | None:
+    """Part the rows of each series into runs, or return None if their order can be ignored.
 
-    `keys` are the columns by which the rows may have been sorted.
+    `keys` are the columns by which the rows may have been sorted, beginning with the cells'.
     """
     from scipy.stats import rankdata  # Slow to import.
 
@@ -61,13 +78,16 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
         return None
     ranks, blocks = rankdata(cells, axis=1), np.r_[0, np.cumsum(~joined)]
     ranks = _without_design(ranks, keys)
-    if not _harmful(ranks, blocks):
+    if _has_an_arrow(ranks, joined):
+        return Runs(blocks, False)
+    if not _harmful(ranks, blocks) or _sorted_by_a_lost_label(ranks, joined):
         return None
     if _wanders(ranks, joined):
-        return blocks
+        return Runs(blocks, True)
     if len(found := _sort_keys(keys, joined)):
-        return blocks if all(_grows_smoothly(keys[key], joined) for key in found) else None
-    return None if _sorted_by_a_combination(cells, joined) else blocks
+        smooth = all(_grows_smoothly(keys[key], joined) for key in found)
+        return Runs(blocks, True) if smooth else None
+    return None if _sorted_by_a_combination(cells, joined) else Runs(blocks, True)
 
 
 def _sort_keys(keys: Cells, joined: Joined) -> Int[np.ndarray, " key"]:
@@ -87,23 +107,63 @@ def _one_way(steps: Float[np.ndarray, "key step"]) -> Bool[np.ndarray, " key"]:
 
 
 def _without_design(ranks: Cells, keys: Float[np.ndarray, "key row"]) -> Cells:
-    """Take out the means by each column that cycles through its values, as a design's factors do.
+    """Take out what the factors explain. They are variables like any other, and need no lag.
 
-    They are variables like any other, and what they explain needs no lag.
+    One that cycles through its values is part of a design, and is taken out of itself too.
     """
-    for key in keys:
-        values, codes = np.unique(key, return_inverse=True)
-        if not 1 < len(values) <= len(key) / _LEAST_BLOCK:
+    factors = 0
+    for number, key in enumerate(keys):
+        values, codes, sizes = np.unique(key, return_inverse=True, return_counts=True)
+        if factors == _MOST_FACTORS or not 1 < len(values) <= len(key) / _LEAST_BLOCK:
             continue
-        returns = np.flatnonzero(np.diff(codes == codes[0], prepend=True) & (codes == codes[0]))
-        if any(
-            (codes[at:] == codes[:-at]).mean() > _CYCLING
-            for at in returns[:1]
-            if at < len(key) * 0.7 and np.bincount(codes).max() < _CYCLING**2 * len(key)
-        ):
-            sums = np.array([np.bincount(codes, own) for own in ranks])
-            ranks = (ranks - (sums / np.bincount(codes))[:, codes]).round(6)
+        returns = np.flatnonzero((codes[1:] == codes[0]) & (codes[:-1] != codes[0]))[:1] + 1
+        alike = [(codes[at:] == codes[:-at]).mean() for at in returns if at < 0.7 * len(key)]
+        cycles = max(alike, default=0) > _CYCLING and sizes.max() < _CYCLING**2 * len(key)
+        if cycles or len(values) <= _MOST_LEVELS:
+            left = (ranks - means(ranks.T, codes)[codes].T).round(6)
+            own = (np.arange(len(ranks)) == number) & (not cycles)
+            ranks, factors = np.where(own[:, None], ranks, left), factors + 1
     return ranks
+
+
+def _has_an_arrow(ranks: Cells, joined: Joined) -> bool:
+    """Whether one column leads another more than it follows it, which no sorting brings about."""
+    ranks = ranks[~_one_way(np.diff(ranks)[:, joined])][:_MOST_COMBINED]
+    blocks = np.r_[0, np.cumsum(~joined)]
+    cells = ranks - means(ranks.T, blocks)[blocks].T
+    cells = cells / (cells.std(axis=1, keepdims=True) + 1e-9)
+    for lag in (1, 2) if len(cells) > 1 else ():
+        before, after = cells[:, :-lag] * (blocks[lag:] == blocks[:-lag]), cells[:, lag:]
+        lead, squares, both = before @ after.T, before**2 @ (after**2).T, before * after
+        variance = squares + squares.T - 2 * both @ both.T + 1e-9
+        limit = max(2 * math.log(len(cells) ** 2) + MARGIN, _FAINT_LEAD**2 * joined.sum())
+        if ((lead - lead.T) ** 2 > limit * variance).any():
+            return True
+    return False
+
+
+def _sorted_by_a_lost_label(ranks: Cells, joined: Joined) -> bool:
+    """Whether a few sharp changes of level explain the order, and better than a curve does."""
+    blocks = np.r_[0, np.cumsum(~joined)]
+    cells = (ranks - means(ranks.T, blocks)[blocks].T).T
+    total, place = (cells**2).sum(), np.arange(len(blocks))
+    left = cells
+    for cuts in range(1, _MOST_CUTS + 1):
+        before, sizes = place - np.searchsorted(blocks, blocks) + 1, np.bincount(blocks)[blocks]
+        gains = (
+            (left.cumsum(axis=0) ** 2).sum(axis=1)
+            * sizes
+            / np.maximum(before * (sizes - before), 1)
+        )
+        blocks = blocks + (place > gains.argmax())
+        blocks = np.unique(blocks, return_inverse=True)[1]
+        left = cells - means(cells, blocks)[blocks]
+        curve = residuals(
+            cells, np.polynomial.legendre.legvander(2 * place / place[-1] - 1, cuts + 2)
+        )
+        if (left**2).sum() < min((curve**2).sum(), 0.8 * total) and not _harmful(ranks, blocks):
+            return True
+    return False
 
 
 def _harmful(ranks: Cells, blocks: Blocks) -> bool:

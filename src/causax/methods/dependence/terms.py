@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from causax.methods.dependence.timeline import Cells, Timeline, own_residuals, solved
+from causax.methods.dependence.panels import have_levels
+from causax.methods.dependence.timeline import Cells, Timeline, own_residuals, residuals, solved
 
 Terms = Float[np.ndarray, "row term"]
 
@@ -19,8 +20,8 @@ _STRONGEST = 6
 _CYCLES, _CYCLES_UNDATED = 2.5, 8
 # A periodogram has this many frequencies for each step, and at most so many steps.
 _PADDING, _MOST_STEPS = 16, 2**16
-# Each step has its own level only with so many rows in each, and if they are not too many.
-_ROWS_PER_STEP, _MOST_LEVELS = 6, 200
+# With this many rows in each step, a level for each is tried before any trend.
+_ROWS_PER_STEP = 6
 # Terms are judged on at most this many rows and columns, beside the first few lags.
 _JUDGED_ROWS, _JUDGED_COLUMNS, _OWN_LAGS = 8192, 512, 2
 # What terms must gain in nats, beyond BIC and the choice among the columns.
@@ -37,8 +38,6 @@ class Calendar(NamedTuple):
     shocks: bool = False
 
     def terms(self, step: Int[np.ndarray, " row"], span: int) -> Terms:
-        if self.shocks:
-            return (step[:, None] == np.unique(step)[1:]).astype(float)
         trend = np.polynomial.legendre.legvander(2 * step / span - 1, self.degree)[:, 1:]
         return np.hstack([trend, *(_waves(step, *season) for season in self.seasons)])
 
@@ -50,11 +49,8 @@ def calendar(cells: Cells, timeline: Timeline, dated: bool) -> Calendar:
         return found
     most = min(_MOST_DEGREE, judge.rows // _ROWS_PER_TERM, judge.steps - 1)
     trend = judge.terms(Calendar(most))
-    if judge.rows >= _ROWS_PER_STEP * judge.steps and judge.steps <= _MOST_LEVELS and dated:
-        # Units of a panel share shocks, however rough. Chance gains half a nat for each step.
-        gains = judge.gains(Calendar(1), judge.terms(shocks := Calendar(shocks=True)))[-1]
-        if (gains > judge.steps / 2 + 3 * judge.steps**0.5 + _MARGIN).any():
-            return shocks
+    if dated and len(cells) >= _ROWS_PER_STEP * judge.steps and judge.has_shocks(Calendar(1)):
+        return Calendar(shocks=True)
 
     def with_trend(found: Calendar) -> Calendar:
         found = found._replace(degree=0)
@@ -71,7 +67,7 @@ def calendar(cells: Cells, timeline: Timeline, dated: bool) -> Calendar:
         if not (tried and max(tried)[0] > 0):
             break
         found = with_trend(found._replace(seasons=(*found.seasons, max(tried)[1])))
-    return found
+    return Calendar(shocks=True) if dated and judge.has_shocks(found) else found
 
 
 def _waves(step: Int[np.ndarray, " row"], period: float, count: int) -> Terms:
@@ -87,17 +83,21 @@ class _Judge:
     def __init__(self, cells: Cells, timeline: Timeline) -> None:
         self.timeline, self.span = dataclasses.replace(timeline, terms=None), timeline.step.max()
         cells = cells[:, :: 1 + cells.shape[1] // _JUDGED_COLUMNS]
-        # A short panel has few rows to spare for lags.
-        lags = _OWN_LAGS * (timeline.windows(_OWN_LAGS).shape[1] > len(cells) / 2)
+        # A short panel, or a series with gaps, has few rows to spare for lags.
+        enough = (
+            timeline.windows(lags).shape[1] > len(cells) / 3 for lags in range(1, _OWN_LAGS + 1)
+        )
+        lags = sum(enough)
         self.present, *_ = windows = timeline.windows(lags, _JUDGED_ROWS)
-        stacked, kept = self.timeline.levelled(np.hstack([*cells[windows]]), self.present)
-        self.cells, self.step = stacked, timeline.step[self.present[kept]]
-        self.rows, self.size = len(kept), cells.shape[1]
+        self.cells = self.timeline.centred(np.hstack([*cells[windows]]), self.present)
+        self.step, self.size = timeline.step[self.present], cells.shape[1]
+        levels = 0 if timeline.units is None else len(np.unique(timeline.units[self.present]))
+        self.rows = len(self.present) - levels
         self.steps = len(np.unique(timeline.step[self.present]))
 
     def terms(self, calendar: Calendar) -> Terms:
         terms = calendar.terms(self.timeline.step[self.present], self.span)
-        return self.timeline.levelled(terms, self.present)[0]
+        return self.timeline.centred(terms, self.present)
 
     def gains(self, given: Calendar, more: Terms) -> Float[np.ndarray, "count column"]:
         """Return what the first so many of `more` add to each column's log likelihood."""
@@ -108,7 +108,7 @@ class _Judge:
         terms = np.hstack([held, more])
         basis, triangle = np.linalg.qr(terms)
         basis *= np.abs(triangle.diagonal()) > 1e-6 * self.rows**0.5
-        x = own.reshape(self.rows, -1, self.size).T.copy()
+        x = own.reshape(len(own), -1, self.size).T.copy()
         parts = np.moveaxis(x @ basis, -1, 0)
         explained = np.cumsum(parts[..., None] * parts[..., None, :], axis=0)
         gram = x @ x.mT - np.concatenate([0 * explained[:1], explained])[held.shape[1] :]
@@ -126,12 +126,18 @@ class _Judge:
         gains = self.gains(given, more) - price
         return float(gains.max(axis=0).sum()), int(gains.argmax(axis=0).max())
 
+    def has_shocks(self, given: Calendar) -> bool:
+        """Whether the rows of one step share their surprises."""
+        errors, steps = self._errors(given), np.unique(self.step, return_inverse=True)[1]
+        return have_levels(errors / (errors.std(axis=0) + 1e-6), steps)
+
+    def _errors(self, given: Calendar) -> Cells:
+        cells = residuals(self.cells, self.terms(given)).reshape(len(self.step), -1, self.size)
+        return own_residuals(cells[:, 0], cells[:, 1:])
+
     def periods(self, given: Calendar, cycles: float) -> set[float]:
         """Return the periods that the highest peak of the residuals' spectra may belong to."""
-        terms = self.terms(given)
-        cells = self.cells - terms @ solved(terms.T @ terms, terms.T @ self.cells)
-        cells = cells.reshape(self.rows, -1, self.size)
-        errors, near = own_residuals(cells[:, 0], cells[:, 1:]), self.step < _MOST_STEPS
+        errors, near = self._errors(given), self.step < _MOST_STEPS
         steps = min(int(self.span) + 1, _MOST_STEPS)
         length, peak = _PADDING << steps.bit_length(), (0.0, 0)
         lowest = int(cycles * length / steps)

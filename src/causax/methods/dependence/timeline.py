@@ -7,15 +7,18 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 Cells = Float[np.ndarray, "row column"]
-Rows = Int[np.ndarray, " window"]
+Rows = Int[np.ndarray, " row"]
+Kept = tuple[Float[np.ndarray, "kept column"], Int[np.ndarray, " kept"]]
 
 # The share of a column's sum of squares that settles columns which coincide.
 _RIDGE = 1e-10
+# Rounds of taking out the units' and the steps' means in turn, or of filling cells in.
+_ROUNDS = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Timeline:
-    """The rows of one table, which need not be in order.
+    """The rows of one table, which need not be in order. Methods take the `rows` that cells are of.
 
     Attributes
     ----------
@@ -25,19 +28,26 @@ class Timeline:
         The rows in which nothing was set from outside.
     units
         Each row's unit, if each has its own level.
-    terms
-        The trend and the seasons.
+    terms, shocks
+        The trend and the seasons, and whether each step has its own level.
     """
 
-    series: Int[np.ndarray, " row"]
-    step: Int[np.ndarray, " row"]
-    observed: Bool[np.ndarray, " row"]
-    units: Int[np.ndarray, " row"] | None = None
-    terms: Float[np.ndarray, "row term"] | None = None
+    series: Int[np.ndarray, " every"]
+    step: Int[np.ndarray, " every"]
+    observed: Bool[np.ndarray, " every"]
+    units: Int[np.ndarray, " every"] | None = None
+    terms: Float[np.ndarray, "every term"] | None = None
+    shocks: bool = False
 
     @functools.cached_property
-    def _order(self) -> Int[np.ndarray, " row"]:
+    def _order(self) -> Int[np.ndarray, " every"]:
         return np.lexsort((self.step, self.series))
+
+    @property
+    def spent(self) -> int:
+        """The degrees of freedom that the terms or the shocks take."""
+        terms = 0 if self.terms is None else self.terms.shape[1]
+        return len(np.unique(self.step)) - 1 if self.shocks else terms
 
     def windows(self, lags: int, most: int | None = None) -> Int[np.ndarray, "lag window"]:
         """List each row that has so many predecessors, with those; or about the first `most`."""
@@ -49,20 +59,41 @@ class Timeline:
             ends = ends[np.arange(len(ends)) // (most // 8) % -(-len(ends) // most) == 0]
         return order[ends - np.arange(lags + 1)[:, None]]
 
-    def levelled(
-        self, cells: Cells, rows: Rows
-    ) -> tuple[Float[np.ndarray, "kept column"], Int[np.ndarray, " kept"]]:
-        """Take out each unit's level, or the mean. Also return the positions of the rows left.
+    def centred(self, cells: Cells, rows: Rows) -> Cells:
+        """Return what least squares on the levels, the shocks and the terms leaves."""
+        size = cells.shape[1]
+        both = cells if self.terms is None else np.hstack([cells, self.terms[rows]])
+        both = both - both.mean(axis=0)
+        factors = [] if self.units is None else [self.units[rows]]
+        factors += [np.unique(self.step[rows], return_inverse=True)[1]] if self.shocks else []
+        for factor in factors * (_ROUNDS if len(factors) > 1 else 1):
+            both -= means(both, factor)[factor]
+        return residuals(both[:, :size], both[:, size:])
 
-        These are forward orthogonal deviations: a row less the mean of its unit's later ones.
-        Unlike centred rows they are uncorrelated, and there is one fewer for each unit.
+    def baseline(
+        self, cells: Float[np.ndarray, "every column"]
+    ) -> Float[np.ndarray, "every column"]:
+        """Return what those explain of every row. NaN is a missing cell."""
+        found = np.nanmean(cells, axis=0)
+        for _ in range(_ROUNDS):
+            filled = np.where(np.isnan(cells), found, cells)
+            found = filled - self.centred(filled, np.arange(len(cells)))
+        return found
+
+    def adjusted(self, cells: Cells, rows: Rows) -> Kept:
+        """Centre the cells, with one row fewer for each unit. Also return the places of the rest.
+
+        These are forward orthogonal deviations: a row less the mean of those after it in its unit.
+        Unlike centred rows they are uncorrelated.
         """
+        cells = self.centred(cells, rows)
         if self.units is None:
-            return cells - cells.mean(axis=0), np.arange(len(rows))
+            return cells, np.arange(len(rows))
         units, observed = self.units[rows], self.observed[rows]
         # A row that was set says nothing of the level, unless its unit has no other.
         counted = observed | (np.bincount(units, observed) == 0)[units]
-        order = np.lexsort((counted, units))
+        # In any one order of before and after, an effect would lie in the deviations' mean.
+        order = np.lexsort((np.random.default_rng(0).random(len(rows)), counted, units))
         cells, units, counted = cells[order], units[order], counted[order]
         last = np.searchsorted(units, units, "right") - 1
         sums, counts = (cells * counted[:, None]).cumsum(axis=0), counted.cumsum()
@@ -71,14 +102,32 @@ class Timeline:
         deviations = cells[kept] - (sums[last[kept]] - sums[kept]) / later
         return deviations * np.sqrt(later / (later + 1)), order[kept]
 
-    def adjusted(
-        self, cells: Cells, rows: Rows
-    ) -> tuple[Float[np.ndarray, "kept column"], Int[np.ndarray, " kept"]]:
-        """Do what `levelled` does, and take the terms out too."""
-        cells, kept = self.levelled(cells, rows)
-        if self.terms is not None and len(kept):
-            cells = residuals(cells, self.levelled(self.terms[rows], rows)[0])
-        return cells, kept
+
+def means(cells: Cells, groups: Rows) -> Float[np.ndarray, "group column"]:
+    """Average each group's cells, which gives NaN if all are. The groups count from zero."""
+    seen = np.isfinite(cells)
+    sums, rows = (
+        np.reshape([np.bincount(groups, own) for own in part.T], (-1, groups.max() + 1)).T
+        for part in (np.where(seen, cells, 0), seen)
+    )
+    return np.where(rows > 0, sums / np.maximum(rows, 1), np.nan)
+
+
+def thinned(cells: Cells, count: int) -> Kept:
+    """Keep so many rows, and move them a little to have the covariance of all."""
+    kept = np.sort(np.random.default_rng(0).permutation(len(cells))[:count])
+    return recoloured(cells[kept], cells.T @ cells / len(cells)), kept
+
+
+def recoloured(cells: Cells, covariance: Float[np.ndarray, "column column"]) -> Cells:
+    """Give the columns these second moments."""
+    return cells @ root(cells.T @ cells / len(cells), -0.5) @ root(covariance, 0.5)
+
+
+def root(covariance: Float[np.ndarray, "column column"], power: float) -> np.ndarray:
+    """Raise a symmetric matrix to a power."""
+    variances, axes = np.linalg.eigh(covariance)
+    return axes * np.maximum(variances, 1e-12) ** power @ axes.T
 
 
 def solved(gram: Float[np.ndarray, "*many term term"], cross: np.ndarray) -> np.ndarray:

@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from causax.kernels.ties import Ties
-from causax.methods.chained import imputations
-from causax.methods.dependence import panels
-from causax.methods.dependence.examine import Dependence, probes
+from causax.methods.dependence import adjusting, panels
+from causax.methods.dependence.examine import TERMS, Dependence, probes
 from causax.methods.dependence.timeline import Timeline, own_residuals, residuals
 from causax.results.sample import Sample
 from causax.tables import Table, detect
+from causax.tables.draft import MIN_COLUMNS
 from causax.tables.messages import listing
 
 Marked = Bool[np.ndarray, " variable"]
@@ -22,7 +22,8 @@ _FLAT = 1e-7
 _ROWS_PER_TERM = 4
 # Past this width, columns that determine each other are not looked for.
 _MOST_COMPARED = 2000
-_ROWS_PER_UNIT = 3
+# The rows that a unit needs for its level to be a parameter, and with lags to bias them little.
+_ROWS_PER_UNIT, _ROWS_PER_SERIES = 3, 50
 # A lag or a change follows from at most so many columns. With more it is chance, in few rows.
 _MOST_SOURCES = 4
 _UNORDERED = "its unordered categories have no level or trend to take out"
@@ -36,38 +37,45 @@ def unrolled(
     If the model is `mixed` and `keeps_kinds`, discrete columns stay as they are, and their trends
     are given too. With `rng` the past has no missing cell.
     """
-    timeline, lags = dependence.timeline, dependence.lags
-    units = timeline.units
+    timeline, units = dependence.timeline, dependence.timeline.units
     if (mixed := mixed and keeps_kinds(table, dependence)) and units is not None:
         timeline = dataclasses.replace(timeline, units=None)
     if not mixed:
         table = table.without(table.of_kind("nominal"), _UNORDERED)
-    size, windows = len(table.used), timeline.windows(lags)
+    size, windows = len(table.used), timeline.windows(dependence.lags)
     stacked = _stacked(table, windows)
-    cells = stacked.values
+    cells, changed = stacked.values, ~((stacked.discrete | ~stacked.of_kind("continuous")) & mixed)
     # A column that never changes in a series has its whole effect at once.
     steady = _steady(table, timeline) if units is None else np.empty((len(table.rows), 0))
     if steady.size and timeline.terms is not None:
         timeline = dataclasses.replace(timeline, terms=residuals(timeline.terms, steady))
-    adjusting = timeline.units is not None or timeline.terms is not None
-    if stacked.missing is not None and (rng or adjusting or steady.size):
-        cells = cells.copy()
-        cells[stacked.missing] = imputations(stacked, 1, rng or np.random.default_rng(0))[0]
-    changed = ~((stacked.discrete | ~stacked.of_kind("continuous")) & mixed)
-    if adjusting:
-        adjusted, kept = timeline.adjusted(cells, windows[0])
-        if (flat := (changed & (adjusted.std(axis=0) < _FLAT))[:size]).any():
-            return unrolled(
-                table.without(flat, "it is a function of the time"), dependence, mixed, rng
-            )
-        if timeline.units is not None:
-            adjusted, some = panels.unbiased(adjusted, size, timeline.units[windows[0, kept]])
-            kept = kept[some]
-        cells, stacked = np.where(changed, adjusted, cells[kept]), stacked.at(kept)
-        stacked = stacked.as_amounts(changed, untied=mixed)
+    moving = timeline.units is not None or timeline.spent
+    if stacked.missing is not None and (rng or moving or steady.size):
+        drawn = changed & bool(moving)
+        cells = adjusting.imputed(
+            table, stacked, timeline, windows, drawn, rng or np.random.default_rng(0)
+        )
+
+    flat = changed[:size] & (timeline.centred(cells[:, :size], windows[0]).std(axis=0) < _FLAT)
+    if flat.any() and (size - flat.sum() >= MIN_COLUMNS or not timeline.spent):
+        return unrolled(table.without(flat, "it is a function of the time"), dependence, mixed, rng)
+    if flat.any():  # It can serve as the trend itself.
+        found = {key: own for key, own in table.rows_found.items() if key not in TERMS}
+        timeline = dataclasses.replace(dependence.timeline, terms=None, shocks=False)
+        return unrolled(
+            table.replaced(rows_found=found), dependence._replace(timeline=timeline), mixed, rng
+        )
+
+    rows = windows[0]
+    if moving or changed.all():
+        cells, kept = adjusting.adjusted(cells, timeline, windows, changed)
+        stacked, rows = (
+            stacked.at(kept).as_amounts(changed, untied=mixed and bool(moving)),
+            rows[kept],
+        )
     if steady.size:
         past = stacked.given & ~stacked.of_kind("nominal")
-        cells = np.where(past, residuals(cells, steady[windows[0]]).round(6), cells)
+        cells = np.where(past, residuals(cells, steady[rows]).round(6), cells)
         stacked = stacked.as_amounts(past, untied=True)
     if stacked.missing is not None:
         cells = np.where(stacked.missing & ~(stacked.given & bool(rng)), np.nan, cells)
@@ -78,14 +86,16 @@ def unrolled(
         for variable, reason in sorted(determined.items(), reverse=True):
             table = table.without(np.arange(len(table.used)) == variable, reason)
         return unrolled(table, dependence, mixed, rng)
-    stacked = stacked.without(idle, None)
-    if timeline.terms is not None and not changed[:size].all():
-        stacked = _with_trends(stacked, np.flatnonzero(~changed[:size]), timeline.terms[windows[0]])
+    if timeline.spent and not changed[:size].all():
+        trends = adjusting.trends(probes(stacked)[:, :size][:, ~changed[:size]], timeline, rows)
+        names = [_unused(f"[trend {at + 1}]", stacked) for at in range(trends.shape[1])]
+        stacked = stacked.without(idle, None).with_columns(names, trends)
+    else:
+        stacked = stacked.without(idle, None)
     if mixed and units is not None:
-        labels, codes = np.unique(units[windows[0]], return_inverse=True)
-        stacked = stacked.with_columns(
-            [_unused("[unit]", stacked)], 1.0 * codes[:, None], labels.tolist()
-        )
+        labels, codes = np.unique(units[rows], return_inverse=True)
+        name = _unused("[unit]", stacked)
+        stacked = stacked.with_columns([name], 1.0 * codes[:, None], labels.tolist())
     return stacked
 
 
@@ -96,14 +106,15 @@ def keeps_kinds(table: Table, dependence: Dependence) -> bool:
     """
     if (units := dependence.timeline.units) is None:
         return True
-    rows = _ROWS_PER_UNIT * (1 + 3 * dependence.lags)
+    rows = _ROWS_PER_SERIES if dependence.lags else _ROWS_PER_UNIT
     few = units.max() < min(detect.MAX_CATEGORIES, len(units) / rows)
     return bool(few and table.of_kind("nominal").any())
 
 
 def innovations(table: Table, dependence: Dependence, rng: np.random.Generator) -> Table:
     """Return what is new in each row, for the models that have no place for the past."""
-    table = without_past(unrolled(table, dependence, False, rng))
+    stacked = unrolled(table, dependence, False, rng)
+    table = without_past(stacked, suits_whole_past(stacked))
     found = table.rows_found | ({"innovations": True} if dependence.lags else {})
     return table.replaced(rows_found=found, notes=(*table.notes, *left_out(table, dependence)))
 
@@ -113,15 +124,15 @@ def suits_whole_past(stacked: Table) -> bool:
     return len(stacked.rows) >= _ROWS_PER_TERM * stacked.given.sum()
 
 
-def without_past(stacked: Table) -> Table:
-    """Regress an unrolled table's own columns on all the past, or if that is wide, on their own."""
+def without_past(stacked: Table, whole: bool) -> Table:
+    """Regress an unrolled table's own columns on the `whole` past, or else on their own."""
     present, past = stacked.values[:, ~stacked.given], stacked.values[:, stacked.given]
     names = stacked.names[: stacked.own]
     aside = {name: why for name, why in stacked.set_aside.items() if name in names}
     table = stacked.without(stacked.given, None).replaced(names=names, own=None, set_aside=aside)
     if not past.size:
         return table
-    if suits_whole_past(stacked):
+    if whole:
         cells = _uncorrelated_residuals(present, past)
         table = table.at(np.arange(past.shape[1], len(past)))
     else:
@@ -208,22 +219,10 @@ def _determined(stacked: Table, size: int) -> tuple[Marked, dict[int, str]]:
     for at, sources in detect.combinations(standard, lambda _: 0.0):
         if order[at] >= size:
             idle[order[at]] = True
+        elif (order[sources] % size == order[at]).all():  # A ramp or a wave is its own past.
+            idle[order[at] + size :: size] = True
         elif len(sources) <= _MOST_SOURCES:
             reasons[int(order[at])] = (
                 f"it follows from {listing(repr(names[own]) for own in order[sources])}"
             )
     return idle, reasons
-
-
-def _with_trends(table: Table, variables: np.ndarray, terms: np.ndarray) -> Table:
-    """Give each of these columns' own trend, as one more column."""
-    cells = probes(table)[:, variables]
-    trends = cells - residuals(cells, terms - terms.mean(axis=0))
-    # Chance explains about one row's worth for each term.
-    real = (trends**2).sum(axis=0) > terms.shape[1] + 3 * (2 * terms.shape[1]) ** 0.5
-    rank, kept = 0, []
-    for column in np.flatnonzero(real):
-        if np.linalg.matrix_rank(trends[:, [*kept, column]], 0.03 * len(cells) ** 0.5) > rank:
-            rank, kept = rank + 1, [*kept, column]
-    names = [_unused(f"{table.names[table.used[variables[at]]]}[trend]", table) for at in kept]
-    return table.with_columns(names, trends[:, kept] / trends[:, kept].std(axis=0))

@@ -78,6 +78,7 @@ async def fit_factors(
     groups
         The column, or columns, that name each row's batch, site or other group. The rest are
         centred and scaled within each group, so that its level and its noise are no hidden cause.
+        In `fit_dag`, an edge's weight may also differ between the groups.
     kinds
         For any column, "continuous", "binary", "ordinal", "count" or "nominal" in place of the
         kind that would be inferred; or a list of its levels in order.

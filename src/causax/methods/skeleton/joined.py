@@ -15,9 +15,11 @@ from causax.tables import Knowledge, Table
 
 def with_constants(within: SkeletonResult, between: SkeletonResult) -> SkeletonResult:
     """Add the links of the columns that are constant in each unit, from a row for each."""
-    within, settings = _with_links(within, between.links, between.hypotheses), within.settings
     constants = [name for name in between.kinds if name in within.set_aside]
     at = [within.columns.index(name) for name in constants]
+    theirs = np.isin(between.links.source, at) | np.isin(between.links.target, at)
+    links, settings = Links(*(part[theirs] for part in between.links)), within.settings
+    within = _with_links(within, links, between.hypotheses)
     one, other = within.certificates, between.certificates
     new, width = np.isin(other.ends, at).any(axis=0), max(one.given.shape[1], other.given.shape[1])
     sets = [

@@ -15,6 +15,7 @@ from causax.tables.interventions import read_marks
 
 # A column is nearly a random walk if it forgets its past fewer times than this over the table.
 _FORGOTTEN = 70
+_LEAST_FREEDOM = 8
 
 
 class Prepared(NamedTuple):
@@ -54,7 +55,8 @@ def prepared(data: Any, options: Options, every_link: bool) -> Prepared:
     if not (every_link and plain):
         return Prepared(SkeletonFit(stacked, marks, options), between)
     stacked = _augmented(table, dependence, stacked)
-    return Prepared(SkeletonFit(without_past(stacked), marks, options), between, stacked)
+    fit = SkeletonFit(without_past(stacked, True), marks, options)
+    return Prepared(fit, between, None if table.rows_found.get("reversible") else stacked)
 
 
 def _augmented(table: Table, dependence: Dependence, stacked: Table) -> Table:
@@ -74,4 +76,4 @@ def _augmented(table: Table, dependence: Dependence, stacked: Table) -> Table:
     lags = (longer.past.get(name, (name, 0)) for name in longer.variables)
     spare = np.array([lag > dependence.lags and base not in walks for base, lag in lags])
     longer = longer.without(spare, None)
-    return longer if suits_whole_past(longer) else stacked
+    return longer if len(longer.rows) - len(longer.used) >= _LEAST_FREEDOM else stacked

@@ -256,7 +256,7 @@ class SkeletonFit:
             names=names,
             settings=more | settings,
             set_aside={name: why for name, why in table.set_aside.items() if name in own},
-            past=table.past,
+            past=_listed(table),
             notes=table.notes,
             columns=table.names,
             links=links,
@@ -271,6 +271,11 @@ class SkeletonFit:
         )
 
 
+def _listed(table: Table) -> dict[str, tuple[str, int]]:
+    """Return the lags whose links are of interest. The others are only allowed for."""
+    return {} if table.rows_found.get("reversible") else table.past
+
+
 def _no_hypotheses(table: Table, knowledge: Knowledge | None) -> Ends:
     """List the pairs of a column with its own past or with a trend, and those forbidden at lags.
 
@@ -283,7 +288,7 @@ def _no_hypotheses(table: Table, knowledge: Knowledge | None) -> Ends:
         for name, (base, _) in table.past.items()
         if name in place and base in place
     ]
-    trends = [at for at in np.flatnonzero(table.given).tolist() if names[at] not in table.past]
+    trends = [at for at in np.flatnonzero(table.given).tolist() if names[at] not in _listed(table)]
     pairs += itertools.product(trends, present)
     if knowledge:
         pairs += np.argwhere(forbidden_at_lags(table, knowledge) & table.given[:, None]).tolist()
