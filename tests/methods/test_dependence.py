@@ -61,6 +61,10 @@ UNRELATED = {
     "seasons": lambda seed: noise(seed) + 2 * np.sin(2 * np.pi * TIME / 12 + np.arange(6)),
     "clusters": clustered,
     "panel": short_panel,
+    "shocks": lambda seed: short_panel(seed, 100, 4).pipe(
+        lambda own: own + np.c_[wandering(0.5, seed + 500)[own["year"] - 1990], np.zeros((400, 2))]
+    ),
+    "growth": lambda seed: np.exp(0.02 * TIME + 0.05 * wandering(1, seed))[:200],
     "copies": lambda seed: noise(seed)[np.random.default_rng(seed).integers(100, size=ROWS)],
 }
 
@@ -99,6 +103,32 @@ def test_a_factorial_design_in_standard_order_is_left_alone():
     assert found(frame(outcomes, a=a, b=b, c=c)) == {}
 
 
+def test_a_lost_label_and_alternating_rows_are_no_time():
+    kind, sex = np.arange(ROWS) * 3 // ROWS, (np.arange(ROWS) + (np.arange(ROWS) > 77)) % 2
+    assert found(noise() + 3 * noise(1, 3)[kind]) == {}
+    assert found(frame(noise() + 2 * sex[:, None], sex=sex)) == {}
+
+
+def test_undated_rows_have_lags_only_if_a_column_leads():
+    values = noise()
+    values[1:, 1] += 0.6 * values[:-1, 0]
+    assert found(values) == {"lags": 1}
+    assert found(wandering()) == {"lags": 1, "reversible": True}
+
+
+def test_a_smoothed_record_is_counted_for_less():
+    bursts = np.random.default_rng(0).random((250, 6)) < 0.15
+    record = lfilter(np.hanning(9), [1], bursts.repeat(4, axis=0), axis=0) + noise(rows=1000) / 2
+    assert examine(record)[1].discount > 2 and not examine(wandering(0.6))[1].discount
+
+
+def test_a_change_within_subjects_is_found_whatever_the_order_of_the_visits():
+    patient, treated = np.divmod(np.arange(200), 2)
+    pain = noise(1)[patient, 0] + noise()[:200, 0] + treated
+    table = pd.DataFrame({"patient": patient, "treated": treated, "pain": pain})
+    assert cx.fit_skeleton(table).edges()["p_value"].item() < 1e-3
+
+
 def test_trends_and_seasons_are_named():
     weekly = noise(1, 7)[TIME[:, 0] % 7] + noise() + 4 * TIME / ROWS
     assert (found(weekly)["trend"], found(weekly)["seasons"]) == (1, [7])
@@ -116,8 +146,8 @@ def test_the_lags_are_counted_and_their_links_found(lags):
 
 
 def test_neighbors_have_lags_too():
-    values = wandering()
-    values[1:, 1] += 0.5 * values[:-1, 0]
+    values = wandering(0.5)
+    values[1:, 1] += 0.7 * values[:-1, 0]
     links = cx.fit_neighbors(values, "x1")
     assert links.edges().iloc[:, :3].to_numpy().tolist() == [["x0", "x1", 1]]
 
@@ -133,6 +163,7 @@ TIMES = {
     "hours": pd.date_range("2020-03-20", periods=ROWS, freq="h", tz="Europe/Paris"),
     "month ends": pd.date_range("1990-01-31", periods=ROWS, freq="ME"),
     "months": pd.period_range("1990-01", periods=ROWS, freq="M").astype(str),
+    "short years": pd.date_range("1960-01-01", periods=ROWS, freq="MS").strftime("%b-%y"),
     "quarters": pd.period_range("1900Q1", periods=ROWS, freq="Q").astype(str),
     "periods": pd.period_range("1900Q1", periods=ROWS, freq="Q"),
     "decimal years": (1950 + np.arange(ROWS) / 12).round(3),
@@ -192,18 +223,21 @@ def test_deviations_have_the_products_of_centred_rows_and_one_fewer_for_each_uni
     np.testing.assert_allclose(deviations.T @ deviations, centred.T @ centred)
 
 
-def test_a_short_panel_has_no_bias(monkeypatch):
+@pytest.mark.parametrize(("steps", "kept", "seen"), [(5, 1, 1), (8, 0.75, 1), (5, 1, 0.95)])
+def test_a_short_panel_has_no_bias(steps, kept, seen, monkeypatch):
     """Centring alone would take about (1 + 0.5) / 4 off the weight."""
-    checked, dependence = examine(short_panel(0, units=3000, weight=0.5))
+    table = short_panel(0, steps, 2000, 0.5).sample(frac=kept, random_state=0)
+    table["x0"] = table["x0"].where(np.random.default_rng(0).random(len(table)) < seen)
+    checked, dependence = examine(table, lags=1)
 
     def own_weight():
-        table = unrolled(checked, dependence, False, None)
+        table = unrolled(checked, dependence, False, np.random.default_rng(0))
         values = table.values * table.scale
         return np.linalg.lstsq(values[:, 6:], values[:, :6])[0].diagonal().mean()
 
-    assert own_weight() == pytest.approx(0.5, abs=0.025)
+    assert own_weight() == pytest.approx(0.5, abs=0.035)
     monkeypatch.setattr(panels, "unbiased", lambda cells, *_: (cells, np.arange(len(cells))))
-    assert own_weight() < 0.2
+    assert own_weight() < 0.3
 
 
 def test_constants_are_judged_on_the_units():

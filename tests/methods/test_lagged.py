@@ -124,6 +124,17 @@ def test_a_yes_no_column_keeps_its_kind_beside_lags_and_a_trend():
     assert sorted(edges.to_numpy().tolist()) == [["aid", "debt", 1], ["aid", "growth", 1]]
 
 
+def test_rows_that_count_for_less_widen_the_intervals():
+    """Each row comes three times over, but for a little noise."""
+    rng = np.random.default_rng(0)
+    x, noise, other = rng.laplace(size=(3, 160)).repeat(3, axis=1) + rng.normal(0, 0.1, (3, 480))
+    table = pd.DataFrame({"x": x, "y": x + noise, "other": other > 0})
+    dags = [cx.fit_dag(table, model="linear", lags=lags) for lags in ("auto", 0)]
+    assert dags[0].settings["dependence"]["discount"] == pytest.approx(2.1, abs=0.6)
+    widths = [np.ptp(dag.total_effect("x", "y")[3:5]) for dag in dags]
+    assert 1.2 < widths[0] / widths[1] < 1.8
+
+
 def test_simulated_series_follow_their_weights():
     truth = simulate.series(4, 20_000, lags=2, seed=1)
     values = truth.data.to_numpy()
@@ -133,11 +144,13 @@ def test_simulated_series_follow_their_weights():
     assert metrics.lagged_f1(truth, truth) == 1 > metrics.lagged_f1(truth.lagged_weights[:2], truth)
 
 
-def sites(slopes, seed=0):
-    rng, site = np.random.default_rng(seed), np.arange(500) % len(slopes)
+def sites(slopes, onward=(0.7, 0.7)):
+    rng, site = np.random.default_rng(0), np.arange(500) % len(slopes)
     x, noise, more = rng.laplace(size=(3, 500))
     y = np.array(slopes)[site] * x + noise + site
-    return pd.DataFrame({"x": x, "y": y, "z": 0.7 * y + more, "site": np.array([*"NS"])[site]})
+    return pd.DataFrame(
+        {"x": x, "y": y, "z": np.array(onward)[site] * y + more, "site": np.array([*"NS"])[site]}
+    )
 
 
 def test_opposite_slopes_at_two_sites_are_a_link(tmp_path):
@@ -146,6 +159,8 @@ def test_opposite_slopes_at_two_sites_are_a_link(tmp_path):
     assert dag.differing_edges == [("x", "y")]
     weights = dag.by_group(0.99).set_index("group")
     assert (weights["lower"] < [0.8, -0.8]).all() and (weights["upper"] > [0.8, -0.8]).all()
+    both = cx.fit_dag(sites([0.8, -0.8], [0.8, -0.8]), groups="site").total_effect("x", "z", 0.99)
+    assert 0.45 < both.lower < 0.64 < both.upper
     dag.save(tmp_path / "dag.nc")
     pd.testing.assert_frame_equal(cx.load(tmp_path / "dag.nc").by_group(), dag.by_group())
     cx.write_report(dag, tmp_path / "report.html", splits=0)

@@ -81,6 +81,8 @@ class Design(NamedTuple):
     given
         The columns, such as lags, whose dependence on each other is no fault of the model. The
         rules must forbid them parents.
+    discount
+        How many rows count as one, if they depend on each other.
     """
 
     values: Float[Array, "row variable"]
@@ -94,6 +96,7 @@ class Design(NamedTuple):
     rules: Rules | None = None
     responses: Int[Array, " variable"] | None = None
     given: Bool[Array, " variable"] | None = None
+    discount: Float[Array, ""] | None = None
 
     @classmethod
     def of(

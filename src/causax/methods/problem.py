@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, UInt32
 from causax.checks import check_whole
 from causax.kernels import Data, Rules
 from causax.methods.constraints import blind_spots, edge_rules
-from causax.methods.dependence.examine import Dependence, examined
+from causax.methods.dependence.examine import Dependence, discounted, examined
 from causax.methods.dependence.unrolled import innovations
 from causax.methods.imputation import filled_roughly
 from causax.methods.options import MAX_INPUT_CELLS
@@ -81,6 +81,13 @@ class Problem:
         if dependence is None:
             problem.rules  # noqa: B018  Wrong knowledge is refused before any work.
         return problem
+
+    def discounted(self) -> "Problem":
+        """Count the rows for less in place of modelling their dependence, if that is better."""
+        if self.dependence is None or not self.dependence.discount:
+            return self
+        table = discounted(self.table, self.dependence)
+        return dataclasses.replace(self, table=table, dependence=None)
 
     def innovations(self) -> "Problem":
         """Leave only what is new in each row, if the rows depend on each other."""

@@ -22,6 +22,10 @@ def sentences(settings: dict[str, Any]) -> list[str]:
     if unit := settings.get("unit"):
         units = f"The rows come from {count(found.get('units', 0), 'unit')}, named by {unit!r}"
         said.append(units + _of_units(found))
+    if discount := found.get("discount"):
+        said.append(
+            f"Neighbouring rows resemble each other, so {discount:.2g} of them count as one."
+        )
     said += _of_time(settings.get("time"), settings.get("lags", 0), found)
     return [" ".join([*said, _OVERRULE])] * bool(said)
 
@@ -42,7 +46,9 @@ def _of_time(time: str | None, lags: int, found: dict[str, Any]) -> list[str]:
         time, f"in the order of {time!r}"
     )
     if not terms:
-        return [f"The rows, {order}, are taken as independent steps."] * bool(time)
+        return [f"The rows, {order}, are taken as independent steps."] * bool(
+            time and "discount" not in found
+        )
     said = [f"The rows are taken as steps in time, {order}, with {listing(terms)}."]
     if found.get("reversible"):
         said = [

@@ -28,7 +28,10 @@ class Block(NamedTuple):
 
 
 class Regression(NamedTuple):
-    """A fit of several responses. The terms that were dropped have zeros in `inverse`."""
+    """A fit of several responses. The terms that were dropped have zeros in `inverse`.
+
+    In the standard errors, `discount` rows count as one.
+    """
 
     centred: Terms
     inverse: Float[np.ndarray, "term term"]
@@ -36,6 +39,7 @@ class Regression(NamedTuple):
     errors: Float[np.ndarray, "response row"]
     spans: list[slice]
     freedom: int
+    discount: float = 1
 
     @classmethod
     def of(
@@ -85,7 +89,7 @@ class Regression(NamedTuple):
         influence, own = self.inverse[at] @ self.centred, self.inverse[at, at]
         pooled = _EVEN_ROWS * np.vecdot(np.linalg.solve(own, influence).T, influence.T)
         # The second factor widens a Gaussian's 90% interval to about that of Student's t.
-        squares = self.errors**2 * (count / self.freedom) * (1 + 2.5 / self.freedom)
+        squares = self.discount * self.errors**2 * (count / self.freedom) * (1 + 2.5 / self.freedom)
         usual = squares.mean(axis=1, keepdims=True)
         noise = (squares + pooled * usual) / (1 + pooled)
         # What the rows leave open, as when two sources coincide, has the prior's variance.

@@ -93,7 +93,8 @@ class Regressions:
     ) -> Regression:
         """Regress on those of the rows in which the target was recorded."""
         rows = rows & self.sample.recorded([target])
-        return Regression.of(self.blocks(sources, imputation, curved), self._outcomes(target), rows)
+        fit = Regression.of(self.blocks(sources, imputation, curved), self._outcomes(target), rows)
+        return fit._replace(discount=self.sample.table.discount)
 
     def blocks(self, sources: Sequence[int], imputation: int, curved: Any) -> list[Block]:
         """Return these columns' terms, with their curves or without."""
@@ -121,7 +122,7 @@ class Regressions:
                     own - own[:, rows].mean(axis=1)[:, None] for own in (lines[0].terms, terms)
                 )
                 blocks.append(Block((levels[:, None] * terms).reshape(-1, len(rows)), 0))
-        return Regression.of(blocks, outcomes, rows)
+        return Regression.of(blocks, outcomes, rows)._replace(discount=self.sample.table.discount)
 
     def _terms(self, column: int, imputation: int) -> Block:
         spline = self.spline(column)

@@ -120,6 +120,11 @@ class Table:
         return [self.names[column] for column in self.used.tolist()]
 
     @property
+    def discount(self) -> float:
+        """How many rows count as one, because they resemble their neighbours."""
+        return self.rows_found.get("discount", 1.0)
+
+    @property
     def given(self) -> Bool[np.ndarray, " variable"]:
         """The columns that may be causes, but have no equation."""
         return self.used >= (len(self.names) if self.own is None else self.own)

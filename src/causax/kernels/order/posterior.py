@@ -130,7 +130,7 @@ class DagPosterior(eqx.Module):
             checks=jnp.int32(Checks.DUE),
             used=jnp.asarray(design.used),
             suspects=jnp.zeros_like(design.used),
-            temper=jnp.ones(()),
+            temper=jnp.ones(()) if design.discount is None else jnp.asarray(design.discount, float),
             slots=jnp.int32(0),
             completion=completion,
             rank=jnp.arange(len(design.scale), dtype=jnp.int32),

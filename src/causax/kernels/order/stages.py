@@ -125,13 +125,14 @@ class Pass(NamedTuple):
         outliers = Outliers.of(inspection, state.fit.likely, state.moments.gram, state.suspects)
         drop = (state.checks == Checks.DUE) & outliers.dropped.any()
         restore = (state.checks == Checks.ON_TRIAL) & ~outliers.confirmed
-        new_rows, tempered = drop | restore, findings.misfit > 1
+        least = 1 if self.design.discount is None else self.design.discount
+        new_rows, tempered = drop | restore, findings.misfit > least
         on_trial = jnp.where(drop & outliers.suspects.any(), Checks.ON_TRIAL, Checks.ROWS_SETTLED)
         back = {
             "stage": jnp.where(new_rows, Stage.START, self.sampler.stages[0]),
             "checks": jnp.where(new_rows, on_trial, Checks.DONE),
             "used": jnp.where(restore, self.design.used, state.used & ~(drop & outliers.dropped)),
-            "temper": jnp.where(new_rows, 1, findings.misfit),
+            "temper": jnp.where(new_rows, least, findings.misfit),
             "attempt": state.attempt + 1,
         }
         onward |= {"used": state.used, "temper": state.temper, "attempt": state.attempt}

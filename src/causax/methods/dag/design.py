@@ -32,6 +32,8 @@ def design_of(problem: Problem, filled: bool = False) -> Design:
         count = 1 << int(table.groups.max()).bit_length()
         regimes = len(parts["experiment"].applies) if "experiment" in parts else 1
         parts["sites"] = Sites(padded(table.groups.astype(np.int32)), np.zeros((count, regimes)))  # type: ignore[arg-type]
+    if table.discount > 1:
+        parts["discount"] = np.float32(table.discount)
     if table.given.any():
         parts["given"] = table.given
     if table.ties is not None:

@@ -109,6 +109,7 @@ async def fit_dag(
     problem = await Problem.of(
         data, seed, knowledge, interventions, groups, kinds=kinds, nominal=chosen, rows=rows
     )
+    problem = problem.discounted() if by_order else problem
     # A prior is over the table's own columns, and the factor method has no given ones.
     if prior is not None or not by_order:
         problem = problem.innovations()

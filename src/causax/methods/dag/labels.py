@@ -52,7 +52,7 @@ def labelled(
         best_orderings=BestOrderings(table.used[summary.orderings[:listed]], visits, scores),
         diagnostics=diagnostics_of(problem, recipe, summary.trace),
         outlying_rows=rows[:0] if whole else np.setdiff1d(rows, table.rows[kept]),
-        misfit=1.0 if found is None else float(found.misfit),
+        misfit=1.0 if found is None or found.misfit <= table.discount else float(found.misfit),
         shifted_variables=() if shifted is None else problem.named(shifted),
         gaussian_variables=problem.named(gaussian),
         gaussian_edges=undecided_edges(table, problem.rules, probability, gaussian),

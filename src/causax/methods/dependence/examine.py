@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from causax.methods.dependence import panels, sequence
 from causax.methods.dependence.copies import originals
+from causax.methods.dependence.discount import discount
 from causax.methods.dependence.lags import lag_order
 from causax.methods.dependence.terms import Calendar, calendar
 from causax.methods.dependence.timeline import Cells, Timeline, means
@@ -33,11 +34,15 @@ TERMS = "trend", "seasons", "shocks"
 
 
 class Dependence(NamedTuple):
-    """What a fit must allow for. `between` has a row for each unit, if some columns need that."""
+    """What a fit must allow for. `between` has a row for each unit, if some columns need that.
+
+    With a `discount`, a graph does better to ignore all that, and count so many rows as one.
+    """
 
     timeline: Timeline
     lags: int
     between: Table | None = None
+    discount: float = 0
 
 
 def examined(
@@ -69,14 +74,16 @@ def examined(
             return _recorded(table.at(first), index, found | {"firsts": True}), None
     step = index.steps.step[table.rows] if index.steps else _places(series, order)
     timeline = Timeline(series, step, table.observational, units)
+    runs = None
     long = len(series) >= _LEAST_STEPS * (series.max() + 1) and index.ordered
     if (
         not timed
         and given.lags == "auto"
         and long
-        and (runs := _in_file_order(data, table, cells, timeline))
+        and (serial := _in_file_order(data, table, cells, timeline))
     ):
-        timed, (timeline, found["reversible"]) = True, runs
+        timed, (timeline, runs) = True, serial
+        found["reversible"] = runs.reversible
 
     between = None
     if units is not None:
@@ -109,7 +116,20 @@ def examined(
         "reversible": bool(found.get("reversible") and (lags or timeline.spent)),
     }
     needed = lags or units is not None or timeline.spent
-    return _recorded(table, index, found), Dependence(timeline, lags, between) if needed else None
+    if not needed:
+        return _recorded(table, index, found), None
+    discrete = table.discrete | ~table.of_kind("continuous")
+    worth = (
+        discount(cells, discrete, timeline, lags, runs) if runs and timeline.units is None else 0
+    )
+    return _recorded(table, index, found), Dependence(timeline, lags, between, worth)
+
+
+def discounted(table: Table, dependence: Dependence) -> Table:
+    """Record that the rows count for less, in place of their lags and terms."""
+    kept = table.rows_found.keys() - {*TERMS, "lags", "reversible"}
+    found = {key: own for key, own in table.rows_found.items() if key in kept}
+    return table.replaced(rows_found=found | {"discount": dependence.discount})
 
 
 def probes(table: Table) -> Cells:
@@ -145,8 +165,8 @@ def _places(series: Int[np.ndarray, " row"], rows: Int[np.ndarray, " row"]) -> n
 
 def _in_file_order(
     data: Any, table: Table, cells: Cells, timeline: Timeline
-) -> tuple[Timeline, bool] | None:
-    """Return the file's order, parted wherever a slow column changes, and if it is reversible."""
+) -> tuple[Timeline, sequence.Runs] | None:
+    """Return the file's order, parted wherever a slow column changes, unless it says nothing."""
     order, frame = np.lexsort((timeline.step, timeline.series)), as_frame(data)
     labels = [] if table.arms is None else [table.arms]
     for column in np.delete(np.arange(len(table.names)), table.used[~table.of_kind("nominal")]):
@@ -165,7 +185,7 @@ def _in_file_order(
     start = timeline.step[order][np.searchsorted(runs, runs)]
     step = timeline.step.copy()
     step[order] -= start
-    return dataclasses.replace(timeline, series=series, step=step), found.reversible
+    return dataclasses.replace(timeline, series=series, step=step), found
 
 
 def _between(table: Table, units: Int[np.ndarray, " row"], fixed: np.ndarray) -> Table | None:

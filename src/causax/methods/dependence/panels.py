@@ -40,8 +40,11 @@ def constant(cells: Cells, units: Units) -> Bool[np.ndarray, " column"]:
     return ~(high - low > 1e-9).any(axis=0)
 
 
-def have_levels(cells: Cells, units: Units) -> bool:
-    """Whether the units differ in some column by more than chance, by analysis of variance."""
+def have_levels(cells: Cells, units: Units, freedom: float = 1) -> bool:
+    """Whether the units differ in some column by more than chance, by analysis of variance.
+
+    `freedom` is the share of the rows that any earlier centring has left.
+    """
     from scipy.special import fdtrc  # Slow to import.
 
     cells, count = np.clip(cells, -3, 3), units.max() + 1
@@ -49,7 +52,7 @@ def have_levels(cells: Cells, units: Units) -> bool:
         return False
     within = ((cells - means(cells, units)[units]) ** 2).sum(axis=0) + 1e-9
     ratio = (len(cells) * cells.var(axis=0) / within - 1) * (len(cells) - count) / (count - 1)
-    chance = fdtrc(count - 1, len(cells) - count, np.maximum(ratio, 0))
+    chance = fdtrc(count - 1, len(cells) - count, np.maximum(freedom * ratio, 0))
     return bool(chance.min() * len(chance) < np.exp(-MARGIN / 2))
 
 

@@ -25,7 +25,9 @@ _FAINT_LEAD = 0.12
 # A factor has at most so many levels, and only so many factors or lost labels are looked for.
 _MOST_LEVELS, _MOST_FACTORS, _MOST_CUTS = 10, 20, 4
 # A pair's tests are off by about twice the products of its autocorrelations, summed over lags.
-_HARMLESS, _SUMMED_LAGS = 0.1, 4
+_HARMLESS, _SUMMED_LAGS, _LONGEST = 0.1, 4, 40
+# The chi-square of those few autocorrelations from which a column has any.
+_AUTOCORRELATED = 15
 # A column that changes in fewer of the rows than this parts the table into blocks.
 _SLOW = 0.05
 # A sort key with fewer rows for each value leaves no blocks to look within.
@@ -40,10 +42,14 @@ _COMBINED_STEPS, _MOST_COMBINED = 200, 100
 
 
 class Runs(NamedTuple):
-    """Stretches of rows that depend on each other, and whether they would look alike backwards."""
+    """Stretches of rows that depend on each other, and whether they would look alike backwards.
+
+    `inflation` is about the most by which that multiplies the variance of a correlation.
+    """
 
     blocks: Blocks
     reversible: bool
+    inflation: float
 
 
 def may_be_serial(values: Float[np.ndarray, "row variable"]) -> bool:
@@ -78,16 +84,27 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
         return None
     ranks, blocks = rankdata(cells, axis=1), np.r_[0, np.cumsum(~joined)]
     ranks = _without_design(ranks, keys)
-    if _has_an_arrow(ranks, joined):
-        return Runs(blocks, False)
-    if not _harmful(ranks, blocks) or _sorted_by_a_lost_label(ranks, joined):
+    reversible = not _has_an_arrow(ranks, joined)
+    if reversible and (not _harmful(ranks, blocks) or _is_sorted(cells, keys, ranks, joined)):
         return None
-    if _wanders(ranks, joined):
-        return Runs(blocks, True)
-    if len(found := _sort_keys(keys, joined)):
-        smooth = all(_grows_smoothly(keys[key], joined) for key in found)
-        return Runs(blocks, True) if smooth else None
-    return None if _sorted_by_a_combination(cells, joined) else Runs(blocks, True)
+    # A column that parts the blocks is as persistent as can be.
+    steady = (~changes[: len(cells), joined].any(axis=1)).any()
+    found = _autocorrelations(ranks, blocks, min(_LONGEST, len(blocks) // 10))
+    harm = max(np.triu(found @ found.T, 1).max(), found.sum(axis=1).max() * steady)
+    return Runs(blocks, reversible, round(1 + 2 * float(harm), 2))
+
+
+def _is_sorted(
+    cells: Cells, keys: Float[np.ndarray, "key row"], ranks: Cells, joined: Joined
+) -> bool:
+    found = _sort_keys(keys, joined)
+    if len(found) and all(_grows_smoothly(keys[key], joined) for key in found):
+        return False
+    if _sorted_by_a_lost_label(ranks, joined):
+        return True
+    return not _wanders(ranks, joined) and bool(
+        len(found) or _sorted_by_a_combination(cells, joined)
+    )
 
 
 def _sort_keys(keys: Cells, joined: Joined) -> Int[np.ndarray, " key"]:
@@ -168,19 +185,24 @@ def _sorted_by_a_lost_label(ranks: Cells, joined: Joined) -> bool:
 
 def _harmful(ranks: Cells, blocks: Blocks) -> bool:
     """Whether two columns are autocorrelated within the blocks. One alone makes no false link."""
-    sizes = np.bincount(blocks)
-    starts = sizes.cumsum() - sizes
-    centred = ranks - (np.add.reduceat(ranks, starts, axis=1) / sizes)[:, blocks]
-    variance = (np.add.reduceat(centred**2, starts, axis=1) / np.maximum(sizes - 1, 1))[:, blocks]
-    found = np.zeros((len(ranks), _SUMMED_LAGS))
-    for lag in range(1, min(_SUMMED_LAGS + 1, sizes.max())):
+    found = _autocorrelations(ranks, blocks, _SUMMED_LAGS)
+    rows = len(blocks) - blocks[-1] - 1
+    found = found[np.vecdot(found, found) * rows > _AUTOCORRELATED]
+    return bool(np.abs(np.triu(found @ found.T, 1)).max(initial=0) > _HARMLESS)
+
+
+def _autocorrelations(ranks: Cells, blocks: Blocks, lags: int) -> Float[np.ndarray, "column lag"]:
+    """Return those of the most autocorrelated columns, within the blocks."""
+    sizes, centred = np.bincount(blocks)[blocks], ranks - means(ranks.T, blocks)[blocks].T
+    # Centring alone makes the rows of a block differ, by its variance over its size.
+    share = means(centred.T**2, blocks)[blocks].T / np.maximum(sizes - 1, 1)
+    found = np.zeros((len(ranks), max(lags, 1)))
+    for lag in range(1, min(lags + 1, sizes.max())):
         same = blocks[lag:] == blocks[:-lag]
-        # Centring alone makes the rows of a block differ.
-        products = centred[:, lag:] * centred[:, :-lag] + (variance / sizes[blocks])[:, lag:]
-        found[:, lag - 1] = products @ same / (variance[:, lag:] @ same + 1e-9)
-        found[:, lag - 1] *= np.abs(found[:, lag - 1]) > (_SURE / 2) / same.sum() ** 0.5
-    found = found[np.argsort(-np.vecdot(found, found))[:_MOST_COMBINED]]
-    return bool(np.abs(np.triu(found @ found.T, 1)).max() > _HARMLESS)
+        products = centred[:, lag:] * centred[:, :-lag] + share[:, lag:]
+        found[:, lag - 1] = products @ same / ((share * sizes)[:, lag:] @ same + 1e-9)
+        found[:, lag - 1] *= same.sum() / (len(blocks) - blocks[-1] - 1)
+    return found[np.argsort(-np.vecdot(found, found))[:_MOST_COMBINED]]
 
 
 def _wanders(ranks: Cells, joined: Joined) -> bool:

@@ -129,7 +129,7 @@ class _Judge:
     def has_shocks(self, given: Calendar) -> bool:
         """Whether the rows of one step share their surprises."""
         errors, steps = self._errors(given), np.unique(self.step, return_inverse=True)[1]
-        return have_levels(errors / (errors.std(axis=0) + 1e-6), steps)
+        return have_levels(errors / (errors.std(axis=0) + 1e-6), steps, self.rows / len(steps))
 
     def _errors(self, given: Calendar) -> Cells:
         cells = residuals(self.cells, self.terms(given)).reshape(len(self.step), -1, self.size)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from causax.methods.dependence.examine import Dependence, examined
+from causax.methods.dependence.examine import Dependence, discounted, examined
 from causax.methods.dependence.unrolled import suits_whole_past, unrolled, without_past
 from causax.methods.skeleton.options import Options
 from causax.methods.skeleton.table import SkeletonFit
@@ -16,6 +16,8 @@ from causax.tables.interventions import read_marks
 # A column is nearly a random walk if it forgets its past fewer times than this over the table.
 _FORGOTTEN = 70
 _LEAST_FREEDOM = 8
+# A test of many degrees of freedom would need more than its z-score scaled, if this were larger.
+_MOST_DISCOUNT = 2
 
 
 class Prepared(NamedTuple):
@@ -41,6 +43,8 @@ def prepared(data: Any, options: Options, every_link: bool) -> Prepared:
     marks, between = read_marks(data, options.interventions), None
     if dependence is None:
         return Prepared(SkeletonFit(table, marks, options))
+    if 0 < dependence.discount <= _MOST_DISCOUNT:
+        return Prepared(SkeletonFit(discounted(table, dependence), marks, options))
     if (means := dependence.between) is not None:
         constants = set(means.variables) - set(table.variables)
         theirs, ours = (

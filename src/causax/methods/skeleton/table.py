@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import ndtr, ndtri
 
 from causax import fdr as tests
 from causax.fdr import procedures
@@ -187,6 +188,8 @@ class SkeletonFit:
         order = np.argsort(-found.links.evidence, kind="stable")
         pairs = found.links.select(order[~self.hypotheses.known(*found.links[:2])[order]])
         p_values = learner.search.test.p_value(pairs.evidence)
+        if self.table.discount > 1:
+            p_values = 2 * ndtr(ndtri(p_values / 2) / self.table.discount**0.5)
         hypotheses = self.hypotheses.count(centres)
         if self.options.procedure == "permutation":
             expected = procedures.expected_by_permutation(p_values, self._reruns(centres))
