@@ -207,6 +207,11 @@ def test_a_follow_up_time_and_a_date_of_birth_are_no_steps():
     assert dependence is None and "time" in table.variables and table.rows_found == {}
 
 
+def test_blank_cells_do_not_make_a_category_a_unit():
+    vote = np.array(["yes", "no", None])[np.arange(ROWS) % 3]
+    assert Index.of(frame(noise(), vote=vote), RowOptions()) == Index()
+
+
 def test_copies_count_once_unless_chance_makes_them():
     rows = noise(rows=100)
     assert found(np.tile(rows, (3, 1))) == {"copies": 200}

@@ -176,4 +176,5 @@ def test_wrong_cells_are_left_out_and_a_heavy_tail_that_is_followed_stays(dag):
 
     table = study(curved=False)
     table.loc[rows, ["dose", "score"]] += np.array([[14, -15, 18, -13, 16, -17]] * 2).T
+    table.loc[rows, "ill"] = ["yes", "no"] * 3
     assert not len(cx.fit_dag(table).outlying_rows)

@@ -141,8 +141,11 @@ class _Finder:
     def _clocks(self) -> list[str]:
         if self.time is not None:
             return [self.time]
-        numbers = {name for name in self.free if self.columns[name].dtype.kind in "iufb"}
-        return [name for name in self.free if name not in numbers or _TIME.fullmatch(name)]
+        return [name for name in self.free if not self._is_number(name) or _TIME.fullmatch(name)]
+
+    def _is_number(self, name: str) -> bool:
+        own = self.columns[name]
+        return getattr(own.dtype, "categories", own).dtype.kind in "iufb"
 
     def _codes(self, name: str | None) -> Codes:
         """A row with no label is a unit by itself."""
@@ -160,17 +163,16 @@ class _Finder:
             if not self.times:
                 return
             yield None
-        dates = [
-            name for name in self.times if self.columns[name].dtype.kind not in "iuf"
-        ] * clusters
+        dates = [name for name in self.times if not self._is_number(name)] * clusters
         names = [name for name in self.free if not (name in self.times or _TIME.fullmatch(name))]
         for name in [*sorted(names, key=lambda name: not _names_units(name)), *dates]:
             column, named = self.columns[name], _names_units(name)
             if column.dtype.kind == "f" and (column.dropna() % 1 > 0).any():
                 continue
-            count, as_id = self.codes(name).max() + 1, detect.named_as_ids((name,))[0]
-            enough = count >= (2 if as_id or self.time is not None else _LEAST_UNITS)
-            repeats = count < (0.9 if named else 0.5) * len(column)
+            count, as_id = column.nunique(), detect.named_as_ids((name,))[0]
+            plain = as_id or self.time is not None or (not clusters and _PLACE.fullmatch(name))
+            enough = count >= (2 if plain else _LEAST_UNITS)
+            repeats = count < (0.9 if named else 0.5) * column.count()
             # With so many labels it could be no variable.
             labels = name in dates or (column.dtype.kind == "O" and count > detect.MAX_CATEGORIES)
             labels |= bool(_PLACE.fullmatch(name)) and count >= _LEAST_PLACES
@@ -206,7 +208,7 @@ class _Finder:
                 return self._checked(index)
             # Uneven dates may be of birth, say, unless the file is in their order.
             moves = np.diff(steps.step)[np.diff(series) == 0]
-            dated = self.columns[name].dtype.kind not in "iuf" and (np.abs(moves) == 1).all()
+            dated = not self._is_number(name) and (np.abs(moves) == 1).all()
             if spare and steps.step.max() + 1 >= _LEAST_TIMES and (steps.even or dated):
                 return index
         return None

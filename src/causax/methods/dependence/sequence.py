@@ -83,6 +83,7 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
     if joined.sum() <= _SURE:
         return None
     ranks, blocks = rankdata(cells, axis=1), np.r_[0, np.cumsum(~joined)]
+    ranks = (ranks - means(ranks.T, blocks)[blocks].T).round(6)
     ranks = _without_design(ranks, keys)
     reversible = not _has_an_arrow(ranks, joined)
     if reversible and (not _harmful(ranks, blocks) or _is_sorted(cells, keys, ranks, joined)):
@@ -147,8 +148,7 @@ def _has_an_arrow(ranks: Cells, joined: Joined) -> bool:
     """Whether one column leads another more than it follows it, which no sorting brings about."""
     ranks = ranks[~_one_way(np.diff(ranks)[:, joined])][:_MOST_COMBINED]
     blocks = np.r_[0, np.cumsum(~joined)]
-    cells = ranks - means(ranks.T, blocks)[blocks].T
-    cells = cells / (cells.std(axis=1, keepdims=True) + 1e-9)
+    cells = ranks / (ranks.std(axis=1, keepdims=True) + 1e-9)
     for lag in (1, 2) if len(cells) > 1 else ():
         before, after = cells[:, :-lag] * (blocks[lag:] == blocks[:-lag]), cells[:, lag:]
         lead, squares, both = before @ after.T, before**2 @ (after**2).T, before * after
