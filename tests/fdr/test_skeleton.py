@@ -336,8 +336,9 @@ def test_signs_are_categories_and_dates_and_stray_words_are_not(tmp_path):
     data.assign(wet=np.where(data["wet"], "+", "-"), day=dates).to_csv(
         tmp_path / "t.csv", index=False
     )
+    assert cx.fit_skeleton(cx.read_table(tmp_path / "t.csv")).settings["unit"] == "day"
     with pytest.warns(cx.DataWarning, match="'day' was set aside: it holds dates"):
-        fit = cx.fit_skeleton(cx.read_table(tmp_path / "t.csv"))
+        fit = cx.fit_skeleton(cx.read_table(tmp_path / "t.csv"), lags=0)
     assert (len(fit.notes), links(fit.edges())) == (1, links(cx.fit_skeleton(data).edges()))
     with pytest.raises(cx.DataError, match="'unknown' in the numeric column 'count'"):
         cx.fit_skeleton(data.assign(count=["unknown", *map(str, np.arange(499) % 5)]))

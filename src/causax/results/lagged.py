@@ -15,9 +15,9 @@ from causax.results.contrasts import read_contrast
 from causax.results.curves import Curves
 from causax.results.dag import NO_LAGS, BestOrderings, DagResult
 from causax.results.draws import EdgeDraws, check_levels
-from causax.results.effects import AdjustedEffect, Effect, summarised
+from causax.results.effects import AdjustedEffect, Effect
 from causax.results.groups import GroupWeights
-from causax.results.responses import Past, places, response_draws
+from causax.results.responses import Past, places, response_table, with_lags
 from causax.tables.messages import DataError
 
 if TYPE_CHECKING:
@@ -119,12 +119,7 @@ class LaggedDagResult(DagResult):
         return found
 
     def with_lags(self, table: pd.DataFrame) -> pd.DataFrame:
-        if not self.settings["lags"]:
-            return table
-        sources = [self.past.get(name, (name, 0)) for name in table["source"]]
-        table = table.assign(source=np.array([name for name, _ in sources], object))
-        table.insert(2, "lag", np.array([lag for _, lag in sources], int))
-        return table
+        return with_lags(table, self.past) if self.settings["lags"] else table
 
     @property
     def effect_curves(self) -> Curves:  # type: ignore[override]
@@ -224,9 +219,8 @@ class LaggedDagResult(DagResult):
                 "A nominal column has no units in which to follow this effect through the lags."
                 " edges() has its direct effects."
             )
-        if (
-            values := read_contrast(self.settings, source, target, contrast, None).values
-        ) is not None:
+        values = read_contrast(self.settings, source, target, contrast, None).values
+        if values is not None:
             sizes = table[["mean", "lower", "upper"]].to_numpy() * (values[1] - values[0])
             table[["mean", "lower", "upper"]] = np.c_[sizes[:, 0], np.sort(sizes[:, 1:])]
         return table
@@ -242,12 +236,8 @@ class LaggedDagResult(DagResult):
         wanted = [{self.names[at] for at in totals.modelled(self, end)} for end in (source, target)]
         constants, parts = set(self.within.set_aside), []
         for fit in filter(None, (self.within, self.between)):
-            for name in (
-                sorted(wanted[0] - set(fit.set_aside), key=self.names.index)
-                if source is not None
-                else [None]
-            ):
-                own = fit.total_effects(name, None, min_probability, level)
+            if source is None or not wanted[0] & set(fit.set_aside):
+                own = fit.total_effects(source, None, min_probability, level)
                 new = own["source"].isin(constants) | own["target"].isin(constants)
                 parts.append(own[new | (fit is self.within)])
         if lags := self.settings["lags"]:
@@ -263,32 +253,8 @@ class LaggedDagResult(DagResult):
         return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
 
     def _followed(self, source: Any, target: Any, steps: int, level: float) -> pd.DataFrame:
-        """Multiply the weights along the paths. Those at a nominal column give NaN."""
-        check_levels(0, level)
-        edges, names = self.unrolled.edge_draws, np.array(self.names, object)
-        unordered = np.array(
-            [self.unrolled.kinds.get(name) == "nominal" for name in self.within.names]
-        )
-        void = np.where(unordered[edges.source] | unordered[edges.target], np.nan, 0)
-        edges = dataclasses.replace(edges, weights=edges.weights + void)
         sources, targets = (totals.modelled(self, end) for end in (source, target))
-        lag, reached = np.divmod(np.arange((steps + 1) * len(targets)), len(targets))
-        found = []
-        for at, (effects, paths) in zip(
-            sources,
-            response_draws(edges, self.within.group_weights, self._place, sources, steps),
-            strict=True,
-        ):
-            effects[0, at], paths[0, at] = 1, True
-            sizes = summarised(effects[lag, targets[reached]], level)
-            ends = {"source": names[at], "target": names[targets[reached]], "lag": lag}
-            numbers = dict(zip(("mean", "lower", "upper"), sizes, strict=True))
-            found.append(
-                pd.DataFrame(
-                    ends | numbers | {"probability": paths[lag, targets[reached]].mean(axis=1)}
-                )
-            )
-        return pd.concat(found, ignore_index=True)
+        return response_table(self.unrolled, self._place, sources, targets, steps, level)
 
     def _fit_of(self, *ends: Any) -> DagResult:
         """A column that is constant in each unit has its effects from the fit between them."""

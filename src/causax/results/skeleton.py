@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from causax.results import export
 from causax.results.base import Result, format_table
+from causax.results.responses import with_lags
 from causax.tables.messages import count, listing
 
 # With fewer discoveries than this, one false link moves their share a long way.
@@ -187,12 +188,7 @@ class SkeletonResult(Result):
         lags, `lag` says how many steps before the target the source is.
         """
         edges = self.unrolled_edges(fdr)
-        if not self.past:
-            return edges
-        sources = [self.past.get(name, (name, 0)) for name in edges["source"]]
-        edges = edges.assign(source=np.array([name for name, _ in sources], object))
-        edges.insert(2, "lag", np.array([lag for _, lag in sources], int))
-        return edges
+        return with_lags(edges, self.past) if self.past else edges
 
     def unrolled_edges(self, fdr: float | None = None) -> pd.DataFrame:
         """Return `edges`, with each lag as a part of its source's name."""

@@ -91,6 +91,8 @@ def examined(
         fixed = panels.constant(table.with_gaps(), units)
         between = _between(table, units, fixed)
         if (~fixed).sum() < MIN_COLUMNS:
+            if given.lags not in ("auto", 0):
+                raise DataError("lags: fewer than two columns change within the units.")
             found["means"] = True
             return _recorded(between or _too_few_units(index, units), index, found), None
         reason = "it is constant in each unit" + ", and those are too few" * (between is None)
