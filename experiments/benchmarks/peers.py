@@ -84,12 +84,6 @@ def bnlearn(search, score, values, factors):
     return np.loadtxt(answer.splitlines()) != 0
 
 
-def andrey_var_lingam(values):
-    import andrey
-
-    return andrey.varma_lingam(values, order=(LAGS, 0), prune=True).structure.lag_weights
-
-
 def serve():
     """Answer each line of a method and its data with a line of seconds and a matrix."""
     import lingam
@@ -156,7 +150,7 @@ def time_fit(peer, values):
 
 
 PEERS = {"DirectLiNGAM": direct_lingam, "ICA-LiNGAM": ica_lingam, "BOSS": boss}
-NONLINEAR, SERIES = {}, {"andrey VARLiNGAM": andrey_var_lingam}
+NONLINEAR, SERIES = {}, {}
 if os.environ.get("LINGAM_PYTHON"):
     NONLINEAR["lingam RESIT"] = Lingam("RESIT")
     SERIES |= {"lingam VARLiNGAM": Lingam("VARLiNGAM"), "tigramite PCMCI+": Lingam("PCMCI+")}
