@@ -7,16 +7,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.base import Data
 from causax.kernels.linalg import matmul, ridge, weighted_grams
+from causax.kernels.negentropy import EVEN_WEIGHT, GAUSSIAN_LOG_COSH, ODD_WEIGHT
 from causax.kernels.xla import barrier
 
 Rotation = Float[Array, "factor factor"]
 
 # The steps, and how many more for each component. A start need only be near a mode.
 _STEPS, _STEPS_EACH = 30, 2
-# The weights of the two terms of negentropy.
-_EVEN, _ODD = 79.047, 7.4129
-# The mean of log cosh for a standard normal, at which the even term is zero.
-_GAUSSIAN_LOG_COSH = 0.37457
 # A source's pull levels off once its negentropy passes one over this, so that a wild one does not
 # drown out the others.
 _DAMPING = 20
@@ -73,9 +70,9 @@ def _turn(sources: Float[Array, "factor row"], share: Float[Array, "1 row"]) -> 
 
     bent, bell = barrier((jnp.tanh(sources), jnp.exp(-(sources**2) / 2)))
     log_cosh = jnp.abs(sources) - jnp.log(1 + jnp.abs(bent))
-    even, odd = mean(log_cosh) - _GAUSSIAN_LOG_COSH, mean(sources * bell)
-    damping = jax.lax.rsqrt(1 + _DAMPING * (_EVEN * even**2 + _ODD * odd**2))
-    even, odd = _EVEN * even * damping, _ODD * odd * damping
+    even, odd = mean(log_cosh) - GAUSSIAN_LOG_COSH, mean(sources * bell)
+    damping = jax.lax.rsqrt(1 + _DAMPING * (EVEN_WEIGHT * even**2 + ODD_WEIGHT * odd**2))
+    even, odd = EVEN_WEIGHT * even * damping, ODD_WEIGHT * odd * damping
     slope = even * bent + odd * (1 - sources**2) * bell
     curvature = mean(even * (1 - bent**2) + odd * sources * (sources**2 - 3) * bell)
     step = matmul(share * slope, sources.T) - curvature * jnp.eye(len(sources))

@@ -110,6 +110,11 @@ class Table:
         return np.zeros(len(self.used), bool) if self.ties is None else self.ties.discrete
 
     @property
+    def continuous(self) -> Bool[np.ndarray, " variable"]:
+        """The columns that are continuous in kind, and not `discrete` through their ties."""
+        return self.of_kind("continuous") & ~self.discrete
+
+    @property
     def coarse(self) -> Bool[np.ndarray, " variable"]:
         """The discrete columns that are more than a continuous one with a small pile."""
         return np.zeros(len(self.used), bool) if self.ties is None else self.ties.lumped == 1

@@ -3,12 +3,12 @@
 import numpy as np
 from jaxtyping import Float
 
+from causax.kernels.negentropy import EVEN_WEIGHT, GAUSSIAN_LOG_COSH, ODD_WEIGHT
 from causax.methods.dependence.sequence import Runs
-from causax.methods.dependence.timeline import Cells, Timeline, residuals
+from causax.methods.dependence.timeline import JUDGED_ROWS, Cells, Timeline, residuals
 
 # Past this, too little would be left of the rows, and they may not even be stationary.
 _MOST_INFLATION = 6
-_JUDGED_ROWS = 8192
 
 
 def discount(
@@ -23,7 +23,7 @@ def discount(
         return 0
     if runs.reversible and discrete.any():
         return runs.inflation
-    present, *past = cells[:, ~discrete][timeline.windows(lags, _JUDGED_ROWS)]
+    present, *past = cells[:, ~discrete][timeline.windows(lags, JUDGED_ROWS)]
     present, past = present - present.mean(axis=0), np.hstack(past)
     # An autoregression averages its noise, which leaves the levels nearer to a Gaussian.
     gain = _negentropy(present) - _negentropy(residuals(present, past - past.mean(axis=0)))
@@ -34,5 +34,5 @@ def discount(
 def _negentropy(cells: Cells) -> Float[np.ndarray, " column"]:
     """Approximate the distance from a Gaussian as Hyvärinen (1998) does."""
     x = cells / (cells.std(axis=0) + 1e-12)
-    even, odd = np.logaddexp(x, -x) - np.log(2) - 0.37457, x * np.exp(-(x**2) / 2)
-    return 79.047 * even.mean(axis=0) ** 2 + 7.4129 * odd.mean(axis=0) ** 2
+    even, odd = np.logaddexp(x, -x) - np.log(2) - GAUSSIAN_LOG_COSH, x * np.exp(-(x**2) / 2)
+    return EVEN_WEIGHT * even.mean(axis=0) ** 2 + ODD_WEIGHT * odd.mean(axis=0) ** 2

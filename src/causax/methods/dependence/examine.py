@@ -120,9 +120,10 @@ def examined(
     needed = lags or units is not None or timeline.spent
     if not needed:
         return _recorded(table, index, found), None
-    discrete = table.discrete | ~table.of_kind("continuous")
     worth = (
-        discount(cells, discrete, timeline, lags, runs) if runs and timeline.units is None else 0
+        discount(cells, ~table.continuous, timeline, lags, runs)
+        if runs and timeline.units is None
+        else 0
     )
     return _recorded(table, index, found), Dependence(timeline, lags, between, worth)
 

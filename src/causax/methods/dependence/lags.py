@@ -4,7 +4,13 @@ import numpy as np
 
 from causax.methods.dependence import panels
 from causax.methods.dependence.sequence import MARGIN
-from causax.methods.dependence.timeline import Cells, Timeline, own_residuals, residuals
+from causax.methods.dependence.timeline import (
+    JUDGED_ROWS,
+    Cells,
+    Timeline,
+    own_residuals,
+    residuals,
+)
 
 MOST_LAGS = 8
 # The search ends after this many lags in a row that add nothing.
@@ -14,7 +20,6 @@ _LATER_MARGIN = 5
 _TOGETHER = 4
 # The columns that a table may have beside its past, and a partial correlation that is faint.
 _MOST_STACKED, _MOST_UNDATED, _FAINT = 600, 64, 0.2
-_JUDGED_ROWS = 8192
 # A regression on all of the past needs this many rows for each term.
 _ROWS_PER_TERM = 4
 # Wider tables are judged by each column's own past alone.
@@ -37,7 +42,7 @@ def lag_order(cells: Cells, timeline: Timeline, dated: bool) -> int:
     for lag in range(1, min(most, MOST_LAGS) + 1):
         if lag > chosen + _PATIENCE or timeline.windows(lag).shape[1] < len(cells) / 3:
             break
-        windows = timeline.windows(lag, _JUDGED_ROWS)
+        windows = timeline.windows(lag, JUDGED_ROWS)
         stacked, kept = timeline.adjusted(np.hstack([*cells[windows]]), windows[0])
         if len(kept) < _ROWS_PER_TERM * (lag + 1):
             break

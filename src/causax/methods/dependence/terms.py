@@ -7,7 +7,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from causax.methods.dependence.panels import have_levels
-from causax.methods.dependence.timeline import Cells, Timeline, own_residuals, residuals, solved
+from causax.methods.dependence.timeline import (
+    JUDGED_ROWS,
+    Cells,
+    Timeline,
+    own_residuals,
+    residuals,
+    solved,
+)
 
 Terms = Float[np.ndarray, "row term"]
 
@@ -22,8 +29,8 @@ _CYCLES, _CYCLES_UNDATED = 2.5, 8
 _PADDING, _MOST_STEPS = 16, 2**16
 # With this many rows in each step, a level for each is tried before any trend.
 _ROWS_PER_STEP = 6
-# Terms are judged on at most this many rows and columns, beside the first few lags.
-_JUDGED_ROWS, _JUDGED_COLUMNS, _OWN_LAGS = 8192, 512, 2
+# Terms are judged on at most this many columns, beside the first few lags.
+_JUDGED_COLUMNS, _OWN_LAGS = 512, 2
 # What terms must gain in nats, beyond BIC and the choice among the columns.
 _MARGIN = 2.0
 # What a period that is no whole number must gain besides.
@@ -88,7 +95,7 @@ class _Judge:
             timeline.windows(lags).shape[1] > len(cells) / 3 for lags in range(1, _OWN_LAGS + 1)
         )
         lags = sum(enough)
-        self.present, *_ = windows = timeline.windows(lags, _JUDGED_ROWS)
+        self.present, *_ = windows = timeline.windows(lags, JUDGED_ROWS)
         self.cells = self.timeline.centred(np.hstack([*cells[windows]]), self.present)
         self.step, self.size = timeline.step[self.present], cells.shape[1]
         levels = 0 if timeline.units is None else len(np.unique(timeline.units[self.present]))

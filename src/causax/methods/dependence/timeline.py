@@ -6,6 +6,9 @@ import functools
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+# Lags, terms and the discount are chosen on at most so many rows.
+JUDGED_ROWS = 8192
+
 Cells = Float[np.ndarray, "row column"]
 Rows = Int[np.ndarray, " row"]
 Kept = tuple[Float[np.ndarray, "kept column"], Int[np.ndarray, " kept"]]

@@ -44,7 +44,7 @@ def unrolled(
         table = table.without(table.of_kind("nominal"), _UNORDERED)
     size, windows = len(table.used), timeline.windows(dependence.lags)
     stacked = _stacked(table, windows)
-    cells, changed = stacked.values, ~((stacked.discrete | ~stacked.of_kind("continuous")) & mixed)
+    cells, changed = stacked.values, stacked.continuous | (not mixed)
     # A column that never changes in a series has its whole effect at once.
     steady = _steady(table, timeline) if units is None else np.empty((len(table.rows), 0))
     if steady.size and timeline.terms is not None:
