@@ -9,8 +9,9 @@ import causax as cx
 from causax import simulate
 from causax.methods.dependence import panels
 from causax.methods.dependence.examine import examined
+from causax.methods.dependence.innovations import innovations
 from causax.methods.dependence.timeline import Timeline
-from causax.methods.dependence.unrolled import innovations, unrolled
+from causax.methods.dependence.unrolled import unrolled
 from causax.tables import check_table
 from causax.tables.index import Index, RowOptions
 
@@ -46,6 +47,10 @@ def clustered(seed, size=20):
     return table.sample(frac=1, random_state=seed)
 
 
+def blocks(seed):
+    return np.cumsum(np.random.default_rng(seed).random(ROWS) < 0.05)
+
+
 def short_panel(seed, steps=5, units=200, weight=0.6):
     pushes = noise(seed + 1000, units) + noise(seed, units * (steps + 30)).reshape(-1, units, 6)
     values = lfilter([1], [1, -weight], pushes, axis=0)[30:].reshape(-1, 6)
@@ -60,6 +65,10 @@ UNRELATED = {
     "trends": lambda seed: noise(seed) + 6 * (TIME / ROWS) ** np.arange(1, 7),
     "seasons": lambda seed: noise(seed) + 2 * np.sin(2 * np.pi * TIME / 12 + np.arange(6)),
     "clusters": clustered,
+    "unnamed clusters": lambda seed: noise(seed + 1000)[blocks(seed)] + noise(seed),
+    "laws": lambda seed: frame(
+        wandering(0.9, seed), law=TIME[:, 0] > 90, ban=TIME[:, 0] > 250, day=TIME
+    ),
     "panel": short_panel,
     "shocks": lambda seed: short_panel(seed, 100, 4).pipe(
         lambda own: own + np.c_[wandering(0.5, seed + 500)[own["year"] - 1990], np.zeros((400, 2))]
@@ -114,6 +123,20 @@ def test_undated_rows_have_lags_only_if_a_column_leads():
     values[1:, 1] += 0.6 * values[:-1, 0]
     assert found(values) == {"lags": 1}
     assert found(wandering()) == {"lags": 1, "reversible": True}
+
+
+def test_clusters_that_lie_together_are_found_and_a_series_has_none():
+    values = 2 * noise(1)[TIME[:, 0] // 8] + noise()
+    assert (examine(values)[1].timeline.units == TIME[:, 0] // 8).mean() > 0.99
+    wild = noise() * np.exp(noise(1)[:, :1] / 2)
+    assert "clusters" not in found(lfilter([1], [1, -0.95], wild, axis=0))
+
+
+def test_a_law_keeps_its_effect_beside_a_trend():
+    law = 1.0 * (TIME[:, 0] > 300)
+    values = wandering(0.3) + 8 * (TIME / ROWS) ** 2 + np.outer(law, [-4, 0, 0, 0, 0, 0])
+    links = cx.fit_skeleton(frame(values, law=law, day=TIME))
+    assert links.edges().iloc[:, :3].to_numpy().tolist() == [["x0", "law", 0]]
 
 
 def test_a_smoothed_record_is_counted_for_less():
@@ -243,6 +266,22 @@ def test_a_short_panel_has_no_bias(steps, kept, seen, monkeypatch):
     assert own_weight() == pytest.approx(0.5, abs=0.035)
     monkeypatch.setattr(panels, "unbiased", lambda cells, *_: (cells, np.arange(len(cells))))
     assert own_weight() < 0.3
+
+
+def test_a_panel_with_interventions_has_no_bias():
+    rng, units = np.random.default_rng(0), 2000
+    level, forced = rng.normal(size=(units, 2)), rng.random((30, units)) < 0.4
+    values = rng.laplace(size=(30, units, 2))
+    for step in range(1, 30):
+        values[step] += level + 0.6 * values[step - 1]
+        values[step, forced[step], 0] = rng.normal(size=forced[step].sum())
+    year, firm = np.divmod(np.arange(8 * units), units)
+    data = frame(values[-8:].reshape(-1, 2), year=1990 + year, firm=firm)
+    index = Index.of(data, given := RowOptions(lags=1))
+    checked = check_table(data, {"x0": forced[-8:].ravel()}, aside=index.aside)
+    table = unrolled(*examined(data, checked, index, given), False, rng)
+    free = (table.values * table.scale)[~table.forced[:, 0]]
+    assert np.polyfit(free[:, 2], free[:, 0], 1)[0] == pytest.approx(0.6, abs=0.04)
 
 
 def test_constants_are_judged_on_the_units():

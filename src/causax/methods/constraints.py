@@ -12,6 +12,8 @@ from causax.tables import DataError, Knowledge, Table, detect
 from causax.tables.knowledge import Edges
 from causax.tables.messages import listing
 
+_MOST_TRENDS = 6
+
 
 def parentless(table: Table) -> Bool[np.ndarray, " variable"]:
     """Mark the variables that were set in so many rows that nothing shows their own causes."""
@@ -65,6 +67,9 @@ def edge_rules(table: Table, knowledge: Knowledge | None) -> Rules | None:
     forbidden |= hidden
     if given is not None and given.any():
         forbidden |= given | forbidden_at_lags(table, knowledge)
+        # A discrete cause needs its trend beside it. Charging for that would make it an effect.
+        if table.trends.sum() <= _MOST_TRENDS:
+            required |= table.trends[:, None] & ~forbidden
         precedes = given[:, None] & ~given | (False if precedes is None else precedes)
     return Rules(required, forbidden, precedes) if (required | forbidden).any() else None  # type: ignore[arg-type]
 

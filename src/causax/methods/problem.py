@@ -12,7 +12,7 @@ from causax.checks import check_whole
 from causax.kernels import Data, Rules
 from causax.methods.constraints import blind_spots, edge_rules
 from causax.methods.dependence.examine import Dependence, discounted, examined
-from causax.methods.dependence.unrolled import innovations
+from causax.methods.dependence.innovations import innovations
 from causax.methods.imputation import filled_roughly
 from causax.methods.options import MAX_INPUT_CELLS
 from causax.sampling.lockstep import pooled

@@ -22,6 +22,10 @@ def sentences(settings: dict[str, Any]) -> list[str]:
     if unit := settings.get("unit"):
         units = f"The rows come from {count(found.get('units', 0), 'unit')}, named by {unit!r}"
         said.append(units + _of_units(found))
+    if clusters := found.get("clusters"):
+        said.append(
+            f"The rows lie together in about {count(clusters, 'cluster')}{_of_units(found)}"
+        )
     if discount := found.get("discount"):
         said.append(
             f"Neighbouring rows resemble each other, so {discount:.2g} of them count as one."

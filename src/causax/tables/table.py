@@ -134,6 +134,12 @@ class Table:
         """The columns that may be causes, but have no equation."""
         return self.used >= (len(self.names) if self.own is None else self.own)
 
+    @property
+    def trends(self) -> Bool[np.ndarray, " variable"]:
+        """The given columns that hold a discrete column's own level, trend and seasons."""
+        lags = np.isin(self.variables, list(self.past))
+        return self.given & ~lags & ~self.of_kind("nominal")
+
     def of_kind(self, *kinds: str) -> Bool[np.ndarray, " variable"]:
         """Mark the modelled columns that are of one of these kinds."""
         return np.array([kind in kinds for kind in self.kinds])

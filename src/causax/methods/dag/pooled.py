@@ -40,7 +40,10 @@ def pooled(options: Options, problem: Problem, members: Members, left_out: np.nd
     discrete = np.asarray(members.runs[0].design.responses) != Response.CONTINUOUS
     residuals = _residuals(regressions, summary_graph(graphs.mean(axis=0)), ~discrete)
     blind = discrete | (not members.averaged) & _gaussian(residuals)
-    doubt = np.where(blind[:, None] & blind, _DOUBT_WITHOUT_NOISE, _DOUBT * members.averaged)
+    # Beside its units' means, a discrete column's equation is too rough to decide a direction.
+    rough = discrete & bool(table.rows_found.get("levels"))
+    unshown = blind[:, None] & blind | rough[:, None] | rough
+    doubt = np.where(unshown, _DOUBT_WITHOUT_NOISE, _DOUBT * members.averaged)
     doubt = np.maximum(doubt, _DOUBT_IN_A_PAIR * (members.averaged and len(blind) == 2))
     known = oriented(table, problem.rules)
     if options.prior is not None:  # Reversals would undo a prior's leaning.

@@ -1,7 +1,5 @@
 """Take levels, trends and seasons out of a table that has its past beside it."""
 
-import dataclasses
-
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -42,18 +40,24 @@ def imputed(
     return cells + base
 
 
-def adjusted(cells: Cells, timeline: Timeline, windows: Windows, changed: Marked) -> Kept:
+def adjusted(
+    cells: Cells, timeline: Timeline, windows: Windows, changed: Marked, forced: np.ndarray | None
+) -> Kept:
     """Return rows that are as independent as they are many, and the places of those that stay."""
     size, present = cells.shape[1] // len(windows), windows[0]
-    moved, kept = timeline.adjusted(cells, present)
-    rows = len(kept)
-    if timeline.units is not None:
-        moved, some = panels.unbiased(moved, size, timeline, present, kept)
+    if timeline.units is not None and changed.all():
+        moved, kept = timeline.adjusted(cells, present)
+        share = timeline.spent / len(kept)
+        free = 1.0 if forced is None else 1 - forced.mean(axis=0)
+        moved, some = panels.unbiased(moved, size, timeline, present, kept, free)
         kept = kept[some]
-    elif changed.all() and not timeline.shocks:
-        moved = _evened(cells, moved, size, timeline, present)
+    else:
+        moved, kept = timeline.centred(cells, present), np.arange(len(cells))
+        share = (timeline.spent + timeline.levels(present)) / len(kept)
+        if changed.all() and not timeline.shocks:
+            moved = _evened(cells, moved, size, timeline, present)
     moved = np.where(changed, moved, cells[kept])
-    count = round(len(kept) * (1 - (share := timeline.spent / rows)))
+    count = round(len(kept) * (1 - share))
     if share > _FEW_TERMS and count > 2 * changed.sum() > 0:
         fewer, some = thinned(moved[:, changed], count)
         moved, kept = moved[some], kept[some]
@@ -87,11 +91,8 @@ def _evened(
 def trends(
     cells: Cells, timeline: Timeline, rows: Int[np.ndarray, " row"]
 ) -> Float[np.ndarray, "row trend"]:
-    """Return the trends of those standardised columns that have one, with no repeats."""
-    fitted, terms = (
-        cells - dataclasses.replace(timeline, units=None).centred(cells, rows),
-        timeline.spent,
-    )
+    """Return the levels and trends of those standardised columns that have any, with no repeats."""
+    fitted, terms = cells - timeline.centred(cells, rows), timeline.spent + timeline.levels(rows)
     kept: list[int] = []
     # Chance explains about one row's worth for each term.
     for column in np.flatnonzero((fitted**2).sum(axis=0) > terms + 3 * (2 * terms) ** 0.5).tolist():

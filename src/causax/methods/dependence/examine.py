@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from causax.methods.dependence import panels, sequence
+from causax.methods.dependence.clusters import clusters
 from causax.methods.dependence.copies import originals
 from causax.methods.dependence.discount import discount
 from causax.methods.dependence.lags import lag_order
@@ -49,83 +50,117 @@ def examined(
     data: Any, table: Table, index: Index, given: RowOptions
 ) -> tuple[Table, Dependence | None]:
     """Return the table without copied rows, with a record of what was found in its `rows_found`."""
-    found: dict[str, Any] = {}
-    dated = (index.steps is not None and index.steps.even) or given.lags not in ("auto", 0)
-    timed, order = dated, table.rows
-    if index.placed is not None and not (placed := index.placed[table.rows]).all():
-        table, found["unplaced"] = table.at(np.flatnonzero(placed)), int((~placed).sum())
-    if given.lags == "auto" and not index.time:
-        if (kept := originals(table.values)) is not None:
-            found["copies"], table = len(table.rows) - len(kept), table.at(kept)
-            order = np.arange(len(kept))
-        if not (index.unit or found or sequence.may_be_serial(table.values)):
-            return table, None
-    elif given.lags == 0 and not index.unit:
-        return _recorded(table, index, found), None
+    rows = _Rows(table, index, given)
+    if not rows.may_depend():
+        return rows.table if rows.unlabelled else rows.recorded(), None
+    dependence = rows.dependence(data)
+    return rows.recorded(), dependence
 
-    cells, series, units = probes(table), _series(table, index), None
-    if index.units is not None:
-        units, found["units"] = series, int(series.max()) + 1
-        named = given.unit is not None and len(units) > found["units"] + MIN_ROWS
-        if not (named or panels.have_levels(cells, units)):
-            units = None
-        elif given.unit is None and len(units) < _FEW_REPEATS * found["units"]:
-            first = np.sort(np.unique(units, return_index=True)[1])
-            return _recorded(table.at(first), index, found | {"firsts": True}), None
-    step = index.steps.step[table.rows] if index.steps else _places(series, order)
-    timeline = Timeline(series, step, table.observational, units)
-    runs = None
-    long = len(series) >= _LEAST_STEPS * (series.max() + 1) and index.ordered
-    if (
-        not timed
-        and given.lags == "auto"
-        and long
-        and (serial := _in_file_order(data, table, cells, timeline))
-    ):
-        timed, (timeline, runs) = True, serial
-        found["reversible"] = runs.reversible
 
-    between = None
-    if units is not None:
-        found["levels"] = True
+class _Rows:
+    """One table under examination. It loses rows and columns as `found` grows."""
+
+    def __init__(self, table: Table, index: Index, given: RowOptions) -> None:
+        self.index, self.given, self.found = index, given, dict[str, Any]()
+        self.dated = (index.steps is not None and index.steps.even) or given.lags not in ("auto", 0)
+        self.unlabelled = given.lags == "auto" and not index.time
+        if index.placed is not None and not (placed := index.placed[table.rows]).all():
+            table, self.found["unplaced"] = table.at(np.flatnonzero(placed)), int((~placed).sum())
+        self.table, self.order = table, table.rows
+        if self.unlabelled and (kept := originals(table.values)) is not None:
+            self.found["copies"] = len(table.rows) - len(kept)
+            self.table, self.order = table.at(kept), np.arange(len(kept))
+
+    def may_depend(self) -> bool:
+        """This is all that a table of independent rows pays for."""
+        if self.index.unit or not self.unlabelled:
+            return bool(self.index.unit or self.given.lags != 0)
+        return bool(self.found) or sequence.may_be_serial(self.table.values)
+
+    def recorded(self) -> Table:
+        index = self.index
+        uneven = index.steps is not None and not index.steps.even
+        found = {"time": index.time, "unit": index.unit, "uneven": uneven} | self.found
+        return self.table.replaced(rows_found={key: own for key, own in found.items() if own})
+
+    def dependence(self, data: Any) -> Dependence | None:
+        table, index, given = self.table, self.index, self.given
+        cells, series = probes(table), _series(table, index)
+        units = self._units(cells, series)
+        if (
+            units is not None
+            and given.unit is None
+            and len(units) < _FEW_REPEATS * (units.max() + 1)
+        ):
+            self.table = table.at(np.sort(np.unique(units, return_index=True)[1]))
+            self.found["firsts"] = True
+            return None
+        step = index.steps.step[table.rows] if index.steps else _places(series, self.order)
+        timeline, runs = Timeline(series, step, table.observational, units), None
+        long = len(series) >= _LEAST_STEPS * (series.max() + 1) and index.ordered
+        if not self.dated and given.lags == "auto" and long:
+            timeline, runs = _in_file_order(data, table, cells, timeline) or (timeline, None)
+        if units is not None:
+            return self._of_units(cells, timeline, runs)
+        timed, lags = self._in_time(cells, timeline, runs)
+        if not (lags or timed.spent):
+            return None
+        if runs is None or timed.units is not None:
+            return Dependence(timed, lags)
+        worth = discount(cells, ~table.continuous, timed, lags, runs)
+        # A sort key makes blocks that are no clusters. Discrete columns lose less to a discount.
+        sought = lags and runs.reversible and runs.blocks.max() == series.max()
+        sought = sought and (not worth or table.continuous.all())
+        if not sought or (blocks := clusters(cells, timed)) is None:
+            return Dependence(timed, lags, None, worth)
+        self.found["clusters"] = int(blocks.max()) + 1
+        return self._of_units(cells, Timeline(blocks, step, table.observational, blocks), None)
+
+    def _units(self, cells: Cells, series: Int[np.ndarray, " row"]) -> np.ndarray | None:
+        """Return the units, if each is to have its own level."""
+        if self.index.units is None:
+            return None
+        self.found["units"] = int(series.max()) + 1
+        named = self.given.unit is not None and len(series) > self.found["units"] + MIN_ROWS
+        return series if named or panels.have_levels(cells, series) else None
+
+    def _of_units(
+        self, cells: Cells, timeline: Timeline, runs: sequence.Runs | None
+    ) -> Dependence | None:
+        """Part the columns into those that change within the units and those that do not."""
+        table, units = self.table, timeline.units
+        assert units is not None
+        self.found["levels"] = True
         fixed = panels.constant(table.with_gaps(), units)
         between = _between(table, units, fixed)
         if (~fixed).sum() < MIN_COLUMNS:
-            if given.lags not in ("auto", 0):
+            if self.given.lags not in ("auto", 0):
                 raise DataError("lags: fewer than two columns change within the units.")
-            found["means"] = True
-            return _recorded(between or _too_few_units(index, units), index, found), None
+            self.table, self.found["means"] = between or _too_few_units(self.index, units), True
+            return None
         reason = "it is constant in each unit" + ", and those are too few" * (between is None)
-        table, cells = table.without(fixed, reason, between is not None), cells[:, ~fixed]
-        between = between if fixed.any() else None
+        self.table = table.without(fixed, reason, between is not None)
+        timed = self._in_time(cells[:, ~fixed], timeline, runs)
+        return Dependence(*timed, between if fixed.any() else None)
 
-    lags, terms = 0, Calendar()
-    if timed and given.lags != 0:
-        if table.groups is not None and units is None and len(series) < _LONG * (series.max() + 1):
-            timeline = dataclasses.replace(timeline, units=table.groups)  # They were centred too.
-        if (terms := calendar(cells, timeline, dated)).shocks:
-            timeline = dataclasses.replace(timeline, shocks=True)
-        elif terms != Calendar():
-            timeline = dataclasses.replace(
-                timeline, terms=terms.terms(timeline.step, timeline.step.max())
-            )
-        lags = lag_order(cells, timeline, dated) if given.lags == "auto" else int(given.lags)
-        _check_windows(timeline, lags)
-    seasons = [round(period, 2) for period, _ in terms.seasons]
-    found |= zip(TERMS, (terms.degree, seasons, terms.shocks), strict=True)
-    found |= {
-        "lags": lags,
-        "reversible": bool(found.get("reversible") and (lags or timeline.spent)),
-    }
-    needed = lags or units is not None or timeline.spent
-    if not needed:
-        return _recorded(table, index, found), None
-    worth = (
-        discount(cells, ~table.continuous, timeline, lags, runs)
-        if runs and timeline.units is None
-        else 0
-    )
-    return _recorded(table, index, found), Dependence(timeline, lags, between, worth)
+    def _in_time(
+        self, cells: Cells, timeline: Timeline, runs: sequence.Runs | None
+    ) -> tuple[Timeline, int]:
+        """Choose the trend, the seasons and the lags, if the rows are in any order."""
+        lags, terms, groups = 0, Calendar(), self.table.groups
+        if (self.dated or runs) and self.given.lags != 0:
+            short = len(cells) < _LONG * (_series(self.table, self.index).max() + 1)
+            if groups is not None and timeline.units is None and short:
+                timeline = dataclasses.replace(timeline, units=groups)  # They were centred too.
+            timeline = (terms := calendar(cells, timeline, self.dated)).added_to(timeline)
+            named = self.given.lags
+            lags = lag_order(cells, timeline, self.dated) if named == "auto" else int(named)
+            _check_windows(timeline, lags)
+        seasons = [round(period, 2) for period, _ in terms.seasons]
+        self.found |= zip(TERMS, (terms.degree, seasons, terms.shocks), strict=True)
+        reversible = bool(runs and runs.reversible and (lags or timeline.spent))
+        self.found |= {"lags": lags, "reversible": reversible}
+        return timeline, lags
 
 
 def discounted(table: Table, dependence: Dependence) -> Table:
@@ -143,12 +178,6 @@ def probes(table: Table) -> Cells:
         cells[:, variable] = np.where(np.isnan(own), np.nan, own == pd.Series(own).mode()[0])
     cells = np.nan_to_num(cells - np.nanmean(cells, axis=0))
     return cells / (cells.std(axis=0) + 1e-12)
-
-
-def _recorded(table: Table, index: Index, found: dict[str, Any]) -> Table:
-    uneven = index.steps is not None and not index.steps.even
-    found = {"time": index.time, "unit": index.unit, "uneven": uneven} | found
-    return table.replaced(rows_found={key: own for key, own in found.items() if own})
 
 
 def _series(table: Table, index: Index) -> Int[np.ndarray, " row"]:
@@ -214,8 +243,9 @@ def _between(table: Table, units: Int[np.ndarray, " row"], fixed: np.ndarray) ->
 
 
 def _too_few_units(index: Index, units: np.ndarray) -> Table:
+    of = f" of {index.unit!r}" * bool(index.unit)
     raise DataError(
-        f"Fewer than {MIN_COLUMNS} columns vary within the units of {index.unit!r}, and"
+        f"Fewer than {MIN_COLUMNS} columns vary within the units{of}, and"
         f" {count(units.max() + 1, 'unit')} cannot be compared: that takes {_LEAST_UNITS}, and two"
         " columns that differ between them. With lags=0 and no unit, the rows count as independent."
     )
@@ -223,7 +253,7 @@ def _too_few_units(index: Index, units: np.ndarray) -> Table:
 
 def _check_windows(timeline: Timeline, lags: int) -> None:
     present = timeline.windows(lags)[0]
-    rows = len(present) - (0 if timeline.units is None else len(np.unique(timeline.units[present])))
+    rows = len(present) - timeline.levels(present)
     if rows < MIN_ROWS:
         raise DataError(
             f"With {count(lags, 'lag')}, {count(rows, 'row')} can be used, since no lag crosses a"

@@ -5,6 +5,9 @@ the noise (Nickell 1981). That correlation follows from the autoregression itsel
 solved for (Breitung, Kripfganz and Hayakawa 2022).
 """
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -14,8 +17,6 @@ from causax.methods.dependence.timeline import (
     Kept,
     Timeline,
     means,
-    recoloured,
-    residuals,
     root,
     solved,
 )
@@ -62,25 +63,33 @@ def unbiased(
     timeline: Timeline,
     rows: Int[np.ndarray, " window"],
     left: Int[np.ndarray, " row"],
+    free: Float[np.ndarray, " column"] | float = 1.0,
 ) -> Kept:
     """Move deviations so that least squares of the first columns on the others is unbiased.
 
     They are what is `left` of some rows. Fewer are kept, and the past shrinks, until least squares
-    is as unsure as the solution is.
+    is as unsure as the solution is. Each column was not set in a share `free` of the rows.
     """
     past, kept = cells.shape[1] - size, np.arange(len(cells))
+    observed = timeline.observed[rows]
+    # A row that was set follows other equations. Only if nearly all were do they count.
+    observed = observed | (observed[left].sum() < _ROWS_PER_TERM * past)
+    seen = observed[left]
     if not past or len(cells) < _ROWS_PER_TERM * past or timeline.units is None:
         return cells, kept
     units = np.unique(timeline.units[rows], return_inverse=True)[1]
-    pairs, group = _pairs(units, timeline.step[rows]), units[left] % _GROUPS
-    weights, covariance = _solution(cells.T @ cells, size, len(cells), pairs.sum(axis=0))
+    pairs, group = _pairs(units[observed], timeline.step[rows[observed]]), units[left] % _GROUPS
+    solve = functools.partial(_solution, free=np.broadcast_to(free, size))
+    weights, covariance = solve(cells[seen].T @ cells[seen], seen.sum(), pairs.sum(axis=0))
     by_source, by_pair = np.ones(past), 1.0
-    if len(np.unique(group)) == _GROUPS and len(rows) < _HORIZON * (units.max() + 1):
-        by_source, by_pair = _inflation(cells, group, pairs, covariance)
+    if len(np.unique(group[seen])) == _GROUPS and len(rows) < _HORIZON * (units.max() + 1):
+        by_source, by_pair = _inflation(cells[seen], group[seen], pairs, covariance, solve)
     count = max(int(len(cells) / by_pair), _ROWS_PER_TERM * past)
     kept = kept[:count] * len(cells) // count
-    errors = recoloured(residuals(cells[kept, :size], cells[kept, size:]), covariance)
-    x = cells[kept, size:] * np.sqrt(len(cells) / count / by_source)
+    y, x, seen = cells[kept, :size], cells[kept, size:], seen[kept]
+    errors = y - x @ solved(x[seen].T @ x[seen], x[seen].T @ y[seen])
+    errors = errors @ root(errors[seen].T @ errors[seen] / seen.sum(), -0.5) @ root(covariance, 0.5)
+    x = x * np.sqrt(len(cells) / count / by_source)
     return np.hstack([x @ weights + errors, x]), kept
 
 
@@ -94,7 +103,7 @@ def _pairs(units: Units, step: Units) -> Float[np.ndarray, "group distance"]:
 
 
 def _inflation(
-    cells: Cells, group: Units, pairs: np.ndarray, covariance: np.ndarray
+    cells: Cells, group: Units, pairs: np.ndarray, covariance: np.ndarray, solve: Callable
 ) -> tuple[Float[np.ndarray, " past"], float]:
     """Compare a jackknife's variances with those of least squares.
 
@@ -103,7 +112,7 @@ def _inflation(
     size, gram, found = len(covariance), cells.T @ cells, []
     for out in range(_GROUPS):
         part, rest = cells[group == out], pairs.sum(axis=0) - pairs[out]
-        found.append(_solution(gram - part.T @ part, size, len(cells) - len(part), rest))
+        found.append(solve(gram - part.T @ part, len(cells) - len(part), rest))
     slopes, noises = map(np.array, zip(*found, strict=True))
     usual = solved(gram[size:, size:], np.eye(len(gram) - size)).diagonal()[:, None]
     ratio = (_GROUPS - 1) * slopes.var(axis=0) / (usual * covariance.diagonal() + 1e-300) + 1e-9
@@ -115,24 +124,32 @@ def _inflation(
 
 
 def _solution(
-    gram: np.ndarray, size: int, rows: int, pairs: Float[np.ndarray, " distance"]
+    gram: np.ndarray,
+    rows: int,
+    pairs: Float[np.ndarray, " distance"],
+    free: Float[np.ndarray, " column"],
 ) -> tuple[Weights, Float[np.ndarray, "column column"]]:
-    """Return the weights and the noise's covariance, by taking the bias off until they settle."""
+    """Return the weights and the noise's covariance, by taking the bias off until they settle.
+
+    A column passes noise on only in the share of the rows in which it is `free`.
+    """
+    size = len(free)
     inverse = solved(gram[size:, size:], np.eye(len(gram) - size))
     weights, last = inverse @ gram[size:, :size], np.inf
     for _ in range(_ROUNDS):
         unmixing = np.vstack([np.eye(size), -weights])
         covariance = unmixing.T @ gram @ unmixing / rows
-        responses = _responses(weights, len(pairs))
+        responses = _responses(weights * free[None], len(pairs))
         lagged = (
             np.tensordot(pairs[lag:], responses[: len(pairs[lag:])], 1).T
             for lag in range(len(weights) // size)
         )
         step = inverse @ (gram[size:, :size] + np.vstack([*lagged]) @ covariance) - weights
         # Near a unit root there may be no solution, and the closest approach stands for it.
-        if not 1e-5 < (moved := np.linalg.norm(step)) < last:
+        going = (moved := np.linalg.norm(step, axis=0)) < last
+        if not (moved * going).max() > 1e-5:
             break
-        weights, last = weights + step, moved
+        weights, last = weights + step * going, np.where(going, moved, 0)
     return weights, covariance
 
 

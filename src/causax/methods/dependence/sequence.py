@@ -160,11 +160,12 @@ def _has_an_arrow(ranks: Cells, joined: Joined) -> bool:
 
 
 def _sorted_by_a_lost_label(ranks: Cells, joined: Joined) -> bool:
-    """Whether a few sharp changes of level explain the order, and better than a curve does."""
+    """Whether a few sharp changes of level explain the order, better than a curve or a walk."""
     blocks = np.r_[0, np.cumsum(~joined)]
     cells = (ranks - means(ranks.T, blocks)[blocks].T).T
     total, place = (cells**2).sum(), np.arange(len(blocks))
-    left = cells
+    # Around a level, the row before would predict twice as badly; in a walk, better.
+    left, most = cells, min(0.8 * total, 0.7 * (np.diff(ranks)[:, joined] ** 2).sum())
     for cuts in range(1, _MOST_CUTS + 1):
         before, sizes = place - np.searchsorted(blocks, blocks) + 1, np.bincount(blocks)[blocks]
         gains = (
@@ -178,7 +179,7 @@ def _sorted_by_a_lost_label(ranks: Cells, joined: Joined) -> bool:
         curve = residuals(
             cells, np.polynomial.legendre.legvander(2 * place / place[-1] - 1, cuts + 2)
         )
-        if (left**2).sum() < min((curve**2).sum(), 0.8 * total) and not _harmful(ranks, blocks):
+        if (left**2).sum() < min((curve**2).sum(), most) and not _harmful(ranks, blocks):
             return True
     return False
 

@@ -48,6 +48,10 @@ class Calendar(NamedTuple):
         trend = np.polynomial.legendre.legvander(2 * step / span - 1, self.degree)[:, 1:]
         return np.hstack([trend, *(_waves(step, *season) for season in self.seasons)])
 
+    def added_to(self, timeline: Timeline) -> Timeline:
+        terms = self.terms(timeline.step, timeline.step.max()) if any(self[:2]) else None
+        return dataclasses.replace(timeline, terms=terms, shocks=self.shocks)
+
 
 def calendar(cells: Cells, timeline: Timeline, dated: bool) -> Calendar:
     """Choose by BIC the fewest terms that serve every column."""
@@ -98,8 +102,7 @@ class _Judge:
         self.present, *_ = windows = timeline.windows(lags, JUDGED_ROWS)
         self.cells = self.timeline.centred(np.hstack([*cells[windows]]), self.present)
         self.step, self.size = timeline.step[self.present], cells.shape[1]
-        levels = 0 if timeline.units is None else len(np.unique(timeline.units[self.present]))
-        self.rows = len(self.present) - levels
+        self.rows = len(self.present) - timeline.levels(self.present)
         self.steps = len(np.unique(timeline.step[self.present]))
 
     def terms(self, calendar: Calendar) -> Terms:

@@ -52,6 +52,15 @@ class Timeline:
         terms = 0 if self.terms is None else self.terms.shape[1]
         return len(np.unique(self.step)) - 1 if self.shocks else terms
 
+    @property
+    def moves(self) -> bool:
+        """Whether there is any level, trend or season to take out."""
+        return self.units is not None or self.spent > 0
+
+    def levels(self, rows: Rows) -> int:
+        """Count the units among these rows."""
+        return 0 if self.units is None else len(np.unique(self.units[rows]))
+
     def windows(self, lags: int, most: int | None = None) -> Int[np.ndarray, "lag window"]:
         """List each row that has so many predecessors, with those; or about the first `most`."""
         order = self._order

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from causax.methods.dependence.examine import Dependence, discounted, examined
-from causax.methods.dependence.unrolled import suits_whole_past, unrolled, without_past
+from causax.methods.dependence.innovations import suits_whole_past, without_past
+from causax.methods.dependence.unrolled import unrolled
 from causax.methods.skeleton.options import Options
 from causax.methods.skeleton.table import SkeletonFit
 from causax.tables import Table, check_mixed_table

@@ -293,6 +293,10 @@ def _no_hypotheses(table: Table, knowledge: Knowledge | None) -> Ends:
     ]
     trends = [at for at in np.flatnonzero(table.given).tolist() if names[at] not in _listed(table)]
     pairs += itertools.product(trends, present)
+    if table.forced is not None:  # Nothing causes a switch, and any two of them go together.
+        switches = np.flatnonzero(table.forced.all(axis=0)).tolist()
+        pairs += itertools.combinations(switches, 2)
+        pairs += itertools.product(np.flatnonzero(table.given).tolist(), switches)
     if knowledge:
         pairs += np.argwhere(forbidden_at_lags(table, knowledge) & table.given[:, None]).tolist()
     return np.array(pairs, np.intp).reshape(-1, 2).T
