@@ -62,7 +62,7 @@ def results():
         loadings=loadings,
         inclusion_probability=(loadings != 0).astype(float),
         noise_variance=np.ones(size),
-        covariance=loadings.T @ loadings + np.eye(size),
+        saved_covariance=loadings.T @ loadings + np.eye(size),
         scores=np.zeros((60, 2)),
         loading_draws=loading_draws,
         noise_variance_draws=np.ones((2, 10, size)),

@@ -16,7 +16,8 @@ def read_without(
     """Return a table less the columns to drop, and notes, unless it is too large to fit."""
     from causax.methods import options
 
-    limits = Limits(options.MAX_INPUT_CELLS, options.MAX_VARIABLES)
+    most = options.MAX_FACTOR_VARIABLES if command == "factors" else options.MAX_VARIABLES
+    limits = Limits(options.MAX_INPUT_CELLS, most)
     if command in ("skeleton", "analyze"):  # Of a table of categories, `analyze` fits only links.
         from causax.methods.skeleton.fit import MAX_SKELETON_COLUMNS
 

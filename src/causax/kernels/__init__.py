@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from causax.kernels.augmentations.missing import MissingCells
     from causax.kernels.base import Data, Kernel, Rules, metropolis
     from causax.kernels.blocked import BlockedFactorGibbs
+    from causax.kernels.correlated import Correlated
     from causax.kernels.cycle import Cycle
     from causax.kernels.dag import DagGibbs, DagState
     from causax.kernels.design import Design
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from causax.kernels.order.state import Posterior, Stage, Status
     from causax.kernels.partial_correlation import PartialCorrelations, partial_correlation_test
     from causax.kernels.permutation import MaskedLikelihood, OrderingSearch, PermutationMH, Ranks
+    from causax.kernels.simple_structure import SimpleStructure
     from causax.kernels.spike_slab import SparseMatrix, SpikeSlab
 
 __all__ = [
@@ -46,6 +48,7 @@ __all__ = [
     "BySite",
     "Cells",
     "Completion",
+    "Correlated",
     "Cycle",
     "DagGibbs",
     "DagPosterior",
@@ -86,6 +89,7 @@ __all__ = [
     "Scale",
     "Searched",
     "Shapes",
+    "SimpleStructure",
     "SparseMatrix",
     "SpikeSlab",
     "Stage",

@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from causax.kernels import draws
 from causax.kernels.base import Data, Scalar, metropolis
 from causax.kernels.factor import (
+    NOISE_SHARE,
     FactorModel,
     FactorState,
     draw_factors,
@@ -24,22 +25,26 @@ from causax.kernels.factor import (
     impute,
     residuals,
 )
+from causax.kernels.ica import varimax
 from causax.kernels.linalg import matmul
 from causax.kernels.mixture import Adaptive
 from causax.kernels.noise import Cells, NoiseFamily
 from causax.kernels.own_factors import trade_noise_for_factors
 from causax.kernels.shear import draw_sheared_loadings
-from causax.kernels.spike_slab import SpikeSlab, draw_hyperparameters
+from causax.kernels.spectrum import principal_factors
+from causax.kernels.spike_slab import SpikeSlab
 from causax.kernels.xla import barrier, turns
 
 # A diagonal that is inflated by this many rounding errors keeps its matrix positive definite.
 _ROUNDINGS = 100
+# A start leaves out loadings that are only rounding.
+_LEAST_LOADING = 1e-3
 
 
 class BlockedInfo(NamedTuple):
     """The share of each Metropolis-Hastings move's proposals that were accepted."""
 
-    noise_stretch: Float[Array, ""]
+    noise_stretch: Float[Array, ""] | None
     noise_level: Float[Array, ""]
 
 
@@ -49,7 +54,12 @@ class BlockedFactorGibbs(FactorModel):
     The rate of psi's prior is learned, with 1 / rate ~ Gamma(d level_shape, level_floor) for d
     variables. Flexible factors can mimic a little noise, so this keeps the noise slight unless the
     data show some. The slab has heavy tails and a narrow core, which lets weak loadings come and
-    go. `window` is the most loadings of one factor that are drawn as one block.
+    go. `window` is the most loadings of one factor that are drawn as one block, and
+    `partners` the most factors that move with them.
+
+    A `wide` sweep is for far more variables than factors, where the noise is plain to see. It
+    starts from principal factors and does without the moves of the noise, so that its cost is
+    linear in the variables.
     """
 
     factors: int | None = eqx.field(default=None, static=True)
@@ -59,6 +69,21 @@ class BlockedFactorGibbs(FactorModel):
     level_shape: Scalar = 0.5
     level_floor: Scalar = 1e-3
     window: int = eqx.field(default=16, static=True)
+    partners: int = eqx.field(default=16, static=True)
+    wide: bool = eqx.field(default=False, static=True)
+
+    def init(self, key: PRNGKeyArray, data: Data, noise_share: Scalar = NOISE_SHARE) -> FactorState:
+        """Start from independent components or, if `wide`, from varimax's sparse loadings."""
+        if not self.wide:
+            return super().init(key, data, noise_share)
+        count = self.factors or len(data.values)
+        fit = principal_factors(key, data, count, faint=True)
+        used = jnp.arange(len(fit.loadings)) < fit.count
+        turn = jnp.where(used[:, None] & used[None], varimax(fit.loadings), jnp.diag(~used))
+        spare = (0, count - len(turn)), (0, 0)
+        weights, factors = (jnp.pad(matmul(turn, part), spare) for part in fit[:2])
+        weights = jnp.where(jnp.abs(weights) > _LEAST_LOADING, weights, 0)
+        return self._state(weights, factors * data.rows, fit.noise_variance, data)
 
     def step(
         self,
@@ -76,14 +101,17 @@ class BlockedFactorGibbs(FactorModel):
         shapes, cells = self.family.step(keys[1], state.shapes, state.factors, data.mask)
         state = state._replace(shapes=shapes)
         state = draw_factors(keys[2], state, cells, data, whitening(state, cells, data))
-        state = draw_sheared_loadings(keys[3], self.prior, state, cells, data, self.window)
-        state, stretched = stretch_noise(keys[4], self, state, cells, data)
-        if isinstance(self.family, Adaptive):
+        blocks = self.window, self.partners
+        state = draw_sheared_loadings(keys[3], self.prior, state, cells, data, *blocks)
+        stretched = None
+        if not self.wide:
+            state, stretched = stretch_noise(keys[4], self, state, cells, data)
+        if not self.wide and isinstance(self.family, Adaptive):
             state = trade_noise_for_factors(keys[5], self, state, data)
         state = draw_noise_variance(keys[6], self, state, data)
         state, levelled = draw_noise_rate(keys[7], self, state._replace(noise_rate=rate), sharing)
         free = jnp.ones_like(state.loadings.included)
-        loadings = draw_hyperparameters(keys[8], self.prior, state.loadings, free)
+        loadings = self.prior.step(keys[8], state.loadings, free)
         state = draw_scales(keys[9], self.family, state._replace(loadings=loadings))
         return state, BlockedInfo(stretched, levelled)
 
@@ -111,6 +139,7 @@ def whitening(state: FactorState, cells: Cells, data: Data) -> Float[Array, "dir
     weights = state.loadings.weights
     typical = data.mask.sum() / jnp.where(data.mask, 1 / cells.precision, 0).sum(axis=1)
     precision = matmul(weights / state.noise_variance[None], weights.T)
+    precision = precision if cells.coupling is None else precision + cells.coupling
     diagonal = typical + _ROUNDINGS * jnp.finfo(weights.dtype).eps * jnp.diagonal(precision)
     root = jnp.linalg.cholesky(precision + jnp.diag(diagonal))
     return solve_triangular(root, jnp.eye(len(root)), lower=True)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from causax.kernels import draws
 from causax.kernels.base import Data, Scalar
+from causax.kernels.correlated import Correlated
 from causax.kernels.ica import independent_components
 from causax.kernels.linalg import matmul, weighted_grams
 from causax.kernels.noise import Cells, Laplace, NoiseFamily
@@ -27,7 +28,7 @@ from causax.kernels.spike_slab import (
 from causax.kernels.xla import barrier, turns
 
 # Independent components assume no noise, so a chain that starts from them starts with little.
-_NOISE_SHARE = 0.05
+NOISE_SHARE = 0.05
 
 
 class FactorState(NamedTuple):
@@ -65,9 +66,7 @@ class FactorModel(eqx.Module):
         if self.factors is not None and self.factors < 1:
             raise ValueError(f"factors must be at least 1, not {self.factors}")
 
-    def init(
-        self, key: PRNGKeyArray, data: Data, noise_share: Scalar = _NOISE_SHARE
-    ) -> FactorState:
+    def init(self, key: PRNGKeyArray, data: Data, noise_share: Scalar = NOISE_SHARE) -> FactorState:
         """Start from independent components: chains that start at random stick in poor modes.
 
         The noise starts with `noise_share` of the most variance that it could have.
@@ -78,7 +77,15 @@ class FactorModel(eqx.Module):
         unexplained = 1 - (weights**2).sum(axis=0)
         spare = ((0, count - len(weights)), (0, 0))
         weights, factors = jnp.pad(weights, spare), jnp.pad(factors, spare)
-        noise_variance = jnp.maximum(unexplained, noise_share * unique)
+        return self._state(weights, factors, jnp.maximum(unexplained, noise_share * unique), data)
+
+    def _state(
+        self,
+        weights: Float[Array, "factor variable"],
+        factors: Float[Array, "factor row"],
+        noise_variance: Float[Array, " variable"],
+        data: Data,
+    ) -> FactorState:
         shapes = self.family.init(factors, data.rows)
         loadings = self.prior.init(weights, weights != 0)
         rate = self.noise_shape / (1 / noise_variance).mean()
@@ -87,6 +94,8 @@ class FactorModel(eqx.Module):
     def covariance(self, state: FactorState) -> Float[Array, "variable variable"]:
         """Return the covariance that the state implies."""
         loadings = self.unit_loadings(state)
+        if isinstance(self.family, Correlated):
+            loadings = matmul(self.family.root(state.shapes).T, loadings)
         return matmul(loadings.T, loadings) + jnp.diag(state.noise_variance)
 
     def unit_loadings(self, state: FactorState) -> Float[Array, "factor variable"]:
@@ -110,9 +119,7 @@ class FactorGibbs(FactorModel):
     noise_shape: Scalar = 2.0
     noise_rate: Scalar = 0.05
 
-    def init(
-        self, key: PRNGKeyArray, data: Data, noise_share: Scalar = _NOISE_SHARE
-    ) -> FactorState:
+    def init(self, key: PRNGKeyArray, data: Data, noise_share: Scalar = NOISE_SHARE) -> FactorState:
         state = super().init(key, data, noise_share)
         return state._replace(noise_rate=jnp.asarray(self.noise_rate, float))
 
@@ -161,28 +168,26 @@ def draw_factors(
     def along(array: Float[Array, "factor ..."], power: int = 1) -> Float[Array, "direction ..."]:
         return array if directions is None else matmul(directions**power, array)
 
-    reach = along(weights)
-    pull = reach / state.noise_variance[None]
-    coupling = matmul(pull, reach.T)
+    pull = along(weights) / state.noise_variance[None]
+    shared, coupling = matmul(pull, weights.T), matmul(pull, along(weights).T)
+    if cells.coupling is not None:
+        shared, coupling = shared + along(cells.coupling), coupling + along(along(cells.coupling).T)
     precision = jnp.diagonal(coupling)[:, None] + along(cells.precision, 2)
-    slope = matmul(pull, residuals(state, data)) + along(
-        cells.precision * (cells.mean - state.factors)
-    )
-    slope = barrier(slope + draws.normal(key, slope.shape) * jnp.sqrt(precision))
+    noise = draws.normal(key, precision.shape) * jnp.sqrt(precision)
+    # The slopes of the likelihood along each direction, and of the prior along each axis.
+    fit = matmul(pull, data.values) - matmul(shared, state.factors) + noise
+    slopes = barrier((fit, cells.precision * (cells.mean - state.factors)))
     step_size = barrier(jnp.where(data.mask, 1 / precision, 0))
 
-    def draw(slope: Float[Array, "direction row"], j: Int[Array, ""]) -> tuple[Array, None]:
-        # The step along direction j changes the slopes along the later ones.
-        later = (turns(count) > j)[:, None]
-        curvature = jnp.where(later, coupling[j][:, None], 0)
+    def draw(slopes: tuple[Array, Array], j: Int[Array, ""]) -> tuple[tuple[Array, Array], Array]:
+        fit, prior = slopes
+        own = prior[j] if directions is None else matmul(directions[j], prior)
+        step = barrier((fit[j] + own) * step_size[j])
         if directions is not None:
-            curvature += matmul(
-                jnp.where(later, directions * directions[j][None], 0), cells.precision
-            )
-        curvature, step = barrier((curvature, slope[j] * step_size[j]))
-        return slope - curvature * step[None], None
+            prior = prior - cells.precision * directions[j][:, None] * step[None]
+        return (fit - coupling[j][:, None] * step[None], prior), step
 
-    steps = jax.lax.scan(draw, slope, turns(count - 1))[0] * step_size
+    steps = jax.lax.scan(draw, slopes, turns(count))[1]
     change = steps if directions is None else matmul(directions.T, steps)
     return state._replace(factors=state.factors + change)
 

@@ -29,10 +29,14 @@ _LEAST_VARIANCE = 1e-8
 
 
 class Cells(NamedTuple):
-    """The Gaussian that each cell follows, given its latent variable."""
+    """The Gaussian that each cell follows, given its latent variable.
+
+    If a row's sources are correlated, `coupling` is their precision matrix off its diagonal.
+    """
 
     mean: Float[Array, "#source #row"]
     precision: Float[Array, "source row"]
+    coupling: Float[Array, "source source"] | None = None
 
 
 class Mixture(NamedTuple):

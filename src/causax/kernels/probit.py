@@ -20,9 +20,7 @@ from causax.kernels import draws
 from causax.kernels.base import Data, Scalar, metropolis
 from causax.kernels.blocked import BlockedFactorGibbs
 from causax.kernels.factor import FactorState
-from causax.kernels.ica import varimax
 from causax.kernels.linalg import matmul
-from causax.kernels.spike_slab import SpikeSlab
 from causax.kernels.xla import barrier
 
 Cutpoints = Float[Array, "latent cut"]
@@ -33,10 +31,6 @@ Codes = Int[Array, "latent row"]
 _LEAST_MASS = 1e-30
 # A proposal's reach, times the root of the number of rows that bear on it.
 _STEP = 3.0
-# A sparse start has a factor for this many variables, even if it explains less than one of them.
-_VARIABLES_EACH = 4
-# It leaves out loadings that are only rounding.
-_LEAST_LOADING = 1e-3
 
 
 class Graded(NamedTuple):
@@ -74,29 +68,27 @@ class ProbitState(NamedTuple):
 class ProbitInfo(NamedTuple):
     """The share of each Metropolis-Hastings move's proposals that were accepted."""
 
-    noise_stretch: Float[Array, ""]
+    noise_stretch: Float[Array, ""] | None
     cutpoints: Float[Array, ""]
 
 
 class ProbitFactorGibbs(eqx.Module):
     """Draws the cutpoints, then the latent cells, and then takes a `sweep` of the completed table.
 
-    A latent column has 1 / psi ~ Gamma(sweep.noise_shape, noise_rate). With `sparse_start`, the
-    first loadings are rotated by varimax.
+    A latent column has 1 / psi ~ Gamma(sweep.noise_shape, noise_rate). The latent cells cost far
+    more than a wide sweep, which can be taken `repeats` times for each draw of them.
     """
 
     sweep: BlockedFactorGibbs = eqx.field(default_factory=BlockedFactorGibbs)
     noise_rate: Scalar = 1.0
     cutpoint_spread: Scalar = 2.0
-    sparse_start: bool = eqx.field(default=False, static=True)
+    repeats: int = eqx.field(default=1, static=True)
 
     def init(self, key: PRNGKeyArray, data: Graded, *noise_share: Scalar) -> ProbitState:
         cell_key, key = jax.random.split(key)
         mean, spread = jnp.zeros(data.codes.shape), jnp.ones((len(data.codes), 1))
         cells = draw_cells(cell_key, data.start, data.codes, mean, spread)
         model = self.sweep.init(key, data.completed(cells), *noise_share)
-        if self.sparse_start:
-            model = _simplified(self.sweep.prior, model)
         return ProbitState(model, jnp.where(jnp.isfinite(data.start), data.start, 0))
 
     def step(
@@ -110,28 +102,13 @@ class ProbitFactorGibbs(eqx.Module):
         cutpoints, moved = draw_cutpoints(cut_key, cutpoints, *fit, self.cutpoint_spread)
         table = data.completed(barrier(draw_cells(cell_key, cutpoints, *fit)))
         own_rates = jnp.where(data.latent, self.noise_rate, 0)
-        model, info = self.sweep.step(key, model, table, own_rates)
-        return ProbitState(model, jnp.where(real, cutpoints, 0)), ProbitInfo(
-            info.noise_stretch, moved
+        model, info = jax.lax.scan(
+            lambda model, key: self.sweep.step(key, model, table, own_rates),
+            model,
+            jax.random.split(key, self.repeats),
         )
-
-
-def _simplified(prior: SpikeSlab, start: FactorState) -> FactorState:
-    """Rotate the leading principal components by varimax, and leave the others empty.
-
-    Varimax of them all would give each variable a factor of its own.
-    """
-    count, size = (weights := start.loadings.weights).shape
-    variances, axes = jnp.linalg.eigh(matmul(weights, weights.T))
-    leading = (variances > 1) | (jnp.arange(count, 0, -1) <= size / _VARIABLES_EACH)
-    weights = matmul(axes.T, weights) * leading[:, None]
-    turn = varimax(weights)
-    weights = matmul(turn, weights)
-    return start._replace(
-        loadings=prior.init(weights, jnp.abs(weights) > _LEAST_LOADING),
-        factors=matmul(matmul(turn, axes.T), start.factors),
-        noise_variance=jnp.maximum(1 - (weights**2).sum(axis=0), start.noise_variance),
-    )
+        stretched = jax.tree.map(jnp.mean, info.noise_stretch)
+        return ProbitState(model, jnp.where(real, cutpoints, 0)), ProbitInfo(stretched, moved)
 
 
 def draw_cells(

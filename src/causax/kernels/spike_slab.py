@@ -59,6 +59,12 @@ class SpikeSlab(eqx.Module):
         density = jnp.full_like(weights[:, 0], self.mean)
         return SparseMatrix(jnp.where(included, weights, 0), included, variance, density)
 
+    def step(
+        self, key: PRNGKeyArray, matrix: SparseMatrix, free: Bool[Array, "predictor response"]
+    ) -> SparseMatrix:
+        """Draw the prior's latent variables, given the weights."""
+        return draw_hyperparameters(key, self, matrix, free)
+
     def log_odds(
         self, matrix: SparseMatrix, free: Bool[Array, "predictor response"]
     ) -> Float[Array, "predictor response"]:

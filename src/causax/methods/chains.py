@@ -62,14 +62,14 @@ async def run_chains(
     monitor: Monitor,
     rate: Rating | None = None,
     starts: Any = None,
-    width: int | None = None,
+    work: float | None = None,
     **options: Any,
 ) -> Run:
     """Run the chains, and give them more work if they disagree.
 
     `rate` estimates the log posterior at a chain's draws. A chain that it finds far behind moves
     to the state of a good one, and the run so far becomes warm-up. After that chains just run on.
-    `width` is the number of factors, if that differs from the number of variables.
+    `work` is a sweep's cost in cells, if it does not eliminate a matrix for each variable.
     """
     schedule, restarts = length.schedule, 0
     sweeps = schedule.sweeps
@@ -107,8 +107,7 @@ async def run_chains(
     samples = await sample(stage, schedule, **begin)
     samples, run = await restarted(samples, stage, again, _DISAGREE_ABOVE)
 
-    # A sweep visits each cell, and eliminates one small matrix for each factor or variable.
-    work = data.values.size + (width or len(data.values)) ** 4 / 2
+    work = work or data.values.size + len(data.values) ** 4 / 2
     for doubling in range(_MAX_DOUBLINGS):
         sweeps *= 2
         if sweeps * work > length.budget or not run.disagrees:

@@ -137,7 +137,7 @@ async def compare_models(
         factor_log_density=test.lengthen(factor_rows - log_scale),
         dag=posterior or scored,
         scored_dag=scored,
-        factors=finish_factors(options, train, factor_run, recorded, smooth.jitter_variance),
+        factors=finish_factors(options, train, factor_run, recorded, smooth.jitter_variance, {}),
     )
     for name, diagnostics in result.diagnostics.items():
         if name != "dag" or posterior is None:  # `fit_dag` has warned of its own.

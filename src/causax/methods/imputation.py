@@ -1,4 +1,4 @@
-"""Missing cells under a Gaussian, on the host: for the factor model and the skeleton.
+"""Missing cells under a Gaussian, on the host: for a narrow factor model's start, and the skeleton.
 
 The DAG's start, in `kernels/augmentations/gaussian.py`, needs fixed shapes. Here rows are grouped
 by how many cells they lack and solved directly, so a skeleton has nothing to compile.

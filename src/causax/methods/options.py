@@ -19,7 +19,7 @@ NOISES = ("adaptive", "laplace", "student_t")
 PRESETS = ("paper",)
 
 MAX_FACTORS = 100
-MAX_VARIABLES = 2000
+MAX_VARIABLES, MAX_FACTOR_VARIABLES = 2000, 20_000
 # At this many cells each running chain needs about 1.5 GB.
 MAX_CELLS = 20_000_000
 # No larger table is even checked.
@@ -29,7 +29,7 @@ MAX_ORDER_DRAWS = 5_000_000
 # Each variable that was set has its own matrix of correlations.
 MAX_REGIME_CELLS = 250_000_000
 # With fewer rows than this for each factor, chance patterns pass for structure.
-_ROWS_PER_FACTOR = 5
+ROWS_PER_FACTOR = 5
 _MIN_SWEEPS = 8
 
 
@@ -53,6 +53,10 @@ class Length:
 
 _DEFAULT_LENGTHS = {
     "factors": Length(4, 500, 1500, 5, budget=1.5e8),
+    "wide": Length(4, 90, 300, 3, budget=4e8),
+    "graded": Length(4, 90, 300, 3, budget=1e8),
+    "unmixing": Length(2, 500, 1500, 50),
+    "wide unmixing": Length(2, 200, 200, 2),
     "search": Length(4, 250, 500, 5),
     "trial": Length(1, 100, 200, 2),
     "dag": Length(4, 200, 1000, 2, budget=9e8),
@@ -68,7 +72,10 @@ _PAPER_LENGTHS = _DEFAULT_LENGTHS | {
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Options:
-    """The options that the fits share. None stands for the preset's or the default's choice."""
+    """The options that the fits share. None stands for the preset's or the default's choice.
+
+    `wide`, `graded` and `counted` say what `with_room` has made of the factors.
+    """
 
     noise: "str | kernels.NoiseFamily | kernels.Shapes | None" = None
     model: "kernels.NodeModel | None" = None
@@ -79,6 +86,9 @@ class Options:
     warmup: int | None = None
     sweeps: int | None = None
     factors: int | None = None
+    wide: bool = False
+    graded: bool = False
+    counted: str | None = None
     candidates: int = 10
     progress: bool = True
     robust: bool = True
@@ -126,6 +136,8 @@ class Options:
 
     def length(self, stage: str) -> Length:
         """Return the length of one stage's chains."""
+        if self.wide and stage == "factors":
+            stage = "graded" if self.graded else "wide"
         length = (_PAPER_LENGTHS if self.paper else _DEFAULT_LENGTHS)[stage]
         if stage == "trial" or self.chains is self.warmup is self.sweeps is None:
             return length
@@ -147,10 +159,13 @@ class Options:
         """Return the driver's options for a stage with this label."""
         return {"progress": self.label(text), "checkpoint": self.checkpoint}
 
-    def factor_sweep(self, least_variance: float) -> "kernels.FactorModel":
+    def factor_sweep(self, table: Table) -> "kernels.FactorModel":
         if self.paper:
             return kernels.FactorGibbs(self.factors, self._family(shared=True))
-        floor = min(1e-3, 0.02 * least_variance)
+        if self.wide:  # Many loadings show the slab's width, and a narrow core would blur zeros.
+            prior = kernels.SpikeSlab(slab_shape=2.0, slab_rate=0.3)
+            return kernels.BlockedFactorGibbs(self.factors, self._family(), prior, wide=True)
+        floor = min(1e-3, 0.02 * table.least_variance)
         return kernels.BlockedFactorGibbs(self.factors, self._family(), level_floor=floor)
 
     def permutation_search(self, variables: int) -> "kernels.PermutationMH":
@@ -174,26 +189,29 @@ class Options:
             settings |= dict.fromkeys(["model", "noise"], type(self.model).__name__)
         return settings if self.prior is None else settings | {"prior": type(self.prior).__name__}
 
-    def check_size(self, table: Table, advice: str) -> None:
-        """Refuse a job that is past the limits; `advice` is the way round too many factors."""
+    def check_size(self, table: Table, advice: str, each: bool = True) -> None:
+        """Refuse a job that is past the limits; `advice` is the way round too many factors.
+
+        Unless it has `factors`, it needs one for `each` column, or else chooses their number.
+        """
         rows, size = table.values.shape
-        factors = self.factors or size
-        _check_columns(size)
+        factors = self.factors or (size if each else 1)
+        _check_columns(size, MAX_VARIABLES if each else MAX_FACTOR_VARIABLES)
         if factors > MAX_FACTORS:
             raise TooManyFactors(
                 f"This fit needs {factors} factors, and the limit is {MAX_FACTORS}: {advice}."
             )
-        if rows < _ROWS_PER_FACTOR * factors:
+        if rows < ROWS_PER_FACTOR * factors:
             raise TooManyFactors(
                 f"The table has {rows} usable rows of {size} columns. This fit needs {factors}"
-                f" factors, and {_ROWS_PER_FACTOR} rows for each: add rows, or {advice}."
+                f" factors, and {ROWS_PER_FACTOR} rows for each: add rows, or {advice}."
             )
         if rows * max(size, factors) > MAX_CELLS:
             raise TooManyFactors(too_many_cells(rows, size, MAX_CELLS * size // max(size, factors)))
 
     def check_rows(self, table: Table, rows: np.ndarray, which: str) -> None:
         """Refuse a fit with a factor model if the rows that it can use, `which`, will not do."""
-        if (found := np.count_nonzero(rows)) < (needed := _ROWS_PER_FACTOR * len(table.used)):
+        if (found := np.count_nonzero(rows)) < (needed := ROWS_PER_FACTOR * len(table.used)):
             raise TooManyFactors(
                 f"This fit needs {needed} rows {which}, and the table has {found}. The default"
                 " method of fit_dag needs none."
@@ -242,8 +260,8 @@ def _as_shapes(noise: Any) -> "kernels.Shapes":
     return shapes
 
 
-def _check_columns(size: int) -> None:
-    if size > MAX_VARIABLES:
+def _check_columns(size: int, most: int = MAX_VARIABLES) -> None:
+    if size > most:
         raise DataError(
-            f"The table has {size} columns, and the limit is {MAX_VARIABLES}: keep fewer columns."
+            f"The table has {size} columns, and the limit is {most}: keep fewer columns."
         )

@@ -102,7 +102,7 @@ def of_factors(fit: FactorResult, most: int = _MOST_STATED) -> list[Sentence]:
     ]
     for factor in shared[:most]:
         own = np.flatnonzero(likely[factor])
-        strength = np.abs(fit.loadings[factor, own]) / np.sqrt(np.diag(fit.covariance)[own])
+        strength = np.abs(fit.loadings[factor, own]) / np.sqrt(fit.variance[own])
         names = _names(fit.names[at] for at in own[np.argsort(-strength, kind="stable")])
         found.append([f"Factor {fit.factor_names[factor]} is shared by ", *names, "."])
     return found

@@ -1,6 +1,7 @@
 """The posterior of a sparse factor model."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from causax.results.base import Result
 from causax.results.checks import Check, chain_check, failures
 from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws
-from causax.tables.messages import listing
+from causax.results.scoring import cells_of, regression_scores
+from causax.tables.messages import count, listing
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -31,22 +33,25 @@ class FactorResult(Result):
         The posterior probability that each loading is not zero.
     noise_variance
         The posterior mean of each variable's Gaussian noise variance.
-    covariance
-        The posterior mean of the covariance that the model implies.
     scores
         Each input row's factors, by regression; NaN for a row that was left out.
     loading_draws, noise_variance_draws
         Thinned draws.
+    center, level_scores
+        What `score` needs: each column's mean, and the latent mean of each recorded level.
     """
 
     loadings: Float[np.ndarray, "factor variable"]
     inclusion_probability: Float[np.ndarray, "factor variable"]
     noise_variance: Float[np.ndarray, " variable"]
-    covariance: Float[np.ndarray, "variable variable"]
+    saved_covariance: Float[np.ndarray, "variable variable"] | None
     scores: Float[np.ndarray, "row factor"]
     loading_draws: Float[np.ndarray, "chain draw factor variable"]
     noise_variance_draws: Float[np.ndarray, "chain draw variable"]
     diagnostics: Diagnostics
+    center: Float[np.ndarray, " variable"] | None = None
+    level_scores: dict[str, list[list[float]]] = dataclasses.field(default_factory=dict)
+    saved_correlation: Float[np.ndarray, "factor factor"] | None = None
 
     _RECORD = "factors"
     _FIGURES = "loadings", "traces"
@@ -55,6 +60,68 @@ class FactorResult(Result):
     def checks(self) -> list[Check]:
         """Whether the chains agree."""
         return [chain_check(self.diagnostics, self.names)]
+
+    @property
+    def decisions(self) -> list[str]:
+        """A sentence for each thing decided from the data, with the option to overrule it."""
+        room = count(len(self.loadings), "factor")
+        why = {
+            "eigenvalues": "since no more stand out from the noise",
+            "limit": "the most that this table allows by default, and more may stand out",
+        }.get(self.settings.get("counted") or "")
+        text = f"The model has room for {room}, {why}. factors (--factors) overrules that."
+        oblique = (
+            "Most columns have only levels, so the factors are Gaussian and may be correlated"
+            " (factor_correlation). noise (--noise) overrules that."
+        )
+        correlated = self.saved_correlation is not None and len(self.loadings) > 1
+        return super().decisions + [text] * bool(why) + [oblique] * correlated
+
+    @property
+    def factor_correlation(self) -> Float[np.ndarray, "factor factor"]:
+        """The factors' correlations. They are independent unless most columns have only levels."""
+        saved = self.saved_correlation
+        return np.eye(len(self.loadings)) if saved is None else saved
+
+    @functools.cached_property
+    def variance(self) -> Float[np.ndarray, " variable"]:
+        """The diagonal of `covariance`."""
+        if self.saved_covariance is not None:
+            return np.diag(self.saved_covariance)
+        draws = self.loading_draws.reshape(-1, *self.loadings.shape)
+        shared = sum((draw * (self.factor_correlation @ draw)).sum(axis=0) for draw in draws)
+        return shared / len(draws) + self.noise_variance
+
+    @functools.cached_property
+    def covariance(self) -> Float[np.ndarray, "variable variable"]:
+        """The posterior mean of the covariance that the model implies.
+
+        Past 2,000 columns it is built when asked for, from the mean loadings.
+        """
+        if self.saved_covariance is not None:
+            return self.saved_covariance
+        covariance = self.loadings.T @ self.factor_correlation @ self.loadings
+        np.fill_diagonal(covariance, self.variance)
+        return covariance
+
+    def score(self, data: Any) -> Float[np.ndarray, "row factor"]:
+        """Return the factors of new rows, as `scores` has them for the rows that were fitted.
+
+        The table needs the modelled columns, under the same names. Cells may be missing.
+        """
+        if self.center is None:
+            raise ValueError(
+                "This fit cannot score new rows: it took groups, levels, trends or the past out of"
+                " its own, or an earlier version saved it. Fit the new rows along with the old."
+            )
+        used = [at for at, name in enumerate(self.names) if name not in self.set_aside]
+        names = [self.names[at] for at in used]
+        cells = cells_of(data, names, self.settings["levels"])
+        for column, name in zip(cells.T, names, strict=True):
+            if name in self.level_scores:
+                column[:] = np.interp(column, *self.level_scores[name])
+        model = self.loadings[:, used], self.noise_variance[used], self.saved_correlation
+        return regression_scores(cells - self.center[used], *model)
 
     @property
     def factor_names(self) -> tuple[str, ...]:
@@ -95,7 +162,7 @@ class FactorResult(Result):
         modelled = np.flatnonzero([name not in self.set_aside for name in names])
         if kind == "loadings":
             kept = np.ix_(np.flatnonzero(self.active), modelled)
-            scaled = self.loadings[kept] / np.sqrt(np.diag(self.covariance))[modelled]
+            scaled = self.loadings[kept] / np.sqrt(self.variance)[modelled]
             labels = list(names[modelled]), list(factors[self.active])
             plots.loadings(on, *labels, scaled, self.inclusion_probability[kept])
         else:

@@ -46,7 +46,8 @@ def _write_group(group: Any, kind: str, record: Any) -> None:
     for name, entry in RECORDS[kind].items():
         value = getattr(record, entry.attribute or name)
         if isinstance(entry, Array):
-            _write_array(group, name, entry.axes.split(), np.asarray(value))
+            if value is not None:
+                _write_array(group, name, entry.axes.split(), np.asarray(value))
         elif not isinstance(entry, Record):
             plain[name] = value
         elif value is None:

@@ -27,7 +27,7 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Array(Entry):
-    """A variable. An axis has one length in a record and in the records within it."""
+    """A variable. An axis has one length in a record and in the records within it. None has none."""
 
     axes: str
 
@@ -117,10 +117,13 @@ RECORDS: dict[str, dict[str, Entry]] = {
         "loadings": Array("factor column"),
         "inclusion_probability": Array("factor column"),
         "noise_variance": Array("column"),
-        "covariance": Array("column other_column"),
+        "covariance": Array("column other_column", attribute="saved_covariance"),
         "scores": Array("row factor"),
         "loading_draws": Array("chain draw factor column"),
         "noise_variance_draws": Array("chain draw column"),
+        "center": Array("column"),
+        "level_scores": Value(),
+        "factor_correlation": Array("factor other_factor", attribute="saved_correlation"),
         "diagnostics": Record("diagnostics"),
     },
     "comparison": {

@@ -92,5 +92,7 @@ def _built(stored: Stored) -> Any:
             case Value(restore):
                 fields[name] = restore(value)
     fields |= {name: fields[other] for name, other in stored.same_as.items()}
+    if stored.kind == "factors":  # A wide table's is not saved.
+        fields.setdefault("covariance", None)
     names = (entries[key].argument or entries[key].attribute or key for key in fields)
     return CLASSES[stored.kind](**dict(zip(names, fields.values(), strict=True)))

@@ -32,6 +32,7 @@ def factor_model(
     n: int,
     *,
     factors: int | None = None,
+    density: float | None = None,
     noise: str | Sequence[str] = "heavy",
     noise_variance: ArrayLike | None = None,
     seed: int = 0,
@@ -48,6 +49,9 @@ def factor_model(
         The number of factors. Each loads on at least three variables (both, if ``d`` is 2), and
         each variable on at least one factor. By default there are ``d``, with well-conditioned
         loadings whose pattern has a directed cycle, as a counterpart to data from a DAG.
+    density
+        The share of the loadings of `factors` that are not zero. They then fall at random, so that
+        some variables have none. By default a variable has one and a half on average.
     noise
         The shape of the factors: a name from `NOISES`, or one per factor.
     noise_variance
@@ -58,11 +62,15 @@ def factor_model(
     """
     check_whole("d", d, 2)
     rng = np.random.default_rng(seed)
+    if density is not None and (factors is None or not 0 < density <= 1):
+        raise ValueError(
+            f"density needs factors, and must be above 0 and at most 1, not {density}."
+        )
     if factors is None:
         loadings, variance = _cyclic_loadings(rng, d), np.zeros(d)
     else:
         check_whole("factors", factors, 1)
-        loadings, variance = _sparse_loadings(rng, factors, d), rng.uniform(0.1, 0.5, d)
+        loadings, variance = _sparse_loadings(rng, factors, d, density), rng.uniform(0.1, 0.5, d)
     if noise_variance is not None:
         variance = per_variable_variance(noise_variance, d)
     loadings = loadings[:, column_order(rng, d, shuffle)]
@@ -73,10 +81,12 @@ def factor_model(
     return Simulation(data, shapes, variance / scale**2, loadings=loadings / scale, factors=scores)
 
 
-def _sparse_loadings(rng: np.random.Generator, k: int, d: int) -> Float[np.ndarray, "k d"]:
-    # Each variable has a home factor, and half a cross-loading on average.
-    pattern = rng.random((k, d)) < 0.5 / max(k - 1, 1)
-    pattern[np.arange(d) * k // d, np.arange(d)] = True
+def _sparse_loadings(
+    rng: np.random.Generator, k: int, d: int, density: float | None
+) -> Float[np.ndarray, "k d"]:
+    # By default each variable has a home factor, and half a cross-loading on average.
+    pattern = rng.random((k, d)) < (density or 0.5 / max(k - 1, 1))
+    pattern[np.arange(d) * k // d, np.arange(d)] |= density is None
     for row in pattern:
         row[rng.permutation(np.flatnonzero(~row))[: max(3 - row.sum(), 0)]] = True
     return np.where(pattern, signed_uniform(rng, _MAGNITUDES, (k, d)), 0.0)

@@ -30,6 +30,8 @@ _TAIL_MULTIPLE = 12.0
 _MIN_OWN_VARIANCE = 1e-10
 # Below this share, what is left of a column may be only the rounding of its last digit.
 SUSPECT_VARIANCE = 1e-3
+# Past this width, comparing every pair of columns takes too much memory.
+_MOST_PAIRED = 2000
 
 # From a column's number to the variance of its rounding, in standard units.
 Rounding = Callable[[int], float]
@@ -247,6 +249,8 @@ def combinations_among_gaps(
             (varied[j], varied[of])
             for j, of in combinations(complete, lambda at: rounding(int(varied[at])))
         ]
+    elif len(standard) > _MOST_PAIRED:
+        return
     else:
         filled, seen = np.where(present, standard, 0), present.astype(float)
         rows, sums = seen @ seen.T, filled @ seen.T

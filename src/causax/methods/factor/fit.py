@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,24 +13,27 @@ from scipy.optimize import linear_sum_assignment
 from causax import kernels
 from causax.kernels.density import FactorDraw
 from causax.kernels.probit import ProbitFactorGibbs
+from causax.kernels.xla import LANES
 from causax.methods.chains import Quantities, Run, diagnose, run_chains
+from causax.methods.dependence.examine import TERMS
 from causax.methods.factor.levels import Levels
 from causax.methods.factor.predictive import factor_log_densities
+from causax.methods.factor.room import with_room
 from causax.methods.factor.smoothing import smoothed
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
-from causax.methods.imputation import conditional
-from causax.methods.options import Options
+from causax.methods.options import MAX_VARIABLES, Options
 from causax.methods.problem import Problem
 from causax.results import FactorResult
+from causax.results.scoring import regression_scores
 from causax.sampling.checkpoint import Folder
 from causax.tables import Table
 from causax.tables.interventions import Groups
 from causax.tables.kinds import Kinds
 
-# A wide table's covariances are monitored only between near neighbours, up to about this many.
-_MONITORED_PAIRS = 1500
-# The factor scores are averaged over about this many draws, each of which costs a solve.
-_SCORING_DRAWS = 100
+# At most about this many columns are monitored, and this many pairs of near neighbours among them.
+_MONITORED_COLUMNS, _MONITORED_PAIRS = 100, 1500
+# Past this width, padding costs more than sharing compiled code saves.
+_SNUG = 100
 # A lagging chain is many nats behind, which a few draws show.
 _RATING_DRAWS = 20
 # Chains rarely cross between explaining the data with noise and without, so they start in turn
@@ -39,6 +43,8 @@ _NOISE_SHARES = np.array([0.03, 0.8], np.float32)
 _ALIGNMENTS = 3
 # Taking the jitter out of a noise variance leaves at least one part in this many.
 _JITTER_PARTS = 100
+# Units within this many powers of ten of 1 leave a loading's square within float32.
+_SAFE_DIGITS = 12
 
 
 @batchable(draws=1000)
@@ -70,7 +76,8 @@ async def fit_factors(
     data
         A data frame or an (N, d) array whose rows are observations.
     factors
-        The most factors that the model may use; by default d. Those not needed come out empty.
+        The most factors that the model may use. Those not needed come out empty. By default a
+        narrow table has room for one for each column, and a wider one for as many as stand out.
     noise
         The factors' distribution: "adaptive" (the default), "laplace" or "student_t".
     preset
@@ -111,15 +118,20 @@ async def fit_factors(
     )
     rows = options.rows(time, unit, lags)
     problem = (await Problem.of(data, seed, groups=groups, kinds=kinds, rows=rows)).innovations()
-    options.check_size(problem.table, "ask for fewer factors")
+    options.check_size(problem.table, "ask for fewer factors", each=options.paper)
     await warn_of_notes(problem.table.notes)
+    level_scores = {}
     if levels := Levels.of(options, problem.table):
+        level_scores = levels.scores(problem.table)
         problem = dataclasses.replace(problem, table=levels.scored(problem.table))
-    problem = problem.filled()
+    if len(problem.names) > _SNUG:
+        problem = dataclasses.replace(problem, length=-(-len(problem.table.rows) // LANES) * LANES)
+    options = await with_room(options, problem, bool(levels and levels.prevail(problem.table)))
+    problem = problem if options.wide else problem.filled()
     smooth = smoothed(options, problem)
     run = await run_factors(options, smooth.problem, levels=levels)
     result = finish_factors(
-        options, smooth.problem, run, problem.table, smooth.jitter_variance, levels
+        options, smooth.problem, run, problem.table, smooth.jitter_variance, level_scores
     )
     await warn_of_problems("Factor model", result.diagnostics)
     return result
@@ -133,7 +145,7 @@ async def run_factors(
     levels: Levels | None = None,
 ) -> Run:
     """Run the factor chains; with `search`, the permutation search follows each."""
-    kernel: Any = options.factor_sweep(problem.table.least_variance)
+    kernel: Any = options.factor_sweep(problem.table)
     data: Any = problem.data(problem.table.missing)
     if levels:
         kernel, data = levels.kernel(options, problem.table), levels.graded(data)
@@ -145,7 +157,10 @@ async def run_factors(
         **options.running("Factor model"),
     }
     length, rate = options.length(stage), None
-    if not options.paper:
+    running["work"] = data.values.size + (options.factors or len(data.values)) ** 4 / 2
+    if options.wide:  # Its chains start alike, so none lags.
+        running["work"] = data.values.size
+    elif not options.paper:
         running["starts"] = np.resize(_NOISE_SHARES, length.chains)
         # Orderings from a poor mode lose to the others later, so a search need not restart.
         # Nor does a probit, since the rating is a density of the cells themselves.
@@ -158,7 +173,6 @@ async def run_factors(
         stage,
         monitor=functools.partial(_monitor, levels.columns if levels else ()),
         rate=rate,
-        width=options.factors,
         **running,
     )
 
@@ -180,7 +194,8 @@ def _observe(kernel: Any, state: Any, info: Any, data: Any) -> dict[str, Any]:
         }
     if isinstance(kernel, kernels.OrderingSearch):
         return _observe(kernel.sweep, state.model, info, data) | {"rank": state.ranks.variables}
-    return {
+    correlated = isinstance(kernel.family, kernels.Correlated)
+    return ({"root": kernel.family.root(state.shapes)} if correlated else {}) | {
         "draw": FactorDraw(state.loadings.weights, state.noise_variance, state.shapes),
         "spread": jnp.sqrt(kernel.family.variance(state.shapes)),
     }
@@ -190,7 +205,7 @@ def _tally(kernel: Any, state: Any, info: Any, data: Any) -> dict[str, Any]:
     if isinstance(kernel, kernels.OrderingSearch):
         rates = _tally(kernel.sweep, state.model, info["sweep"], data)
         return rates | {"permutation": info["search"].acceptance}
-    return {} if info is None else info._asdict()
+    return {} if info is None else {k: own for k, own in info._asdict().items() if own is not None}
 
 
 def unit_loadings(draws: dict[str, Any]) -> Float[np.ndarray, "chain draw factor variable"]:
@@ -208,14 +223,18 @@ def _monitor(latent: Any, problem: Problem, draws: dict[str, Any]) -> Quantities
 
     The `latent` columns have variance 1 in every draw.
     """
-    names, loadings, psi = problem.names, unit_loadings(draws), draws["draw"].noise_variance
-    labels = [f"variance[{name}]" for at, name in enumerate(names) if at not in latent]
-    values = [np.delete((loadings**2).sum(axis=2) + psi, list(latent), axis=-1)]
+    stride = 1 + (len(problem.names) - 1) // _MONITORED_COLUMNS
+    names, (weights, psi, _) = problem.names[::stride], draws["draw"]
+    loadings, psi = weights[..., ::stride] * draws["spread"][..., None], psi[..., ::stride]
+    loadings = draws["root"].mT @ loadings if "root" in draws else loadings
+    free = ~np.isin(np.arange(len(problem.names)), latent)[::stride]
+    labels = [f"variance[{name}]" for name in itertools.compress(names, free)]
+    values = [((loadings**2).sum(axis=2) + psi)[..., free]]
     for gap in range(1, min(len(names), 2 + _MONITORED_PAIRS // len(names))):
         labels += [f"covariance[{a}, {b}]" for a, b in zip(names, names[gap:], strict=False)]
         values.append(np.einsum("cdfv,cdfv->cdv", loadings[..., :-gap], loadings[..., gap:]))
     labels += [*(f"noise_variance[{name}]" for name in names), "number of loadings"]
-    values += [psi, (loadings != 0).sum(axis=(2, 3))[..., None]]
+    values += [psi, np.count_nonzero(weights, axis=(2, 3))[..., None]]
     return Quantities(labels, np.concatenate(values, axis=-1))
 
 
@@ -225,58 +244,69 @@ def finish_factors(
     run: Run,
     recorded: Table,
     jitter_variance: Float[np.ndarray, " variable"],
-    levels: Levels | None = None,
+    level_scores: dict[str, list[list[float]]],
 ) -> FactorResult:
     """Align the draws, put them in the data's units, and score the rows as they were `recorded`."""
-    loadings, psi = align(unit_loadings(run.draws)), run.draws["draw"].noise_variance
-    count, size = loadings.shape[2:]
-    latent = np.isin(np.arange(size), levels.columns if levels else ())
-    scale, included = np.where(latent, 1, problem.table.scale), loadings != 0
-    stacked = loadings.reshape(-1, size).astype(float)
-    scoring = _scoring_matrix(loadings, psi)
+    draws, psi = unit_loadings(run.draws), run.draws["draw"].noise_variance
+    (count, size), root, correlation = draws.shape[2:], run.draws.get("root"), None
+    if root is None:
+        draws = align(draws)
+    else:
+        draws, root = np.split(align(np.concatenate([draws, root], axis=3), size), [size], axis=3)
+        correlation = (root @ root.mT).mean(axis=(0, 1), dtype=float)
+    latent = np.array([name in level_scores for name in problem.names])
+    scale = np.where(latent, 1, problem.table.scale)
+    inclusion = np.count_nonzero(draws, axis=1) / draws.shape[1]
     # The jitter is noise of ours, and not the table's.
     psi = np.maximum(psi - (jitter_variance / scale**2).astype(psi.dtype), psi / _JITTER_PARTS)
-    noise_variance = psi.mean(axis=(0, 1), dtype=float)
-    covariance = stacked.T @ stacked * count / len(stacked) + np.diag(noise_variance)
-    values, missing = recorded.values * (recorded.scale / scale), recorded.missing
-    values = values if missing is None else conditional(values, missing, covariance)
-    settings = {"factors": count, "latent": list(problem.named(latent))}
+    loadings, psi = draws.mean(axis=(0, 1), dtype=float) * scale, psi * scale**2
+    noise_variance = psi.mean(axis=(0, 1))
+    # The draws of a wide table are most of its memory, so they keep their precision if they fit it.
+    small = size > MAX_VARIABLES and np.abs(np.log10(scale)).max() < _SAFE_DIGITS
+    draws = problem.widen(draws * scale.astype(draws.dtype if small else float), 1)
+    cells = recorded.with_gaps() * recorded.scale
+    scores = regression_scores(cells, loadings, noise_variance, correlation)
+    settings = {"factors": count, "counted": options.counted, "latent": list(level_scores)}
+    noise_variance, found = problem.widen(noise_variance, 1), recorded.rows_found
+    # New rows would need their own group's or unit's level, or their past, to be centred.
+    centred = not problem.groups and not any(map(found.get, ("levels", "lags", "means", *TERMS)))
+    covariance = None
+    if size <= MAX_VARIABLES:
+        stacked = (draws if root is None else root.mT @ draws).reshape(-1, len(noise_variance))
+        covariance = stacked.T @ stacked * count / len(stacked) + np.diag(noise_variance)
     return FactorResult(
         **problem.labels(options.settings(options.length("factors")) | settings),
-        loadings=problem.widen(loadings.mean(axis=(0, 1), dtype=float) * scale, 1),
-        inclusion_probability=problem.widen(included.mean(axis=(0, 1)), 1),
-        noise_variance=problem.widen(noise_variance * scale**2, 1),
-        covariance=problem.widen(covariance * scale * scale[:, None], 2),
-        scores=problem.lengthen(values @ scoring.T),
-        loading_draws=problem.widen(loadings * scale, 1),
-        noise_variance_draws=problem.widen(psi * scale**2, 1),
-        diagnostics=diagnose(run, included.mean(axis=1), acceptance_rates(run)),
+        loadings=problem.widen(loadings, 1),
+        inclusion_probability=problem.widen(inclusion.mean(axis=0), 1),
+        noise_variance=noise_variance,
+        saved_covariance=covariance,
+        scores=problem.lengthen(scores),
+        loading_draws=draws,
+        noise_variance_draws=problem.widen(psi, 1),
+        diagnostics=diagnose(run, inclusion, acceptance_rates(run)),
+        center=problem.widen(recorded.mean, 1) if centred else None,
+        level_scores=level_scores,
+        saved_correlation=correlation,
     )
 
 
 def align(
-    loadings: Float[np.ndarray, "chain draw factor variable"],
+    loadings: Float[np.ndarray, "chain draw factor variable"], judged: int | None = None
 ) -> Float[np.ndarray, "chain draw factor variable"]:
-    """Reorder and flip each draw's factors to lie closest to the mean of all draws."""
+    """Reorder and flip each draw's factors to lie closest to the mean of all draws.
+
+    Columns past the first `judged` only go along.
+    """
     draws = loadings.reshape(-1, *loadings.shape[2:])
-    reference, each = draws[-1], np.arange(len(draws))[:, None]
+    own = draws[..., :judged]
+    reference, each = own[-1], np.arange(len(draws))[:, None]
     for _ in range(_ALIGNMENTS):
-        overlap = reference @ draws.swapaxes(1, 2)
+        overlap = (own @ reference.T).mT
         match = np.array([linear_sum_assignment(-np.abs(fit))[1] for fit in overlap])
         sign = np.where(overlap[each, np.arange(len(reference)), match] < 0, -1, 1)
-        draws = draws[each, match] * sign[..., None].astype(draws.dtype)
-        reference = draws.mean(axis=0)
+        turns = (np.eye(len(reference))[match] * sign[..., None]).astype(draws.dtype)
+        reference = np.tensordot(turns, own, ((0, 2), (0, 1))) / len(draws)
     strongest = reference[np.arange(len(reference)), np.abs(reference).argmax(axis=1)]
-    draws = np.where(strongest[:, None] < 0, -draws, draws) + 0  # Adding zero clears a -0.0.
-    return draws[:, np.argsort(-(reference**2).sum(axis=1), kind="stable")].reshape(loadings.shape)
-
-
-def _scoring_matrix(
-    loadings: Float[np.ndarray, "chain draw factor variable"],
-    psi: Float[np.ndarray, "chain draw variable"],
-) -> Float[np.ndarray, "factor variable"]:
-    """Average, over draws, the regression of the factors on the variables."""
-    stride = max(1, psi.shape[0] * psi.shape[1] // _SCORING_DRAWS)
-    loadings, psi = loadings[:, ::stride].astype(float), psi[:, ::stride, None]
-    precision = loadings / psi @ loadings.swapaxes(2, 3) + np.eye(loadings.shape[2])
-    return np.linalg.solve(precision, loadings / psi).mean(axis=(0, 1))
+    turns[:, strongest < 0] *= -1
+    turns = turns[:, np.argsort(-(reference**2).sum(axis=1), kind="stable")]
+    return (turns @ draws + 0).reshape(loadings.shape)  # Adding zero clears a -0.0.

@@ -7,11 +7,14 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtr, ndtri
 
-from causax.kernels import Adaptive, Data, SpikeSlab
+from causax.kernels import Correlated, Data, SimpleStructure
 from causax.kernels.probit import Graded, ProbitFactorGibbs
 from causax.methods.options import Options
 from causax.tables import Table
 from causax.tables.ties import ties_among
+
+# The factors' rotation moves far more slowly than the latent cells do.
+_REPEATS = 6
 
 
 class Levels(NamedTuple):
@@ -34,6 +37,20 @@ class Levels(NamedTuple):
         below = [np.bincount(own[own >= 0], minlength=codes.max() + 1).cumsum() for own in codes]
         return cls(columns, codes, np.array([ndtri(rows[:-1] / rows[-1]) for rows in below]))
 
+    def prevail(self, table: Table) -> bool:
+        """Whether most columns have only levels."""
+        return 2 * len(self.columns) > len(table.used)
+
+    def scores(self, table: Table) -> dict[str, list[list[float]]]:
+        """Return each column's recorded values, and what `scored` puts in their place."""
+        scored, found = self.scored(table), {}
+        for codes, column in zip(self.codes, self.columns, strict=True):
+            rows = np.unique(codes, return_index=True)[1][int(codes.min() < 0) :]
+            recorded = table.values[rows, column] * table.scale[column] + table.mean[column]
+            name = table.names[table.used[column]]
+            found[name] = [recorded.tolist(), scored.values[rows, column].tolist()]
+        return found
+
     def scored(self, table: Table) -> Table:
         """Put in each cell the mean of a standard normal within its level, and forget its ties."""
         edges = np.pad(self.cutpoints, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
@@ -48,19 +65,15 @@ class Levels(NamedTuple):
         return dataclasses.replace(table, values=values, mean=mean, scale=scale, ties=ties)
 
     def kernel(self, options: Options, table: Table) -> ProbitFactorGibbs:
-        """Return the sweep, with other priors and another start if most columns have only levels.
+        """Return the sweep. If levels prevail, they cannot show a factor's tails.
 
-        Levels cannot show a factor's tails, or tell a loading of 0.95 from one of 1, and under the
-        usual priors the chains would wander there. Independent components would mostly find how
-        people use a rating scale.
+        The factors are then Gaussian, and may be correlated. Learned shapes would mostly find how people use a
+        rating scale.
         """
-        sweep: Any = options.factor_sweep(table.least_variance)
-        if 2 * len(self.columns) <= len(table.used):
-            return ProbitFactorGibbs(sweep)
-        sweep = dataclasses.replace(sweep, prior=SpikeSlab(slab_shape=2.0, slab_rate=0.3))
-        if options.noise in (None, "adaptive"):
-            sweep = dataclasses.replace(sweep, family=Adaptive(shape=4.0, rate=2.0, shrinkage=0.5))
-        return ProbitFactorGibbs(sweep, sparse_start=True)
+        sweep: Any = options.factor_sweep(table)
+        if options.graded and options.noise in (None, "adaptive"):
+            sweep = dataclasses.replace(sweep, family=Correlated(), prior=SimpleStructure())
+        return ProbitFactorGibbs(sweep, repeats=_REPEATS if options.graded else 1)
 
     def graded(self, data: Data) -> Graded:
         """Return a padded table as the probit's kernel takes it."""

@@ -65,7 +65,7 @@ async def factor_log_densities(
     options: Options, problem: Problem, draws: dict[str, Any], count: int = _DRAWS
 ) -> LogDensities:
     """Estimate the log density of each of the problem's rows under a sample of draws."""
-    family = options.factor_sweep(problem.table.least_variance).family
+    family = options.factor_sweep(problem.table).family
     estimator: tuple = sequential_log_weights, _SEQUENTIAL_PARTICLES
     if options.paper and isinstance(family, kernels.Laplace):
         estimator = prior_log_weights, _PRIOR_PARTICLES
