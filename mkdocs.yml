@@ -30,6 +30,7 @@ nav:
       - ties.md
       - series.md
       - fits.md
+      - factors.md
       - skeleton.md
       - analysis.md
       - plots.md

@@ -70,6 +70,13 @@ def test_names_stay_text(folder, command, file, capsys):
     assert "causax: warning:" in capsys.readouterr().err
 
 
+def test_factors_scores_the_rows_of_another_file(folder):
+    pd.read_csv("example/data.csv").head(3).to_csv("new.csv", index=False)
+    assert main(["factors", "example/data.csv", "--out", "out", "--score", "new.csv"]) == 0
+    scores = pd.read_csv("out/scores.csv").head(3)
+    pd.testing.assert_frame_equal(pd.read_csv("out/new_scores.csv"), scores)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

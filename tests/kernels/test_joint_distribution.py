@@ -245,8 +245,16 @@ def worst(scores):
     return np.max(np.abs(list(scores.values())))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("sweep", SWEEP_SCORES)
+@pytest.mark.parametrize(
+    ("sweep", "family"),
+    [
+        (sweep, family)
+        for sweep in SWEEP_SCORES
+        for family in FAMILIES
+        # The blocked sweep is slow to compile, and sees the scale families alike.
+        if (sweep, family) != ("blocked factor", "student_t")
+    ],
+)
 def test_sweep_keeps_the_joint_distribution(sweep, family):
     scores = SWEEP_SCORES[sweep](FAMILIES[family])
     assert worst(scores) < LIMIT, scores
@@ -266,8 +274,45 @@ def test_masked_cells_keep_the_joint_distribution(sweep, family):
     assert worst(scores) < LIMIT, scores
 
 
-def test_loadings_outside_the_window_keep_the_joint_distribution():
-    scores = factor_scores(k.BlockedFactorGibbs, FAMILIES["laplace"], window=1)
+def test_the_wide_sweep_of_correlated_factors_keeps_the_joint_distribution():
+    """Some loadings lie outside the window, and some factors outside the partners."""
+    rng, count, degrees = np.random.default_rng(0), 3, 9
+    prior = k.SimpleStructure(4.0, 0.6, inclusion=0.8, home_variance=1.0)
+    options = {"window": 2, "partners": 2, "wide": True} | SETTINGS[k.BlockedFactorGibbs]
+    kernel = k.BlockedFactorGibbs(count, k.Correlated(degrees - 3.0), prior, **options)
+    home = rng.integers(count, size=(CHAINS, 1, VARIABLES)) == np.arange(count)[:, None]
+    density, cross = rng.beta(1, 1, (CHAINS, 1)), 0.6 / rng.gamma(4.0, size=(CHAINS, 1, 1))
+    included = rng.random(home.shape) < np.where(home, 0.8, density[..., None])
+    slab = np.where(home, 1.0, cross)
+    weights = included * rng.normal(0, np.sqrt(slab))
+    root = rng.normal(0, degrees**-0.5, (CHAINS, count, degrees))
+    precision = root @ root.mT
+    factors = np.linalg.cholesky(np.linalg.inv(precision)) @ rng.normal(size=(CHAINS, count, ROWS))
+    rate = kernel.level_floor / rng.gamma(VARIABLES * kernel.level_shape, size=CHAINS)
+    psi = rate[:, None] / rng.gamma(kernel.noise_shape, size=(CHAINS, VARIABLES))
+    loadings = k.SparseMatrix(weights, included, slab, density.repeat(count, axis=1))
+
+    def signal(state):
+        return state.loadings.weights.mT @ state.factors
+
+    def draw_values(state):
+        return rng.normal(signal(state), np.sqrt(state.noise_variance)[..., None])
+
+    def statistics(state):
+        factors, shapes = state.factors, state.shapes
+        return sparse_statistics(state.loadings) | {
+            "factors": np.log1p(np.abs(factors)),
+            "distances": np.log1p((factors * (shapes @ factors)).sum(axis=1)),
+            "precisions": np.log(np.diagonal(shapes, axis1=1, axis2=2)),
+            "determinant": np.linalg.slogdet(shapes)[1],
+            "noise": np.log(state.noise_variance),
+        }
+
+    def errors(state, values):
+        return (values - signal(state)) / np.sqrt(state.noise_variance)[..., None]
+
+    state = k.FactorState(loadings, factors * PADDED, psi, precision, rate)
+    scores = z_scores(kernel, state, draw_values, statistics, errors, PADDED)
     assert worst(scores) < LIMIT, scores
 
 

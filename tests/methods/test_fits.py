@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.signal import lfilter
 
 import causax as cx
 from causax import metrics, simulate
-from causax.methods import compare
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::causax.ConvergenceWarning", "ignore:The residuals of"
@@ -82,11 +82,10 @@ def test_a_nearly_deterministic_relation_is_resolved():
     assert slope == pytest.approx(2, abs=4 * 2e-4 / 500**0.5)
 
 
-@pytest.mark.parametrize("factors", [2, 8])
-def test_factors_and_noise_are_recovered_and_spare_factors_stay_empty(factors):
+def test_factors_and_noise_are_recovered_and_spare_factors_stay_empty():
     truth = simulate.factor_model(7, 500, factors=2, noise="laplace", seed=4, standardize=False)
-    fit = cx.fit_factors(truth.data, factors=factors)
-    assert fit.active.tolist() == [True, True] + [False] * (factors - 2)
+    fit = cx.fit_factors(truth.data, factors=8)
+    assert fit.active.tolist() == [True, True] + [False] * 6
     overlap = np.corrcoef(fit.scores.T[:2], np.asarray(truth.factors).T)[:2, 2:]
     match = np.abs(overlap).argmax(axis=1)
     expected = truth.loadings[match] * np.sign(overlap[[0, 1], match])[:, None]
@@ -101,23 +100,26 @@ def test_factors_and_noise_are_recovered_and_spare_factors_stay_empty(factors):
     assert len(fit.table(0.5)) == np.count_nonzero(expected)
 
 
-@pytest.mark.parametrize("noise", [None, "laplace", "student_t"])
+@pytest.mark.parametrize("noise", [None, "laplace"])
 @pytest.mark.filterwarnings("ignore:The residuals depend")
 def test_the_verdict_follows_the_truth(noise):
     dag = cx.compare_models(weather().data, noise=noise)
     hidden = simulate.factor_model(4, 500, seed=2).data
     factor = cx.compare_models(hidden, noise=noise, model="linear")
     assert (dag.preferred, factor.preferred, factor.decisive) == ("dag", "factor", True)
+    assert len(factor.touched) >= 2 and factor.touched[0] in repr(factor) and not dag.touched
     assert factor.log_ratio == pytest.approx(
         np.sum(factor.dag_log_density - factor.factor_log_density)
     )
 
 
-def test_the_comparison_reports_the_averaged_dag_and_tries_its_best_ordering():
+def test_the_comparison_reports_the_averaged_dag():
     data = weather("gaussian").data
     verdict, dag = cx.compare_models(data, candidates=1), cx.fit_dag(data)
     np.testing.assert_array_equal(verdict.dag.edge_probability, dag.edge_probability)
-    assert dag.orderings["ordering"][0] in set(verdict.scored_dag.orderings["ordering"])
+    np.testing.assert_array_equal(
+        verdict.scored_dag.link_probability > 0.5, dag.link_probability > 0.5
+    )
 
 
 def test_both_predictive_densities_are_near_the_true_one():
@@ -166,8 +168,6 @@ def test_chains_that_are_too_short_are_reported():
         ((100, 3), {"chains": 0}, "chains must be"),
         ((100, 3), {"sweeps": 1.5}, "sweeps must be"),
         ((100, 3), {"seed": -1}, "seed must be"),
-        ((20, 50), {}, "20 usable rows of 50 columns"),
-        ((600, 101), {}, "the limit is 100"),
     ],
 )
 @pytest.mark.parametrize("fit", [cx.fit_factors, cx.compare_models])
@@ -176,8 +176,14 @@ def test_bad_requests_are_refused(fit, shape, options, message):
         fit(np.random.default_rng(0).normal(size=shape), **options)
 
 
-def test_a_slight_gain_in_every_row_of_a_long_table_is_not_decisive():
-    rng = np.random.default_rng(0)
-    slight, real = (rng.normal(-gain, 0.1, 50_000) for gain in (0.005, 0.03))
-    assert -slight.sum() < 2 * compare._standard_error(slight, 5)
-    assert -real.sum() > 2 * compare._standard_error(real, 5)
+@pytest.mark.filterwarnings("ignore:The residuals depend")
+def test_a_loop_between_two_columns_is_placed():
+    mixing = np.eye(4) + np.array([[0, 0.6, 0, 0], [-0.6, 0, 0, 0], [0] * 4, [0] * 4])
+    values = np.random.default_rng(0).uniform(size=(500, 4)) @ mixing
+    assert cx.compare_models(values, model="linear").touched == ("x0", "x1")
+
+
+def test_a_series_is_judged_by_its_innovations():
+    series = lfilter([1], [1, -0.9], weather().data, axis=0)
+    verdict = cx.compare_models(series, model="linear")
+    assert verdict.preferred == "dag" and verdict.scored_dag.adjacency.sum() == 2

@@ -172,7 +172,7 @@ def test_rounding_does_not_decide_the_verdict():
 
     stuck = dataclasses.replace(exact.factors.diagnostics, faults=("A chain is stuck.",))
     factors = dataclasses.replace(exact.factors, diagnostics=stuck)
-    unsettled = dataclasses.replace(exact, log_ratio=200.0, factors=factors)
+    unsettled = dataclasses.replace(exact, log_ratio=200.0, factors=factors, settings={})
     assert not unsettled.decisive and "not decisively" in repr(unsettled)
 
 
@@ -205,5 +205,6 @@ def test_the_loadings_of_answers_are_those_of_their_latent_scale():
     fit = cx.fit_factors(answers, factors=1, chains=2, sweeps=500)
     assert fit.settings["latent"] == ["often", "smoker", "gaps"]
     np.testing.assert_allclose(np.diag(fit.covariance)[:3], 1, atol=1e-4)
+    np.testing.assert_allclose(fit.score(answers), fit.scores, atol=1e-9)
     # Taken as amounts, the answers would have loadings of 0.7 or less.
     np.testing.assert_allclose(fit.loadings[0] / [1, 1, 1, 10], 0.8, atol=0.07)

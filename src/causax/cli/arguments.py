@@ -38,6 +38,9 @@ def parser() -> argparse.ArgumentParser:
         if name in ("analyze", "dag", "compare"):
             text = "the report refits on the halves of N splits (default: a few, if that is quick)"
             command.add_argument("--splits", type=int, metavar="N", help=text)
+        if name == "factors":
+            text = "a table of new rows, whose factors go to new_scores.csv"
+            command.add_argument("--score", type=_file, metavar="NEW", help=text)
     batch = _add_command(commands, "batch", "run one fit on many files; it resumes after a kill")
     fits = batch.add_subparsers(dest="fit", required=True, metavar="FIT")
     for name in "dag", "factors", "compare", "skeleton":
@@ -101,6 +104,13 @@ def _lags(text: str) -> int | str:
     if not (text.isdecimal() or text == "auto"):
         raise argparse.ArgumentTypeError(f"write auto or a number, not {text!r}")
     return text if text == "auto" else int(text)
+
+
+def _hidden(text: str) -> bool | int | str:
+    words: dict[str, bool | str] = {"auto": "auto", "yes": True, "no": False}
+    if not (text.isdecimal() or text in words):
+        raise argparse.ArgumentTypeError(f"write auto, yes, no or a number, not {text!r}")
+    return words[text] if text in words else int(text)
 
 
 def _kind(text: str) -> tuple[str, str | list[str]]:
@@ -183,7 +193,7 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     add("--noise", help="the noise family: adaptive (default), laplace or student_t")
     add("--preset", help="paper: the published method and schedule")
     if name == "factors":
-        add("--factors", type=int, metavar="K", help="the most factors (default: one per column)")
+        add("--factors", type=int, metavar="K", help="the most factors (default: from the data)")
     else:
         add("--candidates", type=int, metavar="N", help="the most orderings (default: 10)")
     if name == "dag":
@@ -191,6 +201,8 @@ def _add_fit_options(command: argparse.ArgumentParser, name: str) -> None:
     if name != "factors":
         text = "auto (default) allows curves if the table calls for them; linear does not"
         add("--model", choices=["auto", "linear"], help=text)
+        text = "look for hidden causes: auto (default), yes, no, or the most to look for"
+        add("--hidden", type=_hidden, metavar="WHEN", help=text)
         _add_assumptions(command)
         text = (
             "keep outlying rows and shifted arms, and trust the data even if the model fits badly"
@@ -209,9 +221,9 @@ def _add_simulation_options(command: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         default="sparse",
-        choices=["sparse", "lingam", "factor", "mixed", "series"],
+        choices=["sparse", "lingam", "factor", "mixed", "series", "confounded"],
         help="a random sparse DAG (default), the LiNGAM generator, a factor model, a DAG"
-        " with columns of every kind, or a time series",
+        " with columns of every kind, a time series, or a DAG with hidden causes",
     )
     _add_common_options(command)
     add("-d", "--variables", type=int, default=6, metavar="D", help="the columns (default: 6)")
@@ -219,8 +231,12 @@ def _add_simulation_options(command: argparse.ArgumentParser) -> None:
     add("--noise", help="a noise shape, such as heavy (default), laplace, uniform or mixed")
     add("--degree", type=float, help="the mean number of neighbours (sparse: 3; mixed: 2)")
     add("--factors", type=int, metavar="K", help="factor only: K factors plus Gaussian noise")
+    add("--density", type=float, help="factor only: the share of loadings that are not zero")
     add("--lags", type=int, metavar="L", help="series only: the longest lag (default: 1)")
     add("--units", type=int, metavar="U", help="series only: a panel of U series, each of N rows")
+    text = "confounded only: hidden causes of"
+    add("--causes", type=int, metavar="K", help=f"{text} two or three columns (default: 2)")
+    add("--pervasive", type=int, metavar="K", help=f"{text} most columns (default: 0)")
     shares = {
         "--discrete": "columns that are not continuous (default: 0.5)",
         "--curved": "edges that bend",

@@ -18,6 +18,8 @@ from causax.files import file_digest
 from causax.results.base import format_table
 from causax.tables import DataWarning
 
+_NEW_SCORES = "new_scores.csv"
+
 
 def run(arguments: argparse.Namespace) -> str:
     """Run the command that the arguments name."""
@@ -54,10 +56,15 @@ def _fit(
     splits = options.pop("splits", 0 if "checkpoint" in options else None)
     check_whole("--splits", splits or 0, 0)
     frame, notes = read_without(table, command, encoding, drop, sheet := options.pop("sheet", None))
+    spare, new = [table], None
+    if path := options.pop("score", None):
+        spare, (new, more) = [table, path], read_without(path, command, encoding, (), None)
+        notes += [f"{path.name}: {note}" for note in more]
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=1)
     names = contents.FILES[command] + contents.document_names(command)
-    folder = Folder(out, names, Input(table, file_digest(table), sheet), spare=[table])
+    names += (_NEW_SCORES,) * (new is not None)
+    folder = Folder(out, names, Input(table, file_digest(table), sheet), spare=spare)
     if command == "analyze":
         result, skeleton = analyze(frame, **options)
     else:
@@ -67,6 +74,8 @@ def _fit(
     summary: dict[str, Any] = {"command": command, "table": table.name, "input_rows": len(frame)}
     summary |= contents.summary(result) | {"notes": [*notes, *result.notes]}
     fits, tables = contents.parts(result), contents.tables(result, skeleton)
+    if new is not None:
+        tables[_NEW_SCORES] = contents.scores_table(result, fits["factors"].score(new))
     dag = fits.get("dag")
     shown = [
         repr(part) for part in dict.fromkeys([*fits.values(), result] if skeleton else [result])
@@ -95,6 +104,7 @@ def _simulate(model: str, out: Any, variables: int, rows: int, **options: Any) -
         "factor": simulate.factor_model,
         "mixed": simulate.mixed,
         "series": simulate.series,
+        "confounded": simulate.confounded,
     }
     for option in options:
         owners = [name for name, own in generators.items() if option in signature(own).parameters]

@@ -33,7 +33,7 @@ def summary(result: Any) -> dict[str, Any]:
     """Return what `summary.json` says of a result."""
     of = {"dag": _of_dag, "factors": _of_factors, "skeleton": of_skeleton}
     found = {field: getattr(result, field) for field in ("names", "settings", "set_aside", "notes")}
-    found |= result.verdict if isinstance(result, Comparison) else {}
+    found |= result.verdict | {"touched": result.touched} if isinstance(result, Comparison) else {}
     return found | {name: of[name](fit) for name, fit in parts(result).items()}
 
 
@@ -93,6 +93,7 @@ def _of_dag(dag: Any) -> dict[str, Any]:
         "edges": dag.with_lags(_with_trends(dag.unrolled, dag.unrolled.summary())).to_dict(
             "records"
         ),
+        "hidden_causes": dag.hidden_causes().to_dict("records"),
         "advice": dag.advice,
         "ordering": dag.orderings["ordering"][0],
         "cautions": dag.cautions,
@@ -134,6 +135,8 @@ def _with_trends(dag: Any, edges: pd.DataFrame) -> pd.DataFrame:
 def _of_factors(factors: Any) -> dict[str, Any]:
     return {
         "in_use": int(factors.active.sum()),
+        "decisions": factors.decisions,
+        "correlation": factors.factor_correlation[factors.active][:, factors.active].tolist(),
         "loadings": factors.table(0.5).to_dict("records"),
         "diagnostics": _of_diagnostics(factors.diagnostics),
     }
@@ -142,9 +145,15 @@ def _of_factors(factors: Any) -> dict[str, Any]:
 def _factor_tables(factors: Any) -> tuple[pd.DataFrame, ...]:
     noise = pd.DataFrame({"variable": factors.names, "noise_variance": factors.noise_variance})
     noise = noise[~noise["variable"].isin(list(factors.set_aside))]
-    scores = pd.DataFrame(factors.scores, columns=factors.factor_names).loc[:, factors.active]
+    scores = scores_table(factors, factors.scores)
     loadings = factors.table()
-    return loadings[loadings["factor"].isin(scores.columns)], noise, scores.reset_index(names="row")
+    return loadings[loadings["factor"].isin(scores.columns)], noise, scores
+
+
+def scores_table(factors: Any, scores: Any) -> pd.DataFrame:
+    """Return rows' scores on the factors in use."""
+    table = pd.DataFrame(scores, columns=factors.factor_names).loc[:, factors.active]
+    return table.reset_index(names="row")
 
 
 def of_skeleton(skeleton: Any) -> dict[str, Any]:

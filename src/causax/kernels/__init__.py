@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from causax.kernels.edge_prior import EdgePrior, IndependentEdges, LearnedSparsity
     from causax.kernels.factor import FactorGibbs, FactorModel, FactorState
     from causax.kernels.families import Family, Response, Scale
+    from causax.kernels.hidden import HiddenCauses, HiddenState
     from causax.kernels.mixture import Adaptive
     from causax.kernels.nodes.additive.model import Additive
     from causax.kernels.nodes.base import NodeModel
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from causax.kernels.permutation import MaskedLikelihood, OrderingSearch, PermutationMH, Ranks
     from causax.kernels.simple_structure import SimpleStructure
     from causax.kernels.spike_slab import SparseMatrix, SpikeSlab
+    from causax.kernels.unmixing import Unmixing
 
 __all__ = [
     "Adaptive",
@@ -61,6 +63,8 @@ __all__ = [
     "FactorModel",
     "FactorState",
     "Family",
+    "HiddenCauses",
+    "HiddenState",
     "IndependentEdges",
     "Kernel",
     "Laplace",
@@ -96,6 +100,7 @@ __all__ = [
     "Status",
     "StudentT",
     "SubsetSums",
+    "Unmixing",
     "every_parent_set",
     "metropolis",
     "partial_correlation_test",

@@ -92,6 +92,7 @@ class Options:
     candidates: int = 10
     progress: bool = True
     robust: bool = True
+    hidden: bool | int | str = False
     checkpoint: Folder = None
 
     def __post_init__(self) -> None:
@@ -106,11 +107,20 @@ class Options:
             raise ValueError("A model has its own noise: give either model or noise.")
         check_choice("preset", self.preset, PRESETS)
         check_flag("robust", self.robust)
+        if isinstance(self.hidden, str):
+            check_choice("hidden", self.hidden, ("auto",))
+        elif not isinstance(self.hidden, bool):
+            check_whole("hidden", self.hidden, 0)
         least = {"chains": 1, "warmup": 0, "sweeps": _MIN_SWEEPS, "factors": 1, "candidates": 1}
         for name, bound in least.items():
             value = getattr(self, name)
             if value is not None or name == "candidates":
                 check_whole(name, value, bound)
+
+    @property
+    def seeks_hidden(self) -> bool:
+        """Whether hidden causes are sought whatever the screen says."""
+        return bool(self.hidden) and self.hidden != "auto"
 
     @property
     def paper(self) -> bool:
@@ -139,7 +149,10 @@ class Options:
         if self.wide and stage == "factors":
             stage = "graded" if self.graded else "wide"
         length = (_PAPER_LENGTHS if self.paper else _DEFAULT_LENGTHS)[stage]
-        if stage == "trial" or self.chains is self.warmup is self.sweeps is None:
+        if (
+            stage.endswith(("trial", "unmixing"))
+            or self.chains is self.warmup is self.sweeps is None
+        ):
             return length
         given = {name: getattr(self, name) for name in ("chains", "warmup", "sweeps")}
         given = {name: int(value) for name, value in given.items() if value is not None}

@@ -40,7 +40,7 @@ class Style(NamedTuple):
 
 
 # Each differs from the others in more than colour, but for an assumption, which has its label.
-_STYLES = _RAISES, _LOWERS, _AFFECTS, _UNDECIDED, _ASSUMED, _LINK, _ASSUMED_LINK = (
+_STYLES = _RAISES, _LOWERS, _AFFECTS, _UNDECIDED, _ASSUMED, _LINK, _ASSUMED_LINK, _FROM_HIDDEN = (
     Style("raises", BLUE, BLUE),
     Style("lowers", RED, "white"),
     Style("affects, with no one sign", GREEN, GREEN, diamond=True),
@@ -48,6 +48,7 @@ _STYLES = _RAISES, _LOWERS, _AFFECTS, _UNDECIDED, _ASSUMED, _LINK, _ASSUMED_LINK
     Style("assumed", INK, INK),
     Style("link, with no direction", GREY, None),
     Style("assumed", INK, None, dashed=True),
+    Style("from a hidden cause", GREY, GREY, dashed=True),
 )
 
 
@@ -71,12 +72,14 @@ def graph(
     unsigned: Collection[Edge] = (),
     set_aside: Collection[str] = (),
     kinds: Mapping[str, str] | None = None,
+    unlisted: Collection[int] = (),
     hidden: Collection[int] = (),
 ) -> None:
     """Draw an acyclic graph, with each edge's sign and the probability of its link.
 
     The `unsigned` edges show no sign. `kinds` has a word to put after some of the names. The
-    `hidden` nodes are not listed among those that have no link.
+    `unlisted` nodes are not listed among those that have no link, and the `hidden` ones are causes
+    that the table lacks.
     """
     strokes = {}
     for source, target in np.argwhere(adjacency).tolist():
@@ -88,12 +91,14 @@ def graph(
         strokes[edge] = Stroke(style, 2 * chance - 1, text)
         if edge in assumed:
             strokes[edge] = Stroke(_ASSUMED, 1, "assumed")
+        if source in hidden:  # There may be one for each column, and none has a sign of its own.
+            strokes[edge] = Stroke(_FROM_HIDDEN, chance - 0.5)
     meaning = "Thicker links are likelier."
     if len(strokes) <= _MOST_LABELS:
         meaning = "A percentage is the probability of a link, in either direction."
     if kinds:
         meaning += " Small print is a variable's kind; a binary one rises to the level in brackets."
-    _draw(on, names, strokes, set_aside, meaning, kinds or {}, hidden)
+    _draw(on, names, strokes, set_aside, meaning, kinds or {}, unlisted)
 
 
 def skeleton(
@@ -125,9 +130,9 @@ def _draw(
     set_aside: Collection[str],
     meaning: str,
     kinds: Mapping[str, str],
-    hidden: Collection[int],
+    unlisted: Collection[int],
 ) -> None:
-    edges, groups, notes = _chosen(names, strokes, set_aside, hidden)
+    edges, groups, notes = _chosen(names, strokes, set_aside, unlisted)
     nodes = {node for own in (*edges, *groups.values()) for node in own}
     labels = {node: label(names[node]) for node in sorted(nodes)}
     tags = {node: label(kinds[names[node]], 100) for node in labels if names[node] in kinds}
@@ -148,8 +153,10 @@ def _draw(
     _draw_edges(sheet, [routes[edge] for edge in edges], [strokes[edge] for edge in edges])
     if labelled:
         _label_edges(sheet, {edge: (routes[edge], strokes[edge]) for edge in edges})
+    absent = {node for node in centres if names[node] in set_aside}
+    absent |= {source for (source, _), own in strokes.items() if own.style is _FROM_HIDDEN}
     for node, (x, y) in centres.items():
-        color = GREY if names[node] in set_aside else INK
+        color = GREY if node in absent else INK
         sheet.text(x - beside[node] / 2, y, labels[node], ha="center", color=color)
         if node in tags:
             right = x + widths[node] / 2 - 5
@@ -158,7 +165,7 @@ def _draw(
         rectangle(x - widths[node] / 2, y - BOX_HEIGHT / 2, widths[node], BOX_HEIGHT)
         for node, (x, y) in centres.items()
     ]
-    sheet.shapes(outlines, ["white" if names[own] in set_aside else PALE for own in centres], RULE)
+    sheet.shapes(outlines, ["white" if own in absent else PALE for own in centres], RULE)
     for title, y in titles.items():
         sheet.text(0, y, title, size=8, color=GREY)
     samples = [np.linspace((x, height + y + 5), (x + 24, height + y + 5), 4) for x, y in keys]
@@ -171,7 +178,7 @@ def _chosen(
     names: Sequence[str],
     strokes: dict[Edge, Stroke],
     set_aside: Collection[str],
-    hidden: Collection[int],
+    unlisted: Collection[int],
 ) -> tuple[list[Edge], dict[str, list[int]], list[str]]:
     """Return the edges and the unlinked nodes that there is room for, and notes on the rest."""
     linked = [node for part in parts(list(strokes)) for node in part]
@@ -185,7 +192,7 @@ def _chosen(
             " linked variables, the surest links around the best-connected variable. The rest are"
             " left out."
         )
-    groups, loners = {}, sorted(set(range(len(names))) - {*linked, *hidden})
+    groups, loners = {}, sorted(set(range(len(names))) - {*linked, *unlisted})
     for title, aside in ("No link found", False), ("Set aside", True):
         if own := [node for node in loners if (names[node] in set_aside) == aside]:
             more = f" (the first {_MOST_LONERS} of {len(own):,})" * (len(own) > _MOST_LONERS)
@@ -229,6 +236,8 @@ def _label_edges(sheet: Sheet, edges: dict[Edge, tuple[Points, Stroke]]) -> None
         return (np.abs(spots[:, None] - others) / (26, 11)).max(axis=2).min(axis=1, initial=1)
 
     for edge, (_, stroke) in sorted(edges.items(), key=lambda item: len(item[1][0])):
+        if not stroke.text:
+            continue
         spots = bends[edge][:, [6, 5, 7, 4, 8, 3, 9]].reshape(-1, 2)
         lines = np.vstack([taken, *(bends[own].reshape(-1, 2) for own in bends if own != edge)])
         x, y = spots[np.argmax(3 * clearance(spots, taken) + clearance(spots, lines).clip(0, 0.6))]

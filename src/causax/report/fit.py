@@ -56,6 +56,7 @@ def render(
         main += [
             _graph(dag),
             edge_table(whole, edges, trend, skeleton, splits),
+            _hidden(dag),
             _groups(dag),
             _curves(whole),
             open_directions(whole),
@@ -103,6 +104,16 @@ def _curves(dag: DagResult) -> Section:
     # The table of edges says all that there is to a straight line.
     shown = dag.splines and dag.adjacency.any()
     return Section("Curves", [drawing(dag, "curves", "Each edge's curve")] if shown else [])
+
+
+def _hidden(dag: DagResult) -> Section:
+    causes = dag.hidden_causes()
+    text = (
+        "Causes that the table lacks. A loading is the direct change in the target for one standard"
+        " deviation of the cause, whose own sign is arbitrary."
+    )
+    table = Table.of(causes, "hidden_causes() has them all.", probability=chance)
+    return Section("Hidden causes", [text, table] if len(causes) else [])
 
 
 def _groups(dag: DagResult) -> Section:

@@ -52,12 +52,13 @@ def of_comparison(both: Comparison) -> list[Sentence]:
         ("factor", True): "A model of hidden factors predicts these data better than a DAG",
         ("factor", False): "A model of hidden factors is ahead of a DAG, but not decisively",
     }[both.preferred, both.clear_lead]
-    if both.clear_lead and not both.converged:
+    if both.clear_lead and not both.settled:
         verdict += ", but not decisively, since some chains have not converged"
+    remarks = both.where, both.scope
     return [
         f"{verdict}: the {'DAG' if both.log_ratio > 0 else 'factor model'} leads by"
         f" {abs(both.log_ratio):,.1f} in log predictive density, with a standard error of"
-        f" {both.standard_error:,.1f}. {both.scope}".strip()
+        f" {both.standard_error:,.1f}.{''.join(f' {own}' for own in remarks if own)}"
     ]
 
 
@@ -85,9 +86,13 @@ def of_dag(
         found.append(of_edge(dag, edge, trends[edge["source"], edge["target"]]))
     if len(undecided):
         found.append(["Linked, but the data do not say which way: ", *_pairs(undecided), "."])
+    for children in fit.causes.children[:_MOST_STATED]:
+        names = _names(fit.names[at] for at in np.flatnonzero(children))
+        found.append(["A cause that the table lacks is shared by ", *names, "."])
     return found + _unlinked(
         fit,
         fit.adjacency
+        | (fit.confounded_probability > 0.5)
         | (fit.lagged_probability > 0.5).any(axis=0) & ~np.eye(len(fit.names), dtype=bool),
     )
 

@@ -19,6 +19,7 @@ from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws, check_levels
 from causax.results.effects import AdjustedEffect, Effect
 from causax.results.groups import GroupWeights
+from causax.results.hidden import Hidden
 from causax.results.sample import Sample
 from causax.results.splines import Spline
 from causax.results.summary_graph import summary_graph
@@ -76,8 +77,11 @@ class DagResult(Result):
         the summary graph's edges, and the levels that an edge's weight is about.
     group_weights
         What `by_group` lists, as arrays.
-    sample, refit
-        The rows, and what fits halves of them. A saved file holds neither.
+    hidden
+        What `hidden_causes` lists, as arrays, if the fit has any.
+    sample, deconfounded, refit
+        The rows, those with a draw of any hidden causes regressed out, and what fits halves of
+        them. A saved file holds none of these.
     """
 
     edge_probability: Float[np.ndarray, "source target"]
@@ -100,8 +104,10 @@ class DagResult(Result):
     edge_curves: Curves = dataclasses.field(default_factory=Curves.of)
     contrasts: tuple[tuple[str, str, str], ...] = ()
     group_weights: GroupWeights = dataclasses.field(default_factory=GroupWeights.none)
+    hidden: Hidden | None = None
     saved_effects: Curves | None = None
     sample: Sample | None = None
+    deconfounded: Sample | None = None
     refit: Callable[[int], list[np.ndarray]] | None = None
 
     _RECORD = "dag"
@@ -126,6 +132,7 @@ class DagResult(Result):
                 f"The weight of {edges} differs between the groups. The one listed is an average,"
                 ' and by_group() has them all. model="linear" (--model linear) keeps to one.'
             )
+        found += self.hidden.sentences(self.names) if self.hidden else []
         if self.averaged:
             why = "Linear equations do not suit this table"
             why = why if len(self.kinds) > 2 else "Two columns cannot vouch for a linear equation"
@@ -203,6 +210,25 @@ class DagResult(Result):
     def link_probability(self) -> Float[np.ndarray, "variable variable"]:
         """The probability of an edge in either direction."""
         return self.edge_probability + self.edge_probability.T
+
+    @property
+    def causes(self) -> Hidden:
+        """`hidden`, which is empty if the fit has no hidden cause."""
+        return self.hidden or Hidden.none(len(self.names))
+
+    @property
+    def confounded_probability(self) -> Float[np.ndarray, "variable variable"]:
+        """The probability that two columns share a hidden cause. It is zero if none was sought."""
+        return self.causes.confounded
+
+    @property
+    def hidden_loadings(self) -> Float[np.ndarray, "cause variable"]:
+        """The direct effect of one standard deviation of each likely hidden cause."""
+        return self.causes.loadings
+
+    def hidden_causes(self) -> pd.DataFrame:
+        """List the columns on which each likely hidden cause bears directly."""
+        return self.causes.table(self.names)
 
     @property
     def lagged_probability(self) -> Float[np.ndarray, "lag source target"]:

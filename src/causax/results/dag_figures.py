@@ -26,18 +26,25 @@ def _graph(whole: Any, on: Any) -> None:
     unsigned = [ends for ends, trend in trends(dag).items() if trend not in (RAISES, LOWERS)]
     kinds = {name: kind for name, kind in dag.kinds.items() if kind != "continuous"}
     kinds |= {name: f"binary ({level})" for name in kinds if (level := upper_level(dag, name))}
+    causes = dag.causes
+    names = [*dag.names, *causes.labels(dag.names)]
+
+    def with_causes(square: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.pad(np.vstack([square, rows]), [(0, 0), (0, len(rows))])
+
     plots.graph(
         on,
-        dag.names,
-        dag.adjacency,
-        dag.edge_probability,
-        dag.weights,
+        names,
+        with_causes(dag.adjacency, causes.children),
+        with_causes(dag.edge_probability, causes.inclusion),
+        with_causes(dag.weights, causes.loadings),
         undecided=with_status(status.UNDECIDED),
         assumed=with_status(status.ASSUMED),
         unsigned=set(_places(dag, unsigned)),
         set_aside=dag.set_aside,
         kinds=kinds,
-        hidden=[at for at in range(own, len(linked)) if not linked[at]],
+        unlisted=[at for at in range(own, len(linked)) if not linked[at]],
+        hidden=range(len(dag.names), len(names)),
     )
 
 

@@ -16,6 +16,10 @@ Destination = str | os.PathLike[str] | None
 _UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+# The kind of a node that is no column.
+HIDDEN = "hidden"
+
+
 def nodes(names: Sequence[str], kinds: Mapping[str, str]) -> list[tuple[str, dict[str, str]]]:
     """Pair each name with its attributes. A column that was set aside has no kind."""
     return [(name, {"kind": kinds[name]} if name in kinds else {}) for name in names]
@@ -29,10 +33,14 @@ def dot(
 ) -> str:
     """Return Graphviz's text. Each edge has a `source`, a `target` and its attributes."""
     kind, line = ("digraph", "->") if directed else ("graph", "--")
+    each = [
+        (name, own | {"style": "dashed"} if own.get("kind") == HIDDEN else own)
+        for name, own in nodes(names, kinds or {})
+    ]
     # In a label, Graphviz would also expand entities such as &amp;.
     lines = [
         f"{_node(name)} {_attributes({'label': name.replace('&', '&amp;'), **own})}"
-        for name, own in nodes(names, kinds or {})
+        for name, own in each
     ]
     for edge in edges.to_dict("records"):
         ends = f"{_node(edge.pop('source'))} {line} {_node(edge.pop('target'))}"

@@ -76,7 +76,9 @@ class LaggedDagResult(DagResult):
             "splines": whole.splines[:own],
             "edge_curves": Curves.of(),
             "group_weights": GroupWeights.none(),
+            "hidden": whole.hidden and whole.hidden.first(own),
             "sample": None,
+            "deconfounded": None,
             "refit": None,
         }
         return cls(**fields, within=within, between=between, past=past)

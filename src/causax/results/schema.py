@@ -27,7 +27,7 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Array(Entry):
-    """A variable. An axis has one length in a record and in the records within it. None has none."""
+    """A variable. An axis has one length in a record and in the records within it."""
 
     axes: str
 
@@ -75,6 +75,11 @@ RECORDS: dict[str, dict[str, Entry]] = {
         "edge_curves": Record("curves"),
         "effect_curves": Record("curves", argument="saved_effects"),
         "group_weights": Record("group_weights"),
+        "hidden": Record("hidden"),
+    },
+    "hidden": {
+        **dict.fromkeys(["loadings", "inclusion"], Array("hidden_cause effect")),
+        "confounded": Array("cause effect"),
     },
     "group_weights": {
         "labels": _TEXTS,
@@ -136,6 +141,7 @@ RECORDS: dict[str, dict[str, Entry]] = {
         "dag": Record("dag"),
         "scored_dag": Record("dag"),
         "factors": Record("factors"),
+        "touched": _TEXTS,
     },
     "skeleton": {
         **_RESULT,

@@ -12,6 +12,7 @@ from causax.results.diagnostics import Diagnostics
 from causax.results.draws import EdgeDraws
 from causax.results.factors import FactorResult
 from causax.results.groups import GroupWeights
+from causax.results.hidden import Hidden
 from causax.results.lagged import LaggedDagResult
 from causax.results.netcdf import Stored
 from causax.results.schema import FORMAT, RECORDS, Record, Value
@@ -23,6 +24,7 @@ CLASSES: dict[str, Any] = {
     "edge_draws": EdgeDraws,
     "curves": Curves,
     "group_weights": GroupWeights,
+    "hidden": Hidden,
     "orderings": BestOrderings,
     "diagnostics": Diagnostics,
     "factors": FactorResult,

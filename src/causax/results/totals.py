@@ -55,6 +55,8 @@ class Dag(Protocol):
     def group_weights(self) -> GroupWeights: ...
     @property
     def sample(self) -> Sample | None: ...
+    @property
+    def deconfounded(self) -> Sample | None: ...
 
 
 def one_effect(
@@ -113,7 +115,7 @@ def adjusted_effect(
     (i, j), names, asked = _asked(dag, source, target, level, contrast, outcome)
     if dag.sample is None:
         raise no_rows("adjusted_effect")
-    adjustment = Adjustment(dag.edge_draws, dag.sample, dag.settings)
+    adjustment = Adjustment(dag.edge_draws, dag.deconfounded or dag.sample, dag.settings)
     sets, change = adjustment.sets(i, j), asked.change(adjustment.regressions.spline(i))
 
     def fitted(draw: int) -> tuple[tuple[str, ...], float, float, int]:
@@ -137,6 +139,13 @@ def adjusted_effect(
     reach = statistics.NormalDist().inv_cdf((1 + level) / 2) * error
     most = np.inf if asked.values is None else adjustment.regressions.spline(j).span
     estimate, lower, upper = np.clip(estimate + np.array([0, -reach, reach]), -most, most).tolist()
+    if dag.deconfounded:  # The regression takes a draw of the hidden causes as known.
+        held, drawn = (
+            (*held, "the hidden causes"),
+            one_effect(dag, source, target, level, contrast, outcome),
+        )
+        if drawn.probability > 0.5:
+            lower, upper = min(lower, drawn.lower), max(upper, drawn.upper)
     shares = float(served.mean()), float(sets.backwards.mean())
     return AdjustedEffect(*names, estimate, lower, upper, held, *shares, *rival, rows)
 

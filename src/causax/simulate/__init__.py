@@ -6,6 +6,7 @@ Every matrix is ``[source, target]``, and loadings are ``[factor, variable]``.
 from causax.simulate.dags import linear, lingam, sparse_dag
 from causax.simulate.discrete import DiscreteSimulation, discrete
 from causax.simulate.factors import factor_model
+from causax.simulate.hidden import confounded
 from causax.simulate.mechanisms import MixedSimulation
 from causax.simulate.mixed import mixed
 from causax.simulate.noise import NOISES
@@ -18,6 +19,7 @@ __all__ = [
     "MixedSimulation",
     "SeriesSimulation",
     "Simulation",
+    "confounded",
     "discrete",
     "factor_model",
     "linear",

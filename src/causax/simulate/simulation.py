@@ -25,9 +25,10 @@ class Simulation:
     order
         Column indices, each cause before its effects. None for a factor model.
     loadings
-        Entry ``[k, j]`` is the loading of variable j on factor k. None for a DAG.
+        Entry ``[k, j]`` is the loading of variable j on factor k. None for a DAG, unless it has
+        hidden causes.
     factors
-        The factor scores, with zero mean and unit variance. None for a DAG.
+        The factor scores, with zero mean and unit variance, if there are `loadings`.
     """
 
     data: pd.DataFrame
@@ -43,11 +44,19 @@ class Simulation:
         """Whether there is an edge i → j. None for a factor model."""
         return None if self.weights is None else self.weights != 0
 
+    @property
+    def confounded(self) -> Bool[np.ndarray, "d d"]:
+        """Whether two columns share a factor or a hidden cause."""
+        size = self.data.shape[1]
+        children = np.zeros((0, size), bool) if self.loadings is None else self.loadings != 0
+        return children.T @ children & ~np.eye(size, dtype=bool)
+
     def edges(self) -> pd.DataFrame:
-        """List the true edges as source, target and weight; factors are named f0, f1, ..."""
-        matrix = np.asarray(self.loadings if self.weights is None else self.weights)
+        """List the true edges as source, target and weight; factors or causes are f0, f1, ..."""
+        matrix = np.vstack([own for own in (self.weights, self.loadings) if own is not None])
         targets = self.data.columns
-        sources = pd.Index(numbered(len(matrix), "f")) if self.weights is None else targets
+        factors = numbered(0 if self.loadings is None else len(self.loadings), "f")
+        sources = pd.Index(factors if self.weights is None else [*targets, *factors])
         i, j = np.nonzero(matrix)
         return pd.DataFrame({"source": sources[i], "target": targets[j], "weight": matrix[i, j]})
 

@@ -35,6 +35,7 @@ _MODELS = {
     "mixed": simulate.mixed,
     "discrete": simulate.discrete,
     "series": simulate.series,
+    "confounded": simulate.confounded,
 }
 _KEYS = ("seeds", "simulate", "methods", "shard_size")
 # These settings name a file, which is found from the grid's own folder.

@@ -28,14 +28,17 @@ def score(result: Any, truth: Any) -> dict[str, Any]:
     found = {} if graph is None else metrics.score(result, graph, order=order)
     if hasattr(truth, "lagged_weights"):
         found["lagged_f1"] = metrics.lagged_f1(result, truth)
+    if linear and graph is not None and truth.loadings is not None:
+        found["confounded_f1"] = metrics.f1(result.confounded_probability > 0.5, truth.confounded)
     return found | {"edges": int(result.adjacency.sum()), "converged": result.diagnostics.converged}
 
 
 def _true_loadings(truth: Any) -> np.ndarray:
-    """A DAG's factors are its variables' noises."""
-    if truth.loadings is not None:
+    """A DAG's factors are its variables' noises, and any hidden causes."""
+    if truth.weights is None:
         return truth.loadings
     reach, step = np.eye(len(truth.weights)), truth.weights
     for _ in range(len(reach).bit_length()):  # Unlike an inverse, this keeps zeros exact.
         reach, step = reach + reach @ step, step @ step
-    return np.sqrt(truth.noise_variance)[:, None] * reach
+    hidden = [] if truth.loadings is None else [truth.loadings]
+    return np.vstack([np.diag(np.sqrt(truth.noise_variance)), *hidden]) @ reach

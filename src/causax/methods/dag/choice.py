@@ -14,6 +14,7 @@ from causax.methods.dag.halves import halves
 from causax.methods.dag.order import fit_by_order
 from causax.methods.dag.pooled import pooled
 from causax.methods.dag.wrong_cells import wrong_rows
+from causax.methods.hidden.fit import check_sought, confounded
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
@@ -35,8 +36,10 @@ def too_large(rows: int, columns: int) -> bool:
 
 async def fit_suited(options: Options, problem: Problem, chosen: bool) -> DagResult:
     """Return the posterior. If the node model is not to be `chosen`, it is the options'."""
-    result = await (_by_kinds(options, problem) if chosen else fit_by_order(options, problem))
-    if problem.table.groups is not None and not (options.linear or options.model):
+    check_sought(options, problem.table)
+    result = await (_by_kinds(options, problem) if chosen else _by_lines(options, problem))
+    alike = options.linear or options.model or result.hidden is not None
+    if problem.table.groups is not None and not alike:
         result = await unless_alike(options, problem, result)
     refit = functools.partial(_refit, options, problem, chosen, result.settings["model"])
     return dataclasses.replace(result, refit=refit)
@@ -50,18 +53,27 @@ def _refit(
     return halves(functools.partial(fit_suited, again, chosen=chosen), problem, splits)
 
 
+async def _by_lines(options: Options, problem: Problem) -> DagResult:
+    linear = await fit_by_order(options, problem)
+    return await confounded(options, problem, linear) or linear
+
+
 async def _by_kinds(options: Options, problem: Problem) -> DagResult:
     table, kinds = problem.table, responses(problem.table)
     # In a pair, no other edge vouches for the form of the equations.
     lone = len(kinds) == 2 and not (options.linear or options.prior or kinds.all())
-    if lone and not oriented(table, problem.rules).any():
+    if lone and not (options.seeks_hidden or oriented(table, problem.rules).any()):
         return await _by_families(options, problem, kinds, True)
     arms = options.robust and could_shift(table) and np.ptp(table.arms) > 0  # type: ignore[arg-type]
     plain = not (kinds.any() and responses(table, _LARGE_PILE).any())
     amounts = kinds == Response.HURDLE
     totals = amounts.sum() > 1 and not kinds[~amounts].any()
-    if plain or totals or (arms and not table.of_kind("nominal").any()):
+    if plain or totals or options.seeks_hidden or (arms and not table.of_kind("nominal").any()):
         linear = await fit_by_order(options, problem)
+        if (plain or options.seeks_hidden) and (
+            found := await confounded(options, problem, linear)
+        ):
+            return found
         if shifted := [table.names.index(name) for name in linear.shifted_variables]:
             # Centring the arms is sound only for lines, so a real batch effect keeps to those.
             if options.linear or not only_curved(table, linear.adjacency, shifted):

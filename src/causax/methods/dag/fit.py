@@ -40,6 +40,7 @@ async def fit_dag(
     time: Any = None,
     unit: Any = None,
     lags: int | str = "auto",
+    hidden: bool | int | str = "auto",
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -73,6 +74,9 @@ async def fit_dag(
         For each variable that was set from outside, a Boolean mask of those rows, or
         `{column: values}` for the rows in which another column has one of the values. Or the name
         of a column that says which variable was set in each row.
+    hidden
+        Whether to look for causes that the table lacks: "auto" does if the residuals of linear
+        equations depend on each other, True always, and a number looks for at most so many.
     robust
         Let the "order" method leave out outlying rows, centre the arms of an experiment, and count
         the data for less, where the residuals call for it. It says when it does.
@@ -93,6 +97,7 @@ async def fit_dag(
         candidates=candidates,
         progress=progress,
         robust=robust,
+        hidden=hidden,
         checkpoint=checkpoint,
         model=None if isinstance(model, str) else model,
         linear=named == "linear" or noise is not None,
@@ -101,6 +106,10 @@ async def fit_dag(
     by_order = (method or ("factor" if options.paper else "order")) == "order"
     if not by_order and (options.model is not None or prior is not None):
         raise ValueError('model and prior are options of method="order" alone.')
+    if not by_order or options.model is not None or prior is not None:
+        if hidden not in ("auto", False):
+            raise ValueError('hidden needs method="order", with no model or prior of your own.')
+        options = dataclasses.replace(options, hidden=False)
     # Centring within groups is sound only for linear equations in amounts.
     chosen = by_order and options.model is None and not group_names(groups)
     large = chosen and choice.too_large(*shape_of(data))

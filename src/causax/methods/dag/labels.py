@@ -66,6 +66,9 @@ def settings_of(
     """Return what every result of the "order" method records."""
     settings = {"method": "order", "model": "linear", "robust": options.robust}
     settings |= {"candidates": recipe.candidates, "imputations": imputations, **problem.assumptions}
+    settings["hidden"] = (
+        options.hidden if isinstance(options.hidden, bool | str) else int(options.hidden)
+    )
     return (
         settings
         | {"discrete": list(problem.named(problem.table.discrete))}

@@ -1,9 +1,8 @@
 """When a DAG does better to count dependent rows for less than to regress them on their past."""
 
 import numpy as np
-from jaxtyping import Float
 
-from causax.kernels.negentropy import EVEN_WEIGHT, GAUSSIAN_LOG_COSH, ODD_WEIGHT
+from causax.kernels.negentropy import negentropy
 from causax.methods.dependence.sequence import Runs
 from causax.methods.dependence.timeline import JUDGED_ROWS, Cells, Timeline, residuals
 
@@ -26,13 +25,6 @@ def discount(
     present, *past = cells[:, ~discrete][timeline.windows(lags, JUDGED_ROWS)]
     present, past = present - present.mean(axis=0), np.hstack(past)
     # An autoregression averages its noise, which leaves the levels nearer to a Gaussian.
-    gain = _negentropy(present) - _negentropy(residuals(present, past - past.mean(axis=0)))
+    gain = negentropy(present) - negentropy(residuals(present, past - past.mean(axis=0)))
     chance = runs.inflation * (len(gain) + 4 * len(gain) ** 0.5 + 4)
     return runs.inflation * bool(len(present) * gain.sum() > chance)
-
-
-def _negentropy(cells: Cells) -> Float[np.ndarray, " column"]:
-    """Approximate the distance from a Gaussian as Hyvärinen (1998) does."""
-    x = cells / (cells.std(axis=0) + 1e-12)
-    even, odd = np.logaddexp(x, -x) - np.log(2) - GAUSSIAN_LOG_COSH, x * np.exp(-(x**2) / 2)
-    return EVEN_WEIGHT * even.mean(axis=0) ** 2 + ODD_WEIGHT * odd.mean(axis=0) ** 2
