@@ -115,7 +115,7 @@ def test_the_verdict_follows_the_truth(noise):
 
 def test_the_comparison_reports_the_averaged_dag():
     data = weather("gaussian").data
-    verdict, dag = cx.compare_models(data, candidates=1), cx.fit_dag(data)
+    verdict, dag = cx.compare_models(data, sweeps=500), cx.fit_dag(data)
     np.testing.assert_array_equal(verdict.dag.edge_probability, dag.edge_probability)
     np.testing.assert_array_equal(
         verdict.scored_dag.link_probability > 0.5, dag.link_probability > 0.5
@@ -132,7 +132,7 @@ def test_both_predictive_densities_are_near_the_true_one():
 
 
 def test_independent_gaussians_are_no_evidence_for_hidden_causes():
-    verdict = cx.compare_models(np.random.default_rng(1).normal(size=(500, 4)))
+    verdict = cx.compare_models(np.random.default_rng(1).normal(size=(500, 4)), sweeps=500)
     assert (verdict.preferred, verdict.dag.adjacency.sum()) == ("dag", 0)
 
 

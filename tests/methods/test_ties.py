@@ -1,6 +1,7 @@
 """Yes/no answers, ratings, counts, zeros and rounding. Most tables share one compiled shape."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pandas as pd
@@ -167,7 +168,8 @@ def test_a_batch_finds_the_ties_that_a_single_fit_does():
 def test_rounding_does_not_decide_the_verdict():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(ROWS, 1)) + rng.normal(size=(ROWS, 4))
-    exact, rounded = cx.compare_models(scores), cx.compare_models(np.round(2 * scores))
+    compare = functools.partial(cx.compare_models, model="linear", sweeps=500)
+    exact, rounded = compare(scores), compare(np.round(2 * scores))
     assert abs(rounded.log_ratio - exact.log_ratio) < 3 * exact.standard_error
 
     stuck = dataclasses.replace(exact.factors.diagnostics, faults=("A chain is stuck.",))

@@ -1,28 +1,27 @@
 """`compare_models`: does a DAG predict the table as well as a factor model?"""
 
 import dataclasses
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
 from causax.checks import check_choice
-from causax.methods.dag.by_factors import TOO_WIDE, best_of, finish_dag, run_dag
+from causax.methods.chains import Run
+from causax.methods.dag.by_factors import TOO_WIDE, finish_dag, run_dag
 from causax.methods.dag.fit import MODELS, fit_dag
 from causax.methods.dag.order import fit_by_order
 from causax.methods.factor.fit import finish_factors, run_factors
-from causax.methods.factor.predictive import (
-    dag_log_densities,
-    factor_log_densities,
-    leave_one_out,
-    posterior_mean,
-)
+from causax.methods.factor.predictive import dag_log_densities, factor_log_densities, posterior_mean
+from causax.methods.factor.room import with_room
 from causax.methods.factor.smoothing import Smoothed, smoothed
+from causax.methods.factor.verdict import contest
 from causax.methods.fitting import Method, batchable, warn_of_notes, warn_of_problems
 from causax.methods.options import Options
 from causax.methods.problem import Problem
-from causax.results import Comparison, DagResult, LaggedDagResult
+from causax.results import Comparison, DagResult, FactorResult
 from causax.sampling.checkpoint import Folder
 from causax.tables import Knowledge, Table
 from causax.tables.interventions import Groups, Interventions
@@ -34,10 +33,10 @@ from causax.tables.messages import listing
 _HELD_OUT = 0.2
 _TITLES = {"dag": "DAG", "scored_dag": "The comparison's DAG", "factors": "Factor model"}
 _PLAIN = "with no cell missing or set"
-# Two fits of one noise shape can differ by about this many nats a row, however many rows there are.
-_SHAPE_ERROR = 0.0025
 # The factor model contains every DAG, so it must lead by this many standard errors.
 _LEAD = 2
+# Few factors fit a DAG's table in many poor ways, which no length of chain would reconcile.
+_BUDGET = 4e7
 # Jitter is taken to make up at most this share of a residual's variance, to keep its cost finite.
 _MOST_JITTER = 0.9
 
@@ -102,57 +101,92 @@ async def compare_models(
         posterior = await Method.of(fit_dag, given).start(data, seed)
     plain = await _with_notes(plain, problem, posterior)
     smooth = smoothed(options, plain)
-    train, test = _hold_out(smooth.problem) if options.paper else (smooth.problem, smooth.problem)
-
-    async def held_out_score(draws: Any) -> float:
-        return _joint(await dag_log_densities(options, test, draws))
-
-    factor_run = await run_factors(options, train, search=True)
     if posterior is None:
-        dag_run = await run_dag(options, train, factor_run, held_out_score)
+        found = await _as_published(options, smooth.problem)
     else:
-        best = best_of(await _linear(options, problem, posterior), problem)
-        dag_run = await run_dag(options, train, factor_run, known=best)
-    dag = await dag_log_densities(options, test, dag_run.run.draws)
-    factor = await factor_log_densities(options, test, factor_run.draws)
+        options = await with_room(options, smooth.problem, quick=True)
+        found = await _left_out(options, plain.table, smooth)
+    train, test, ratio, error = found.train, found.test, found.log_ratio, found.standard_error
 
-    dag_rows, factor_rows = map(posterior_mean if options.paper else leave_one_out, (dag, factor))
-    difference = dag_rows - factor_rows
-    scored = await finish_dag(options, train, dag_run)
-    error = _standard_error(difference, len(problem.names))
-    if not options.paper:  # A lead that the jitter alone could have made is no evidence.
-        error = float(np.hypot(error, _cost_of_jitter(scored, plain.table, smooth)))
-    log_ratio = _joint(dag) - _joint(factor) if options.paper else float(difference.sum())
+    recorded = plain.on_rows(np.isin(plain.table.rows, train.table.rows)).table
+    factors = finish_factors(options, train, found.factors, recorded, smooth.jitter_variance, {})
     spread = smooth.site_spread[np.searchsorted(plain.table.rows, test.table.rows)]
     log_scale = np.log(train.table.scale).sum() + len(problem.names) * np.log(spread)
-    recorded = plain.on_rows(np.isin(plain.table.rows, train.table.rows)).table
     settings = {"candidates": int(candidates), "held_out": _HELD_OUT if options.paper else 0.0}
-    settings |= problem.assumptions
+    settings |= problem.assumptions | {"refined": found.refined}
+    won = ratio < (0 if options.paper else -_LEAD * error)
     result = Comparison(
         **train.labels(options.settings(options.length("factors")) | settings),
-        preferred="factor" if log_ratio < (0 if options.paper else -_LEAD * error) else "dag",
-        log_ratio=log_ratio,
+        preferred="factor" if won else "dag",
+        log_ratio=ratio,
         standard_error=error,
-        dag_log_density=test.lengthen(dag_rows - log_scale),
-        factor_log_density=test.lengthen(factor_rows - log_scale),
-        dag=posterior or scored,
-        scored_dag=scored,
-        factors=finish_factors(options, train, factor_run, recorded, smooth.jitter_variance, {}),
+        dag_log_density=test.lengthen(found.dag_rows - log_scale),
+        factor_log_density=test.lengthen(found.factor_rows - log_scale),
+        dag=posterior or found.dag,
+        scored_dag=found.dag,
+        factors=factors,
+        touched=(found.dependent or _sharing(factors)) if won else (),
     )
     for name, diagnostics in result.diagnostics.items():
         if name != "dag" or posterior is None:  # `fit_dag` has warned of its own.
             await warn_of_problems(_TITLES[name], diagnostics)
-    await warn_of_notes([] if posterior else scored.cautions)
+    await warn_of_notes([] if posterior else found.dag.cautions)
     return result
 
 
-async def _linear(options: Options, problem: Problem, posterior: DagResult) -> DagResult:
-    """Return the posterior under linear equations, whose best orderings are worth scoring."""
-    plain = not (posterior.splines or isinstance(posterior, LaggedDagResult))
-    if plain and posterior.set_aside == problem.table.set_aside:
-        return posterior
+class _Scored(NamedTuple):
+    """Both models, fitted to `train`, and the log densities that they give the rows of `test`."""
+
+    train: Problem
+    test: Problem
+    dag: DagResult
+    factors: Run
+    dag_rows: Float[np.ndarray, " row"]
+    factor_rows: Float[np.ndarray, " row"]
+    log_ratio: float
+    standard_error: float
+    dependent: tuple[str, ...] = ()
+    refined: bool = False
+
+
+async def _left_out(options: Options, recorded: Table, smooth: Smoothed) -> _Scored:
+    """Score every row by an estimate of its density had it been left out."""
+    problem = smooth.problem
+    # The DAG must be free to use whatever the jittered columns show, as the factor models are.
+    amounts = problem.table.as_amounts(np.ones(len(problem.names), bool), untied=True)
     by_order = dataclasses.replace(options, chains=None, warmup=None, sweeps=None)
-    return await fit_by_order(by_order, problem)
+    dag = await fit_by_order(by_order, dataclasses.replace(problem, table=amounts))
+    run = await run_factors(options, problem, budget=_BUDGET)
+    found = await contest(options, problem, dag, run)
+    difference = found.dag - found.factor
+    # A lead that the jitter alone could have made is no evidence.
+    variance = found.variance + _cost_of_jitter(dag, recorded, smooth) ** 2
+    verdict = float(difference.sum()), _standard_error(difference, variance)
+    # Few factors that beat the DAG's refinement say best where they act.
+    dependent = problem.named(found.dependent) if found.refined or not options.wide else ()
+    return _Scored(problem, problem, dag, run, *found[:2], *verdict, dependent, found.refined)
+
+
+async def _as_published(options: Options, problem: Problem) -> _Scored:
+    """Hold rows out, and choose the DAG's ordering and then the model by their density."""
+    train, test = _hold_out(problem)
+
+    async def held_out_score(draws: Any) -> float:
+        return _joint(await dag_log_densities(options, test, draws))
+
+    run = await run_factors(options, train, search=True)
+    dag_run = await run_dag(options, train, run, held_out_score)
+    dag = await dag_log_densities(options, test, dag_run.run.draws)
+    factor = await factor_log_densities(options, test, run.draws)
+    rows = posterior_mean(dag), posterior_mean(factor)
+    verdict = _joint(dag) - _joint(factor), _standard_error(rows[0] - rows[1])
+    return _Scored(train, test, await finish_dag(options, train, dag_run), run, *rows, *verdict)
+
+
+def _sharing(factors: FactorResult) -> tuple[str, ...]:
+    """Name the columns that probably share a factor with another."""
+    likely = factors.inclusion_probability > 0.5
+    return tuple(itertools.compress(factors.names, likely[likely.sum(axis=1) > 1].any(axis=0)))
 
 
 def _plain_rows(options: Options, problem: Problem) -> Problem:
@@ -180,15 +214,9 @@ async def _with_notes(plain: Problem, problem: Problem, posterior: DagResult | N
     return dataclasses.replace(plain, table=dataclasses.replace(table, notes=tuple(notes)))
 
 
-def _standard_error(difference: Float[np.ndarray, " row"], variables: int) -> float:
-    """Return the error of the rows' sum: their own spread, and what fitting each variable adds.
-
-    Where the models nearly coincide the rows hardly differ, yet each variable's parameters add a
-    nat of noise, and its noise shape an error that grows with the rows.
-    """
-    rows = len(difference)
-    fitting = variables * (1 + (_SHAPE_ERROR * rows) ** 2)
-    return float(np.sqrt(difference.var(ddof=1) * rows + fitting))
+def _standard_error(difference: Float[np.ndarray, " row"], variance: float = 0.0) -> float:
+    """Return the error of the rows' sum, from their spread and any other `variance`."""
+    return float(np.sqrt(difference.var(ddof=1) * len(difference) + variance))
 
 
 def _cost_of_jitter(dag: DagResult, recorded: Table, smooth: Smoothed) -> float:

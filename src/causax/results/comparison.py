@@ -11,8 +11,10 @@ from causax.results.base import Result
 from causax.results.dag import DagResult
 from causax.results.diagnostics import Diagnostics
 from causax.results.factors import FactorResult
+from causax.tables.messages import listing
 
 _MODELS = {"dag": "DAG", "factor": "factor model"}
+_MOST_NAMED = 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -26,14 +28,18 @@ class Comparison(Result):
     log_ratio
         The DAG's log predictive density less the factor model's, over the rows that were scored.
     standard_error
-        The standard error of `log_ratio`, from its spread over those rows and from fitting.
+        The standard error of `log_ratio`, from its spread over those rows and between chains.
     dag_log_density, factor_log_density
         Each input row's log predictive density in the data's units; NaN if it was not scored.
     dag
         The posterior over DAGs, as `fit_dag` gives it: with nominal columns, and curves if need be.
     scored_dag
-        The linear DAG on the best candidate ordering, whose predictions were scored. Under
-        `preset="paper"` it is `dag`.
+        The posterior over linear DAGs on the scored rows, whose most typical graph was scored.
+        Under `preset="paper"` it is `dag`.
+    factors
+        The posterior of the factor model.
+    touched
+        If the factor model is preferred, the columns among which the DAG falls short.
     """
 
     preferred: str
@@ -44,14 +50,21 @@ class Comparison(Result):
     dag: DagResult
     scored_dag: DagResult
     factors: FactorResult
+    touched: tuple[str, ...] = ()
 
     _RECORD = "comparison"
     _FIGURES = ("comparison",)
 
     @property
     def decisive(self) -> bool:
-        """Whether either model wins by more than two standard errors, and the chains converged."""
-        return self.converged and self.clear_lead
+        """Whether either model has a `clear_lead`, and the verdict is `settled`."""
+        return self.settled and self.clear_lead
+
+    @property
+    def settled(self) -> bool:
+        """Whether the chains converged, but for those of `factors` if another model was scored."""
+        idle = {"factors"} if self.settings.get("refined") else set()
+        return all(fit.converged for name, fit in self.diagnostics.items() if name not in idle)
 
     @property
     def clear_lead(self) -> bool:
@@ -76,6 +89,12 @@ class Comparison(Result):
         if self.preferred == "factor":
             text += " Curves or nominal columns, which that one allows for, may be all it lacks."
         return text * bool(self.dag.splines)
+
+    @property
+    def where(self) -> str:
+        """A sentence on the `touched` columns, if there are any."""
+        text = f"The factors touch {listing(self.touched, limit=_MOST_NAMED)}."
+        return text * bool(self.touched)
 
     @property
     def verdict(self) -> dict[str, Any]:
@@ -103,13 +122,14 @@ class Comparison(Result):
             "nonlinearity may be at work, so read the DAG's edges with caution.",
             ("factor", False): "the factor model, but not decisively.",
         }[self.preferred, self.decisive]
-        if self.clear_lead and not self.converged:
+        if self.clear_lead and not self.settled:
             meaning = f"the {_MODELS[self.preferred]}, but not decisively."
         return (
             f"Preferred: {meaning}\nLog predictive density, DAG less factor model:"
             f" {self.log_ratio:+.1f} (standard error {self.standard_error:.1f})."
+            + f"\n{self.where}".rstrip()
             + f"\n{self.scope}".rstrip()
             + "".join(f"\n{sentence}" for sentence in self.decisions)
             + "\nThis verdict includes the outlying rows." * bool(len(self.dag.outlying_rows))
-            + "\nSome chains have not converged, so these figures are rough." * (not self.converged)
+            + "\nSome chains have not converged, so these figures are rough." * (not self.settled)
         )

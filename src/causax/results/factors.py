@@ -119,7 +119,8 @@ class FactorResult(Result):
         cells = cells_of(data, names, self.settings["levels"])
         for column, name in zip(cells.T, names, strict=True):
             if name in self.level_scores:
-                column[:] = np.interp(column, *self.level_scores[name])
+                recorded, latent = self.level_scores[name]
+                column[:] = np.interp(column, recorded, latent)
         model = self.loadings[:, used], self.noise_variance[used], self.saved_correlation
         return regression_scores(cells - self.center[used], *model)
 
@@ -179,6 +180,9 @@ class FactorResult(Result):
         title = f"Factor model on {len(self.names) - len(self.set_aside)} variables:"
         title += f" {self.active.sum()} of {len(self.loadings)} factors in use"
         likely = self.table(0.5)
+        spread = likely["variable"].map(dict(zip(self.names, self.variance**0.5, strict=True)))
+        weakness = -(likely["loading"].abs() / spread.astype(float))
+        likely = likely.iloc[np.lexsort((weakness, pd.factorize(likely["factor"])[0]))]
         names = likely["variable"].map(lambda name: " ".join(str(name).split())).astype(object)
         terms = names + likely["loading"].map(" {:+.3g}".format).astype(object)
         rows = terms.groupby(likely["factor"], sort=False).agg(listing, limit=8)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -143,8 +144,12 @@ async def run_factors(
     stage: str = "factors",
     search: bool = False,
     levels: Levels | None = None,
+    budget: float = math.inf,
 ) -> Run:
-    """Run the factor chains; with `search`, the permutation search follows each."""
+    """Run the factor chains; with `search`, the permutation search follows each.
+
+    A `budget` limits how far those that disagree run on.
+    """
     kernel: Any = options.factor_sweep(problem.table)
     data: Any = problem.data(problem.table.missing)
     if levels:
@@ -169,7 +174,7 @@ async def run_factors(
         kernel,
         problem,
         data,
-        length,
+        dataclasses.replace(length, budget=min(length.budget, budget)),
         stage,
         monitor=functools.partial(_monitor, levels.columns if levels else ()),
         rate=rate,

@@ -67,8 +67,8 @@ class Levels(NamedTuple):
     def kernel(self, options: Options, table: Table) -> ProbitFactorGibbs:
         """Return the sweep. If levels prevail, they cannot show a factor's tails.
 
-        The factors are then Gaussian, and may be correlated. Learned shapes would mostly find how people use a
-        rating scale.
+        The factors are then Gaussian, and may be correlated. Learned shapes would mostly find how
+        people use a rating scale.
         """
         sweep: Any = options.factor_sweep(table)
         if options.graded and options.noise in (None, "adaptive"):
