@@ -149,6 +149,34 @@ def factor_scores(sweep, family, mask=PADDED, **options):
     return z_scores(kernel, state, draw_values, statistics, errors, mask)
 
 
+def test_the_hidden_causes_sweep_keeps_the_prior():
+    rng, family = np.random.default_rng(0), FAMILIES["adaptive"]
+    kernel, density = k.HiddenCauses(FACTORS, family), rng.random((CHAINS, FACTORS))
+    held = rng.random((CHAINS, FACTORS, VARIABLES)) < density[..., None]
+    shapes = draw_parameters(rng, family, VARIABLES + FACTORS)
+    causes = draw_sources(rng, family, shapes, VARIABLES + FACTORS)[:, VARIABLES:]
+    loadings = held * rng.normal(0, kernel.slab**0.5, held.shape)
+
+    def errors(state, values):
+        return values - state.loadings.swapaxes(1, 2) @ state.causes
+
+    def draw_values(state):
+        own = draw_sources(rng, family, state.shapes, VARIABLES + FACTORS)[:, :VARIABLES]
+        return np.where(HOLED, own - errors(state, 0), 7.0)
+
+    def statistics(state):
+        return {
+            **family_statistics(state.shapes),
+            "held": state.loadings != 0,
+            "loadings": np.log1p(np.abs(state.loadings)),
+            "density given held": state.density[..., None] * (state.loadings != 0),
+            "causes": np.log1p(np.abs(state.causes)) * PADDED,
+        }
+
+    state = k.HiddenState(causes, loadings, density, shapes)
+    assert worst(z_scores(kernel, state, draw_values, statistics, errors, HOLED)) < LIMIT
+
+
 def test_the_probit_sweep_keeps_the_prior():
     """Variable 0 has four levels, 1 is continuous and 2 is yes/no; each lacks a cell."""
     rng, family, columns = np.random.default_rng(0), FAMILIES["adaptive"], np.array([0, 2])

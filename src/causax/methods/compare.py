@@ -55,6 +55,7 @@ async def compare_models(
     time: Any = None,
     unit: Any = None,
     lags: int | str = "auto",
+    hidden: bool | int | str = "auto",
     robust: bool = True,
     candidates: int = 10,
     chains: int | None = None,
@@ -69,8 +70,8 @@ async def compare_models(
     By default both are fitted to every row, and each row is scored by an estimate of its density
     had it been left out. The factor model contains every DAG, so it is preferred only if it wins
     by two standard errors. With `preset="paper"` a fifth of the rows is held out, and the larger
-    density wins. The arguments are those of `fit_dag`. `model` and `robust` apply to `dag` alone:
-    the two models that are scored are linear, and leave out the nominal columns.
+    density wins. The arguments are those of `fit_dag`. `model`, `hidden` and `robust` apply to `dag`
+    alone: the two models that are scored are linear, and leave out the nominal columns.
     """
     check_choice("model", model, MODELS)
     check_knowledge(knowledge)
@@ -83,6 +84,7 @@ async def compare_models(
         candidates=candidates,
         progress=progress,
         robust=robust,
+        hidden=hidden,
         checkpoint=checkpoint,
     )
     rows = options.rows(time, unit, lags)
@@ -96,7 +98,7 @@ async def compare_models(
     if not options.paper:  # The options' chain lengths are meant for the Gibbs samplers.
         given: dict[str, Any] = {"noise": noise, "model": model, "knowledge": knowledge}
         given |= {"interventions": interventions, "groups": groups, "kinds": kinds}
-        given |= {"robust": robust, "candidates": candidates, **vars(rows)}
+        given |= {"hidden": hidden, "robust": robust, "candidates": candidates, **vars(rows)}
         given |= {"progress": progress, "checkpoint": checkpoint}
         posterior = await Method.of(fit_dag, given).start(data, seed)
     plain = await _with_notes(plain, problem, posterior)

@@ -1,6 +1,5 @@
 """The posterior over a DAG."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
 from causax.checks import check_whole
-from causax.results import dag_exports, export, questions, status, totals
+from causax.results import dag_exports, dag_words, export, questions, status, totals
 from causax.results.base import Result, format_table
 from causax.results.checks import Check, chain_check, failures, noise_check, residual_check
 from causax.results.curves import Curves
@@ -23,15 +22,12 @@ from causax.results.hidden import Hidden
 from causax.results.sample import Sample
 from causax.results.splines import Spline
 from causax.results.summary_graph import summary_graph
-from causax.tables.messages import DataError, count, listing
+from causax.tables.messages import DataError, count
 
 if TYPE_CHECKING:
     import networkx
     import xarray
 NO_LAGS = "This fit has no lags; fit_dag(lags=1) asks for one."
-_AS = {"binary": "yes/no", "count": "counts"}
-_UPSETTING = "an extreme residual, because some of these are extreme in several columns at once"
-_IGNORED = "an extreme value, because these are ignored by the columns that should follow"
 
 
 class BestOrderings(NamedTuple):
@@ -121,27 +117,7 @@ class DagResult(Result):
     @property
     def decisions(self) -> list[str]:
         """A sentence for each thing decided from the data, with the option to overrule it."""
-        found, named = super().decisions, collections.defaultdict(list)
-        for name, kind in self.kinds.items() if self.splines else ():
-            named[kind].append(name)
-        named.pop("continuous", None)
-        if kinds := [f"{listing(own)} as {_AS.get(kind, kind)}" for kind, own in named.items()]:
-            found.append(f"The fit takes {'; '.join(kinds)}. kinds (--kind) overrules that.")
-        if edges := listing(map(" -> ".join, self.differing_edges)):
-            found.append(
-                f"The weight of {edges} differs between the groups. The one listed is an average,"
-                ' and by_group() has them all. model="linear" (--model linear) keeps to one.'
-            )
-        found += self.hidden.sentences(self.names) if self.hidden else []
-        if self.averaged:
-            why = "Linear equations do not suit this table"
-            why = why if len(self.kinds) > 2 else "Two columns cannot vouch for a linear equation"
-            found.append(
-                f"{why}, so the probabilities are an average over"
-                f" {self.settings['families']} families with curves, changing spread or warps. A"
-                ' weight is an average slope. model="linear" (--model linear) keeps them linear.'
-            )
-        return found
+        return [*super().decisions, *dag_words.decisions(self)]
 
     @property
     def advice(self) -> list[str]:
@@ -180,31 +156,7 @@ class DagResult(Result):
     @property
     def cautions(self) -> list[str]:
         """A sentence for each way in which the table does not suit the model."""
-        found = []
-        if self.shifted_variables:
-            found.append(
-                f"The level of {listing(self.shifted_variables)} differs between the arms beyond"
-                " what the interventions explain, as under batch effects or side effects. The fit"
-                " used only the variation within each arm; robust=False (--no-robust) uses it all."
-            )
-        if rows := len(self.outlying_rows):
-            found.append(
-                f"Left out {count(rows, 'row')} with {_IGNORED if self.splines else _UPSETTING}, as"
-                " wrong cells are. The result lists them as outlying_rows; robust=False"
-                " (--no-robust) keeps them."
-            )
-        if self.misfit > 1:
-            found.append(
-                "The residuals depend on each other, as under nonlinearity, rounding or a hidden"
-                f" cause. The data were given {1 / self.misfit:.0%} of their usual weight, which"
-                " drops faint edges; read the directions with caution. robust=False"
-                " (--no-robust) gives them full weight."
-            )
-        if self.dependent_pairs and not self.averaged:
-            found.append(residual_check(self.dependent_pairs).message)
-        if self.gaussian_edges:
-            found.append(noise_check(self.gaussian_variables, self.gaussian_edges).message)
-        return found
+        return dag_words.cautions(self)
 
     @property
     def link_probability(self) -> Float[np.ndarray, "variable variable"]:

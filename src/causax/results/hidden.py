@@ -54,7 +54,7 @@ class Hidden(NamedTuple):
 
     def sentences(self, names: Sequence[str]) -> list[str]:
         """Say what was found, and how to overrule it."""
-        each = [f"one of {listing(np.array(names, object)[own])}" for own in self.children]
+        each = [f"one behind {listing(np.array(names, object)[own])}" for own in self.children]
         text = (
             f"The columns share {count(len(each), 'cause')} that the table lacks:"
             f" {'; '.join(each)}. The edges and the effects allow for that, and hidden_causes()"

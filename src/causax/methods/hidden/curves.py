@@ -12,15 +12,19 @@ _KNOTS = 0.1, 0.3, 0.5, 0.7, 0.9
 _SMALL = 0.02
 
 
-def curved_score(linear: Choice) -> float:
-    """Return the best score of a lone column whose mean may bend and whose spread may change."""
+def curved_score(linear: Choice, bent: set[int]) -> float:
+    """Return the best score of a lone column whose mean may bend and whose spread may change.
+
+    They do so with the parents that are among the `bent`, and with the sum of all.
+    """
     district, (member,) = linear.district, linear.district.members
-    if not district.edges:
-        return linear.score
     parents = district.columns.of(source for source, _ in district.edges)
     # Effects that add up before they bend show in the linear prediction.
     fitted = district.weights @ parents
-    straight = np.vstack([parents, fitted[None] / (fitted.std() + 1e-12)][: 1 + (len(parents) > 1)])
+    own = parents[[source in bent for source, _ in district.edges]]
+    straight = np.vstack([own, fitted[None] / (fitted.std() + 1e-12)][: 1 + (len(parents) > 1)])
+    if not len(straight):
+        return linear.score
     bends = np.abs(straight - np.quantile(straight, _KNOTS, axis=1)[..., None])
     terms = np.vstack([district.columns.cells[member], parents, *bends])
     terms -= terms.mean(axis=1, keepdims=True)

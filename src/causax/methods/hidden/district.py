@@ -188,6 +188,13 @@ class District:
         scaled = [own / self.unit[self.members.index(edge[1])] for edge, own in weights.items()]
         return dataclasses.replace(self, edges=(*weights,), weights=np.array(scaled))
 
+    @property
+    def spare(self) -> float:
+        """What a cause's further components would gain by chance: half a nat a parameter."""
+        return (
+            bool(self.loadings.size) * (self.shapes.size - _SHAPE.size * self.shapes.shape[1]) / 2
+        )
+
     def refined(self) -> "District":
         """Split each source's heaviest component in two."""
         sources, heaviest = np.arange(self.shapes.shape[1]), self.shapes[0].argmax(axis=1)

@@ -26,8 +26,6 @@ _ROWS_PER_COLUMN = 3
 _LEFT = 0.25
 # The turns that the search takes with a fit of the whole graph.
 _TURNS = 3
-# The dependent pairs that the search may fail to explain, by default and if it was asked for.
-_PATIENCE, _PATIENCE_IF_ASKED = 3, 12
 
 
 def check_sought(options: Options, table: Table) -> None:
@@ -103,8 +101,7 @@ class _Fit:
         draws = self._standard(self.fit)
         if self.most and (wide is None or asked or _suspect(self.table, self.fit)):
             before, search = self.fit, await self._searched(causes)
-            # What takes that much work to explain is something else.
-            if search.spent and not asked:
+            if search.beaten:
                 self.fit = before
             elif search.causes:
                 hidden, draws = self._spliced(search)
@@ -156,14 +153,14 @@ class _Fit:
         steps = np.zeros(len(cells)) if table.ties is None else table.ties.step / table.scale
         members = table.continuous & ~table.given
         members &= np.True_ if table.forced is None else ~table.forced.any(axis=0)
-        patience = _PATIENCE if self.options.hidden == "auto" else _PATIENCE_IF_ASKED
-        search = Search(Columns([*cells], steps), self._graph, rules, members, self.most, self.rng)
-        search.run(patience)
-        for turn in range(_TURNS * bool(search.causes)):
+        limits = members, self.most, self.options.seeks_hidden
+        search = Search(Columns([*cells], steps), self._graph, rules, *limits, self.rng)
+        search.run()
+        for turn in range(_TURNS * (bool(search.causes) and not search.beaten)):
             self.fit = await self._given(
                 np.vstack([causes, search.columns.of(search.causes)]), part
             )
-            if turn == _TURNS - 1 or not search.revised(self._graph, patience):
+            if turn == _TURNS - 1 or not search.revised(self._graph):
                 break
         return search
 

@@ -5,6 +5,7 @@ a draw from its posterior. So causes may overlap.
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -25,6 +26,10 @@ WINDOW = 5
 _BOW = 0.6
 # Two fits of one structure are one if no weight differs by this much.
 _ALIKE = 0.15
+# Further components gain less than this.
+_REFINED_A_ROW = 0.05
+# As a rule they gain less than this, of which so many nats are chance.
+_SLACK_A_ROW, _BY_CHANCE = 0.012, 12
 
 
 @dataclasses.dataclass(eq=False)
@@ -140,22 +145,39 @@ class Move:
             return 0
         return best.score - present.score if best.structure != present.structure else 0
 
+    @functools.cached_property
+    def _curved_score(self) -> float:
+        # A parent of only one node cannot make two dependent, and may have a cause of its own.
+        sources = [source for source, _ in self.weights]
+        bent = {*self.nodes, *(source for source in sources if sources.count(source) > 1)}
+
+        def total(order: Order) -> float:
+            edges, allowed = self._every(order), self._allowed(order)
+            return sum(curved_score(self._alone(node, edges, allowed), bent) for node in order)
+
+        return max(total(self.order), total(self.order[::-1]))
+
+    def curved_lead(self) -> float:
+        """Return the nats by which curves or changing spread, in either order, beat the best."""
+        lead, fit = self._curved_score - self.best.score, self.best.parts[0].district.top
+        # Their noise has more components, which alone could make them win.
+        for _ in range({0: 0, 2: 5}.get(len(self.best.children), 4) - fit.district.shapes.shape[2]):
+            if 0 < lead < _REFINED_A_ROW * len(self.graph.columns.cells[0]):
+                fit, lead = (finer := fit.district.refined().top), lead - finer.value + fit.value
+        return lead
+
     @property
-    def curved(self) -> bool:
-        """Whether curves or changing spread do better than the best, in either order."""
-        rival = max(
-            sum(
-                curved_score(self._alone(j, self._every(order), self._allowed(order)))
-                for j in order
-            )
-            for order in (self.order, self.order[::-1])
-        )
-        # The rival's noise has more components, which alone could make it win.
-        start = fit = self.best.parts[0].district.top
-        for _ in range(1 + (len(self.best.children) == 2)):
-            if rival > self.best.score + fit.value - start.value:
-                fit = fit.district.refined().top
-        return rival > self.best.score + fit.value - start.value
+    def _slack(self) -> float:
+        return max(_SLACK_A_ROW * len(self.graph.columns.cells[0]) - _BY_CHANCE, 0)
+
+    def refine(self) -> "Move":
+        """Give a cause of all the nodes more components, if it may have lost for want of them."""
+        whole = (own for own in self.found if len(own.children) == len(self.nodes) <= 3)
+        near = max(whole, key=lambda own: own.score, default=None)
+        if near and self._slack and self.gain <= 0 and near.score > self.best.score - self._slack:
+            finer = near.parts[0].district.refined()
+            self._resume(near.order, finer, finer.edge_weights)
+        return self
 
     def rivals(self) -> list[Explanation]:
         """List the distinct explanations that have a share in the posterior."""
@@ -176,6 +198,7 @@ class Move:
         orders = self.order, self.order[::-1]
         for order in orders:
             self._try(order, (), {})
+        self.pool |= {i for i, _ in self.best.weights if i < self.graph.size} - {*self.nodes}
         for order in orders:
             self._try(order, order, {})
         for order in orders:
@@ -257,7 +280,7 @@ class Move:
             # Each outside parent will stay the parent of some child.
             sources = {i for i, j in self.weights if j in children and i in self.pool}
             least = price(len(self.graph.columns.cells[0]), max(len(sources) - 1, 0), len(children))
-            bar = self.best.score - WINDOW - sum(part.score for part in parts) + least
+            bar = self.best.score - WINDOW - self._slack - sum(part.score for part in parts) + least
             if (fit := self.graph.fit(children, edges, held, bar)).value < bar:
                 return
             parts.insert(0, self.graph.chosen(fit, allowed))

@@ -123,7 +123,9 @@ def _approximated(fit: Fit, allowed: Allowed) -> Choice:
     free = [edge not in allowed.required for edge in listed] + [False] * len(district.loadings)
     return Choice(
         district,
-        fit.value - price(rows.shape[1], sum(free[:edges]), len(district.loadings)),
+        fit.value
+        - price(rows.shape[1], sum(free[:edges]), len(district.loadings))
+        - district.spare,
         listed,
         precision[:size, :size] - shapes @ precision[size:, :size],
         linear[:size] - shapes @ linear[size:],

@@ -9,24 +9,34 @@ from causax.kernels.base import Rules
 from causax.methods.dag.reversals import keeping
 from causax.methods.hidden.dependence import chi_squares
 from causax.methods.hidden.district import Columns, District, Edge
-from causax.methods.hidden.moves import Edges, Graph, Move, Order
+from causax.methods.hidden.moves import WINDOW, Edges, Graph, Move, Order
 from causax.methods.hidden.parents import edge_price
 
 # Each further child triples the cost of a cause's likelihood.
 MOST_CHILDREN = 5
 # Chance passes these chi-squares in about 1 pair of 10, of 200 and of a million.
 _LINKED_FROM, _APART_FROM, _SURE_FROM = 23.5, 34, 58
+# Unless the search was asked for, the first two are higher by this.
+_UNASKED = 6
 # A third column is tried with a pair if the three pairs' chi-squares sum to this.
 _TRIPLE_FROM = 80
 # A review tries so many neighbours as children, and makes at most so many changes.
 _GROWTHS, _MOST_CHANGES = 3, 8
 _ADJUSTMENTS = 3
+# The surely dependent pairs that may defy every cause, beyond one for each that was found.
+_PATIENCE, _PATIENCE_IF_ASKED = 3, 12
+# A cause bends a regression too, but curves then seldom beat it by this many nats.
+_CURVED_BY = 25
 # A few times the work that a table needs if most of its columns are confounded.
 _WORK, _WORK_A_COLUMN = 2000, 400
 
 
 class Search:
-    """Only `members` may be a cause's children, and there are at `most` so many causes."""
+    """Only `members` may be a cause's children, and there are at `most` so many causes.
+
+    `lead` is what causes have gained in nats, less what curves would have. Unless the search was
+    `asked` for, it gives up early.
+    """
 
     def __init__(
         self,
@@ -35,6 +45,7 @@ class Search:
         rules: Rules | None,
         members: Bool[np.ndarray, " variable"],
         most: int,
+        asked: bool,
         rng: np.random.Generator,
     ) -> None:
         required, forbidden = (
@@ -47,11 +58,13 @@ class Search:
         )
         self._moves: dict[tuple, Move] = {}
         self._tried, self._failures = set[tuple](), 0
+        self.asked, self.lead = asked, 0.0
         self._adopt(edges)
 
-    def run(self, patience: int) -> None:
+    def run(self) -> None:
         """Try the suspected pairs, most dependent first, until too many have defied any cause."""
-        while self._failures < patience + len(self.causes) and not self.spent:
+        patience = _PATIENCE_IF_ASKED if self.asked else _PATIENCE
+        while self._failures < patience + len(self.causes) and not (self.spent or self.beaten):
             squares, pairs = self._suspects()
             fresh = (pair for pair in pairs if self._surroundings(*pair) not in self._tried)
             if not (pair := next(fresh, None)):
@@ -63,7 +76,13 @@ class Search:
     def spent(self) -> bool:
         return self.graph.work > _WORK + _WORK_A_COLUMN * self.graph.size
 
-    def revised(self, edges: Edges, patience: int) -> bool:
+    @property
+    def beaten(self) -> bool:
+        """Whether the table is better left to other families than to lines and causes."""
+        rows = len(self.columns.cells[0])
+        return not self.asked and (self.spent or self.lead < -_CURVED_BY * max(1, rows / 1000))
+
+    def revised(self, edges: Edges) -> bool:
         """Go on from a graph that was fitted given the causes. Say if that led anywhere else."""
         if (edges == (before := self.graph.edges)).all() or self.spent:
             return False
@@ -71,7 +90,7 @@ class Search:
         self._adopt(edges)
         for cause in list(self.causes):
             self._review(cause)
-        self.run(patience)
+        self.run()
         same = causes == {frozenset(own.members) for own in self.causes.values()}
         return not (same and any((self.graph.edges == own).all() for own in (before, edges)))
 
@@ -117,7 +136,7 @@ class Search:
         through = weights[:, source] * weights[source, target]
         spare = (np.abs(through + weights[:, target]) < np.abs(through) / 3).sum(axis=0)
         excess[source, target] += 2 * edge_price(cells.shape[1]) * spare
-        excess = np.triu(np.maximum(excess, excess.T), 1)
+        excess = np.triu(np.maximum(excess, excess.T) - _UNASKED * (not self.asked), 1)
         pairs = np.argwhere(excess > 0)
         return squares, [*map(tuple, pairs[np.argsort(-excess[*pairs.T])].tolist())]
 
@@ -139,23 +158,34 @@ class Search:
                 fits = child < size and child not in members and len(members) < MOST_CHILDREN
                 if fits and node in (cause, *members):
                     moves.append(self._move(cause, (*members, child)).grown())
-        if one < size <= other and one not in self.causes[other].members:
+        sure = squares[one, other] > _SURE_FROM
+        if sure and one < size <= other and one not in self.causes[other].members:
             moves += self._shared_children(self.causes[other].members, one)
         shared = any({one, other} <= {*own.members} for own in self.causes.values())
         if other < size and not shared and len(self.causes) < self.most:
-            moves.append(self._move(None, (one, other)).paired())
+            moves.append(pair := self._move(None, (one, other)).paired())
+            if sure and not self.causes and self._bent(pair):
+                return
             sums = squares[one] + squares[other] + squares[one, other]
             third = max(self._neighbours((one, other)), key=sums.__getitem__, default=None)
-            if moves[-1].gain <= 0 and third is not None and sums[third] > _TRIPLE_FROM:
+            if pair.gain <= 0 and third is not None and sums[third] > _TRIPLE_FROM:
                 moves.append(self._move(None, (one, other, third)).grown())
+        if not any(move.gain > 0 for move in moves):
+            moves = [move.refine() for move in moves]
         best = max(moves, key=lambda move: move.gain, default=None)
         if best is None or not best.gain > 0 or not self._keeps_order(best):
-            self._failures += int(squares[one, other] > _SURE_FROM)
-        elif best.cause is None and best.best.children and best.curved:
-            self._failures += 2
-            self._moves = {key: move for key, move in self._moves.items() if move not in moves}
-        else:
+            self._failures += int(sure)
+        elif best.cause is not None or not best.best.children or not self._bent(best):
+            self.lead += min(best.gain, len(self.columns.cells[0]))
             self._review(self._settle(best))
+
+    def _bent(self, move: Move) -> bool:
+        """Whether curves explain a move's columns better. If so, they count against all causes."""
+        if (lead := move.curved_lead()) <= WINDOW * (not move.best.children):
+            return False
+        self._moves = {key: own for key, own in self._moves.items() if own is not move}
+        self._failures, self.lead = self._failures + 1, self.lead - lead
+        return True
 
     def _shared_children(self, members: Order, node: int) -> list[Move]:
         """Try a new cause of a node and each of another cause's children that it is linked to."""
@@ -175,14 +205,12 @@ class Search:
         for _ in range(_MOST_CHANGES):
             if cause not in self.causes:
                 return
-            move, count = self._varied(cause), len(self.causes[cause].members)
-            # A child that is left out gets an edge with most of the others.
-            near = self._neighbours(move.nodes, count - 1) * (grow and count < MOST_CHILDREN)
-            for child in near[:_GROWTHS]:
+            move = self._varied(cause)
+            for child in self._left_out(cause) if grow and len(move.nodes) < MOST_CHILDREN else ():
                 if move.gain <= 0 and not self.spent:
                     move = max(
                         move,
-                        self._move(cause, (*move.nodes, child)).grown(True),
+                        self._move(cause, (*move.nodes, child)).grown(True).refine(),
                         key=lambda own: own.gain,
                     )
             if move.gain <= 0 or not self._keeps_order(move):
@@ -193,6 +221,15 @@ class Search:
                 rivals = self._shared_children(move.nodes[:-1], move.nodes[-1])
                 move = max([move, *rivals], key=lambda own: own.gain)
             cause = self._settle(move) if grow else self._take(move)
+
+    def _left_out(self, cause: int) -> list[int]:
+        """A child that is left out has an edge with all the others, or with most and dependence."""
+        members = self.causes[cause].members
+        squares = self._suspects()[0][[cause, *members]].max(axis=0)
+        most = [
+            at for at in self._neighbours(members, len(members) - 1) if squares[at] > _LINKED_FROM
+        ]
+        return [*dict.fromkeys(self._neighbours(members, len(members)) + most)][:_GROWTHS]
 
     def _varied(self, cause: int) -> Move:
         nodes = self.causes[cause].members
