@@ -29,6 +29,7 @@ nav:
       - tables.md
       - ties.md
       - series.md
+      - hidden.md
       - fits.md
       - factors.md
       - skeleton.md
