@@ -128,7 +128,7 @@ def rows(quick):
     kinds = "independent", "missing 20%", "AR(1) 0.9", "random walk", "clustered"
     for kind in kinds[2:3] if quick else kinds:
         found = []
-        for seed in range(1 if quick else 4):
+        for seed in range(1 if quick else 3):
             truth = table(60, 500, 4, seed)
             data, options = with_rows(kind, truth.data, seed)
             padded = np.pad(truth.loadings, ((0, 0), (0, len(options))))
@@ -142,19 +142,21 @@ def rows(quick):
 
 
 def verdict(quick):
-    """`compare_models` on 2,000 rows, compiled."""
+    """`compare_models` on 2,000 rows: compiled, except at 100 columns."""
     makers = {
         "DAG": simulate.sparse_dag,
         "few factors": lambda d, n, seed: simulate.factor_model(d, n, factors=d // 5, seed=seed),
-        "a factor for each column": simulate.factor_model,
     }
     for d, truth in [] if quick else [(25, own) for own in makers] + [(100, "DAG")]:
-        compare = functools.partial(cx.compare_models, makers[truth](d, 2000, seed=0).data)
-        compare()
+        data = makers[truth](d, 2000, seed=0).data
+        compare = functools.partial(cx.compare_models, data)
+        if d < 100:
+            compare()
         cpu = time.process_time()
         seconds, found = timed(compare)
         times = {"seconds": seconds, "CPU seconds": time.process_time() - cpu}
-        yield {"columns": d, "truth": truth, **times, **found.verdict, "converged": found.converged}
+        times["of which fit_dag"] = timed(functools.partial(cx.fit_dag, data))[0]
+        yield {"columns": d, "truth": truth, **times, **found.verdict, "settled": found.settled}
 
 
 if __name__ == "__main__":

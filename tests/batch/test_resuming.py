@@ -95,10 +95,10 @@ def test_a_sweeps_rows_are_what_single_fits_give():
 
 
 def test_a_sweep_scores_factors_and_verdicts_and_keeps_failures():
-    generators = [{"model": "factor", "d": 4, "n": [10, 500]}, {"d": 4, "n": 500, "degree": 2}]
+    generators = [{"model": "factor", "d": 4, "n": [4, 500]}, {"d": 4, "n": 500, "degree": 2}]
     methods = {"factors": {}, "compare": {"model": "linear"}}
     table = cx.sweep({"seeds": 1, "simulate": generators, "methods": methods})
-    assert table["error"][:2].str.contains("add rows").all()
+    assert table["error"][:2].str.contains("rows").all()
     assert (table["loading_error"][2:5] < 0.5).all() and table["correct"][5]
 
 

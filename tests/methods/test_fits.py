@@ -128,7 +128,8 @@ def test_both_predictive_densities_are_near_the_true_one():
     exact = stats.laplace(scale=0.5**0.5).logpdf(errors).sum(axis=1)
     verdict = cx.compare_models(truth.data)
     for rows in (verdict.dag_log_density, verdict.factor_log_density):
-        assert abs(np.sum(rows - exact)) < 4 * np.std(rows - exact) * 500**0.5 < 30
+        # Learning four shapes costs about 20 nats, and the sum has a standard error of 7.
+        assert -20 - 3 * 7 < np.sum(rows - exact) < 0
 
 
 def test_independent_gaussians_are_no_evidence_for_hidden_causes():
