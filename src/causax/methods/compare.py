@@ -70,8 +70,8 @@ async def compare_models(
     By default both are fitted to every row, and each row is scored by an estimate of its density
     had it been left out. The factor model contains every DAG, so it is preferred only if it wins
     by two standard errors. With `preset="paper"` a fifth of the rows is held out, and the larger
-    density wins. The arguments are those of `fit_dag`. `model`, `hidden` and `robust` apply to `dag`
-    alone: the two models that are scored are linear, and leave out the nominal columns.
+    density wins. The arguments are those of `fit_dag`. `model`, `hidden` and `robust` apply to
+    `dag` alone: the two models that are scored are linear, and leave out the nominal columns.
     """
     check_choice("model", model, MODELS)
     check_knowledge(knowledge)
