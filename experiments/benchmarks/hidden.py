@@ -80,7 +80,7 @@ def measured(truths, hidden):
 def accuracy(quick):
     """Mean F1 of edges and of confounded pairs, coverage of 90% intervals, and median seconds."""
     for kind, (make, count) in KINDS.items():
-        for hidden in [False, "auto", *[True] * kind.startswith("sparse")]:
+        for hidden in [*[False] * (kind == "sparse"), "auto", *[True] * kind.startswith("sparse")]:
             yield {"tables": kind, "hidden": hidden, **measured(tables(make, count, quick), hidden)}
 
 

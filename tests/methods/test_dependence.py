@@ -66,6 +66,9 @@ UNRELATED = {
     "seasons": lambda seed: noise(seed) + 2 * np.sin(2 * np.pi * TIME / 12 + np.arange(6)),
     "clusters": clustered,
     "unnamed clusters": lambda seed: noise(seed + 1000)[blocks(seed)] + noise(seed),
+    "clusters with a constant": lambda seed: (
+        noise(seed + 1000)[TIME[:, 0] // 10] + noise(seed) * [0, 1, 1, 1, 1, 1]
+    ),
     "laws": lambda seed: frame(
         wandering(0.9, seed), law=TIME[:, 0] > 90, ban=TIME[:, 0] > 250, day=TIME
     ),

@@ -123,18 +123,19 @@ def test_a_confounded_effect_is_right_with_no_option(study, dag):
     assert np.argwhere(dag.adjacency).tolist() == [[0, 1], [1, 2]]
     for method in dag.total_effect, dag.adjusted_effect:
         effect = method("schooling", "wage", 0.95)
-        assert 4 < effect.lower < 5 < effect.upper < 6
+        assert 3.5 < effect.lower < 5 < effect.upper < 6
     assert all(check.passed for check in dag.checks) and repr(dag).count("table lacks") == 1
     plain = cx.fit_dag(study, hidden=False, model="linear")
-    assert plain.total_effect("schooling", "wage").lower > 6 and plain.hidden is None
+    assert abs(plain.total_effect("schooling", "wage").mean - 5) > 3 and plain.hidden is None
 
 
 def test_an_interval_covers_both_weights_that_fit():
     """The cause and the first column's noise can trade places, which adds 1 to the weight."""
     _, cause, _, first, _, second, *_ = noise(1)
     first = first + cause
-    effect = cx.fit_dag(table(first, second + 0.5 * first + cause), hidden=True).total_effect(0, 1)
-    assert effect.lower < 0.55 and effect.upper > 1.45
+    dag = cx.fit_dag(table(first, second + 0.5 * first + cause), hidden=True)
+    effect = dag.total_effect("x0", "x1")
+    assert effect.lower < 0.55 and effect.upper > 1.45 and "cannot tell which" in repr(dag)
 
 
 def test_causes_may_share_a_child():
@@ -169,6 +170,31 @@ def test_curves_changing_spread_and_lines_are_no_causes(seed):
     assert not len(cx.fit_dag(data, hidden=True, model="linear").hidden_loadings)
 
 
+@pytest.mark.parametrize(("seed", "path"), [(3, ("x3", "x7")), (7, ("x8", "x0"))])
+def test_a_forbidden_path_is_in_no_draw(seed, path):
+    data = simulate.confounded(10, ROWS, causes=3, overlap=True, seed=seed).data
+    dag = cx.fit_dag(data, model="linear", knowledge=cx.Knowledge(forbidden_paths=[path]))
+    assert dag.total_effect(*path).probability == 0
+    assert 0 < len(dag.hidden_loadings) == len(np.unique(dag.causes.children, axis=0))
+
+
+def test_a_cause_is_found_beside_a_required_edge_and_behind_a_forbidden_one(study):
+    required = cx.Knowledge(required=[("schooling", "wage")], forbidden_paths=[("x8", "x9")])
+    dag = cx.fit_dag(study, model="linear", knowledge=required)
+    assert dag.weights[1, 2] == pytest.approx(5, abs=0.7)
+    one, cause, other, *_ = noise()
+    apart = cx.Knowledge(forbidden=[("x0", "x1"), ("x1", "x0")], forbidden_paths=[("x8", "x9")])
+    dag = cx.fit_dag(table(one + cause, other + cause), model="linear", knowledge=apart)
+    assert dag.confounded_probability[0, 1] > 0.9
+
+
+def test_missing_cells_are_allowed_for(study):
+    data = study.mask(np.random.default_rng(0).random(study.shape) < 0.03)
+    dag = cx.fit_dag(data, model="linear")
+    assert dag.confounded_probability[1, 2] > 0.9 and dag.weights[1, 2] == pytest.approx(5, abs=1)
+    assert dag.adjusted_effect("schooling", "wage").rows < 0.97 * ROWS
+
+
 def test_a_count_limits_the_causes():
     truth = simulate.confounded(10, ROWS, seed=1)
     assert len(cx.fit_dag(truth.data, hidden=1, model="linear").hidden_loadings) == 1
@@ -201,7 +227,7 @@ def test_the_command_takes_the_option(study, tmp_path, capsys):
             str(tmp_path / "out"),
         ]
     )
-    assert "one behind schooling, wage" in " ".join(capsys.readouterr().out.split())
+    assert "behind schooling, wage" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(

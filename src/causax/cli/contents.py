@@ -9,7 +9,7 @@ from causax.report import render
 from causax.results import Comparison, DagResult, FactorResult, SkeletonResult
 from causax.results.trends import trends
 
-_DAG = ("edges.csv", "orderings.csv", "effects.csv", "kinds.csv")
+_DAG = ("edges.csv", "orderings.csv", "effects.csv", "kinds.csv", "hidden.csv")
 _FACTORS = ("loadings.csv", "noise.csv", "scores.csv")
 FILES = {
     "analyze": (*_DAG, *_FACTORS, "diagnostics.csv", "links.csv"),
@@ -93,7 +93,6 @@ def _of_dag(dag: Any) -> dict[str, Any]:
         "edges": dag.with_lags(_with_trends(dag.unrolled, dag.unrolled.summary())).to_dict(
             "records"
         ),
-        "hidden_causes": dag.hidden_causes().to_dict("records"),
         "advice": dag.advice,
         "ordering": dag.orderings["ordering"][0],
         "cautions": dag.cautions,
@@ -116,7 +115,7 @@ def _dag_tables(dag: Any, skeleton: Any) -> tuple[pd.DataFrame, ...]:
     orderings = dag.orderings.assign(ordering=list(map(" < ".join, dag.orderings["ordering"])))
     levels = [", ".join(map(str, dag.settings["levels"].get(name, ()))) for name in dag.kinds]
     kinds = {"variable": list(dag.kinds), "kind": list(dag.kinds.values()), "levels": levels}
-    return edges, orderings, dag.total_effects(), pd.DataFrame(kinds)
+    return edges, orderings, dag.total_effects(), pd.DataFrame(kinds), dag.hidden_causes()
 
 
 def _with_trends(dag: Any, edges: pd.DataFrame) -> pd.DataFrame:

@@ -107,9 +107,9 @@ class Options:
             raise ValueError("A model has its own noise: give either model or noise.")
         check_choice("preset", self.preset, PRESETS)
         check_flag("robust", self.robust)
-        if isinstance(self.hidden, str):
-            check_choice("hidden", self.hidden, ("auto",))
-        elif not isinstance(self.hidden, bool):
+        if isinstance(self.hidden, str) and self.hidden != "auto":
+            raise ValueError(f"hidden must be 'auto', True, False or a number, not {self.hidden!r}")
+        if not isinstance(self.hidden, bool | str):
             check_whole("hidden", self.hidden, 0)
         least = {"chains": 1, "warmup": 0, "sweeps": _MIN_SWEEPS, "factors": 1, "candidates": 1}
         for name, bound in least.items():

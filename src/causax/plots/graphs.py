@@ -74,6 +74,7 @@ def graph(
     kinds: Mapping[str, str] | None = None,
     unlisted: Collection[int] = (),
     hidden: Collection[int] = (),
+    notes: Sequence[str] = (),
 ) -> None:
     """Draw an acyclic graph, with each edge's sign and the probability of its link.
 
@@ -98,7 +99,7 @@ def graph(
         meaning = "A percentage is the probability of a link, in either direction."
     if kinds:
         meaning += " Small print is a variable's kind; a binary one rises to the level in brackets."
-    _draw(on, names, strokes, set_aside, meaning, kinds or {}, unlisted)
+    _draw(on, names, strokes, set_aside, meaning, kinds or {}, unlisted, notes)
 
 
 def skeleton(
@@ -131,6 +132,7 @@ def _draw(
     meaning: str,
     kinds: Mapping[str, str],
     unlisted: Collection[int],
+    more: Sequence[str] = (),
 ) -> None:
     edges, groups, notes = _chosen(names, strokes, set_aside, unlisted)
     nodes = {node for own in (*edges, *groups.values()) for node in own}
@@ -149,7 +151,7 @@ def _draw(
     used = [style for style in _STYLES if any(strokes[edge].style is style for edge in edges)]
     keys, extent = shelve([(width(style.meaning) + 34, 10) for style in used], page, 6)
 
-    sheet = Sheet(on, page, height + extent[1], [meaning] * bool(edges) + notes)
+    sheet = Sheet(on, page, height + extent[1], [*[meaning] * bool(edges), *notes, *more])
     _draw_edges(sheet, [routes[edge] for edge in edges], [strokes[edge] for edge in edges])
     if labelled:
         _label_edges(sheet, {edge: (routes[edge], strokes[edge]) for edge in edges})

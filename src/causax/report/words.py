@@ -180,10 +180,11 @@ def caveats(result: Result, fits: Sequence[Result], checks: dict[str, list[Check
         found[_MOST_CAVEATS:] = [f"{len(found) - _MOST_CAVEATS:,} more are in the result's notes."]
     if not isinstance(fits[0], DagResult):
         return [*found, _ASSUMPTIONS[type(fits[0])]]
+    beyond = " beyond those listed" * bool(fits[0].causes.children.any())
     return [
         *found,
-        f"The DAG assumes {model_of(fits[0]).assumes}, no feedback and no hidden common cause. Its"
-        " probabilities and intervals hold only as far as that does.",
+        f"The DAG assumes {model_of(fits[0]).assumes}, no feedback and no hidden common"
+        f" cause{beyond}. Its probabilities and intervals hold only as far as that does.",
     ]
 
 

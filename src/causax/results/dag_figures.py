@@ -14,11 +14,12 @@ from causax.tables.messages import DataError
 _TRACED = 0.25
 # The steps for which a response is drawn.
 _FOLLOWED = 10
+_MOST_CHILDREN = 8
 
 
 def _graph(whole: Any, on: Any) -> None:
     dag, own = whole.unrolled, len(whole.names)
-    edges, linked = dag.summary(), dag.adjacency.any(axis=1)
+    edges = dag.summary()
 
     def with_status(wanted: str) -> set[tuple[int, int]]:
         return set(_places(dag, edges[edges["status"] == wanted][["source", "target"]].to_numpy()))
@@ -29,13 +30,20 @@ def _graph(whole: Any, on: Any) -> None:
     causes = dag.causes
     names = [*dag.names, *causes.labels(dag.names)]
 
+    # Lines to most columns would bury the edges.
+    wide = causes.children.sum(axis=1) > _MOST_CHILDREN
+    notes = [
+        f"Not drawn: {names[len(dag.names) + at]}, a cause of {causes.children[at].sum()} columns."
+        for at in np.flatnonzero(wide)
+    ]
+
     def with_causes(square: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return np.pad(np.vstack([square, rows]), [(0, 0), (0, len(rows))])
 
     plots.graph(
         on,
         names,
-        with_causes(dag.adjacency, causes.children),
+        with_causes(dag.adjacency, causes.children & ~wide[:, None]),
         with_causes(dag.edge_probability, causes.inclusion),
         with_causes(dag.weights, causes.loadings),
         undecided=with_status(status.UNDECIDED),
@@ -43,7 +51,8 @@ def _graph(whole: Any, on: Any) -> None:
         unsigned=set(_places(dag, unsigned)),
         set_aside=dag.set_aside,
         kinds=kinds,
-        unlisted=[at for at in range(own, len(linked)) if not linked[at]],
+        unlisted=range(own, len(names)),
+        notes=notes,
         hidden=range(len(dag.names), len(names)),
     )
 

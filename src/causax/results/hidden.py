@@ -19,6 +19,7 @@ class Hidden(NamedTuple):
     loadings: Float[np.ndarray, "cause variable"]
     inclusion: Float[np.ndarray, "cause variable"]
     confounded: Float[np.ndarray, "variable variable"]
+    remarks: tuple[str, ...] = ()
 
     @classmethod
     def none(cls, size: int) -> "Hidden":
@@ -30,9 +31,8 @@ class Hidden(NamedTuple):
 
     def first(self, size: int) -> "Hidden":
         """Keep so many columns."""
-        return Hidden(
-            self.loadings[:, :size], self.inclusion[:, :size], self.confounded[:size, :size]
-        )
+        own = self.loadings[:, :size], self.inclusion[:, :size], self.confounded[:size, :size]
+        return Hidden(*own, self.remarks)
 
     def labels(self, names: Sequence[str]) -> list[str]:
         """Name the causes, as no column is named."""
@@ -54,10 +54,11 @@ class Hidden(NamedTuple):
 
     def sentences(self, names: Sequence[str]) -> list[str]:
         """Say what was found, and how to overrule it."""
-        each = [f"one behind {listing(np.array(names, object)[own])}" for own in self.children]
+        each = [f"behind {listing(np.array(names, object)[own])}" for own in self.children]
+        each = [f"one {own}" for own in each] if len(each) > 1 else each
         text = (
-            f"The columns share {count(len(each), 'cause')} that the table lacks:"
+            f"The columns share {count(len(each), 'cause')} that the table lacks,"
             f" {'; '.join(each)}. The edges and the effects allow for that, and hidden_causes()"
-            " lists the loadings. hidden=False (--hidden no) leaves them out."
+            " (hidden.csv) lists the loadings. hidden=False (--hidden no) leaves them out."
         )
-        return [text] * bool(each)
+        return [text, *self.remarks] * bool(each)

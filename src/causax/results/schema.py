@@ -80,6 +80,7 @@ RECORDS: dict[str, dict[str, Entry]] = {
     "hidden": {
         **dict.fromkeys(["loadings", "inclusion"], Array("hidden_cause effect")),
         "confounded": Array("cause effect"),
+        "remarks": _TEXTS,
     },
     "group_weights": {
         "labels": _TEXTS,

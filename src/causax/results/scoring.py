@@ -50,7 +50,7 @@ def cells_of(
             known = Columns.of({name: [*levels[name], *codes]}, {name: labelled[name]}).matrix[0]
             cells[at] = pd.Series(cells[at]).map(dict(enumerate(known[-len(codes) :])))
         elif frame[name].notna().any():
-            raise DataError(f"Column {name!r} holds no numbers, as it did in the fitted table.")
+            raise DataError(f"Column {name!r} has text, but had only numbers in the fitted table.")
     if np.isinf(cells).any():
         raise DataError(f"Column {names[np.isinf(cells).any(axis=1).argmax()]!r} is not finite.")
     return cells.T

@@ -8,6 +8,7 @@ from causax.checks import check_choice
 from causax.methods.dag import choice
 from causax.methods.dag.lagged import fit_lagged
 from causax.methods.fitting import batchable, warn_of_notes, warn_of_problems
+from causax.methods.hidden.fit import check_sought
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
@@ -127,6 +128,7 @@ async def fit_dag(
         await warn_of_notes(result.notes)
     elif by_order:
         options.check_order_size(problem.table)
+        check_sought(options, problem.table)
         if options.model is not None and not isinstance(model, kernels.Linear):
             problem = _complete_rows(problem)
         await warn_of_notes(problem.table.notes)

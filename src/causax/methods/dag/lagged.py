@@ -6,6 +6,7 @@ import numpy as np
 
 from causax.methods.dag import choice
 from causax.methods.dependence.unrolled import keeps_kinds, unrolled
+from causax.methods.hidden.fit import check_sought
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import LaggedDagResult
@@ -21,13 +22,16 @@ async def fit_lagged(options: Options, problem: Problem, chosen: bool) -> Lagged
     mixed &= not choice.too_large(len(table.rows), size)
     stacked = unrolled(table, dependence, mixed, np.random.default_rng(problem.entropy("past")))
     options.check_order_size(stacked)
+    check_sought(options, stacked)
 
     knowledge, between = problem.knowledge, None
     if (means := dependence.between) is not None:
         constants = set(means.variables) - set(table.variables)
         known = _between_units(knowledge or Knowledge(), means, constants)
         by_unit = Problem(means, problem.seed, known, problem.groups)
-        between = await choice.fit_suited(options, by_unit, chosen)
+        between = await choice.fit_suited(
+            dataclasses.replace(options, hidden=False), by_unit, chosen
+        )
         knowledge = knowledge and knowledge.requiring(table, constants, False)
     inner = Problem(stacked, problem.seed, knowledge, problem.groups)
     within = await choice.fit_suited(options, inner, mixed)

@@ -10,14 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from causax.methods.dependence.timeline import Cells, Timeline, means, own_residuals, root
+from causax.methods.dependence.panels import constant
+from causax.methods.dependence.timeline import Cells, Timeline, means, own_residuals
 
 Blocks = Int[np.ndarray, " row"]
 
 # A longer cluster is taken as several, which costs only their levels.
 _LONGEST = 128
 # Blocks of fewer rows than this, on average, would lose more to their levels than to lags.
-_LEAST_SIZE = 2.5
+_LEAST_SIZE = 4
+# Constant columns that change at this share of the cuts are taken to change at every true one.
+_TOLD_SHARE = 0.6
 # The model is learned on so many rows, in so many rounds, from the most persistent directions.
 _LEARNED_ROWS, _ROUNDS, _DIRECTIONS = 2048, 8, 16
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 100, 8
@@ -45,7 +48,9 @@ def clusters(cells: Cells, timeline: Timeline) -> Blocks | None:
     scores, runs = _normal_scores(cells[order, :size], rng), timeline.series[order]
     first = np.s_[:_LEARNED_ROWS]
     some = scores[first] - scores[first].mean(axis=0)
-    some = some @ (white := root(some.T @ some / len(some), -0.5))
+    # Columns with the same ranks leave a direction with nothing in it.
+    sizes, axes = np.linalg.eigh(some.T @ some / len(some))
+    some = some @ (white := axes[:, sizes > _LEAST_WITHIN] / sizes[sizes > _LEAST_WITHIN] ** 0.5)
     model = _learned(np.diff(some, axis=0) / 2**0.5, np.array([10]))
     for _ in range(_ROUNDS):
         evidence, blocks = _partition(some @ model.axes, runs[first], model, rng)
@@ -59,7 +64,11 @@ def clusters(cells: Cells, timeline: Timeline) -> Blocks | None:
         return None
     centred = scores - scores[first].mean(axis=0)
     found = np.empty_like(runs)
-    found[order] = _partition(centred @ white @ model.axes, runs, model, rng)[1]
+    blocks = _partition(centred @ white @ model.axes, runs, model, rng)[1]
+    # A draw has some cuts too many, which a cluster's own measurements give away.
+    fixed = np.c_[cells[order][:, constant(cells[order], blocks)], runs]
+    told = np.r_[0, np.diff(fixed, axis=0).any(axis=1).cumsum()]
+    found[order] = told if told[-1] > _TOLD_SHARE * blocks[-1] else blocks
     return found
 
 

@@ -84,6 +84,7 @@ def unbiased(
     by_source, by_pair = np.ones(past), 1.0
     if len(np.unique(group[seen])) == _GROUPS and len(rows) < _HORIZON * (units.max() + 1):
         by_source, by_pair = _inflation(cells[seen], group[seen], pairs, covariance, solve)
+    by_source = by_source / seen.mean()
     count = max(int(len(cells) / by_pair), _ROWS_PER_TERM * past)
     kept = kept[:count] * len(cells) // count
     y, x, seen = cells[kept, :size], cells[kept, size:], seen[kept]

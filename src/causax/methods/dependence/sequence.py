@@ -34,7 +34,7 @@ _SLOW = 0.05
 _LEAST_BLOCK = 4
 # A column that goes one way in so many of its steps is a clock or a sort key.
 _ONE_WAY = 0.85
-_SURE = 4
+_SURE, _LEAST_CLUSTERS = 4, 8
 # A design's factor repeats itself one cycle later in this share of the rows.
 _CYCLING = 0.9
 # The steps that a combination of the columns is asked to explain, beyond a few for each column.
@@ -72,7 +72,9 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
     """
     from scipy.stats import rankdata  # Slow to import.
 
-    joined, changes = np.diff(series) == 0, np.diff(keys) != 0
+    joined, factors = np.diff(series) == 0, keys
+    keys = keys * ~_of_clusters(keys, joined)[:, None]
+    changes = np.diff(keys) != 0
     slow = (changes & joined).sum(axis=1) < _SLOW * joined.sum()
     joined &= ~changes[slow].any(axis=0)
     while joined.sum() > _SURE and len(found := _sort_keys(keys, joined)):
@@ -84,7 +86,7 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
         return None
     ranks, blocks = rankdata(cells, axis=1), np.r_[0, np.cumsum(~joined)]
     ranks = (ranks - means(ranks.T, blocks)[blocks].T).round(6)
-    ranks = _without_design(ranks, keys)
+    ranks = _without_design(ranks, factors)
     reversible = not _has_an_arrow(ranks, joined)
     if reversible and (not _harmful(ranks, blocks) or _is_sorted(cells, keys, ranks, joined)):
         return None
@@ -93,6 +95,14 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
     found = _autocorrelations(ranks, blocks, min(_LONGEST, len(blocks) // 10))
     harm = max(np.triu(found @ found.T, 1).max(), found.sum(axis=1).max() * steady)
     return Runs(blocks, reversible, round(1 + 2 * float(harm), 2))
+
+
+def _of_clusters(keys: Float[np.ndarray, "key row"], joined: Joined) -> Bool[np.ndarray, " key"]:
+    """Mark the columns that change seldom though nothing is sorted, as a cluster's own would."""
+    steps = np.diff(keys)[:, joined]
+    changes = np.count_nonzero(steps, axis=1)
+    unsorted = not (_one_way(steps) & (changes > 0)).any()
+    return unsorted & (changes >= _LEAST_CLUSTERS) & (changes < steps.shape[1] / _LEAST_BLOCK)
 
 
 def _is_sorted(

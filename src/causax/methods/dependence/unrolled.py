@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
 from causax.kernels.ties import Ties
@@ -115,8 +116,10 @@ def _switches(table: Table, dependence: Dependence) -> Marked:
     """Mark the columns that change so seldom, as a law does, that nothing shows why or when."""
     if not dependence.lags:
         return np.zeros(len(table.used), bool)
-    present, before = table.with_gaps()[dependence.timeline.windows(1)]
-    changes = (np.abs(present - before) > 0).sum(axis=0)
+    timeline = dependence.timeline
+    order = np.lexsort((timeline.step, timeline.series))
+    series = pd.DataFrame(table.with_gaps()[order]).groupby(timeline.series[order])
+    changes = (series.ffill().groupby(timeline.series[order]).diff().abs() > 0).sum().to_numpy()
     return (changes > 0) & (changes <= _MOST_SWITCHES)
 
 

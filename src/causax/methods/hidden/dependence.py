@@ -23,7 +23,7 @@ def chi_squares(residuals: Residuals) -> Float[np.ndarray, "variable variable"]:
 
 def may_depend(residuals: Residuals, linked: Bool[np.ndarray, "variable variable"]) -> bool:
     """Test the linked pairs, where a false edge would stand for a cause. NaN is a missing cell."""
-    (one, other), seen = np.nonzero(np.triu(linked)), np.isfinite(residuals)
+    (one, other), seen = np.nonzero(np.triu(linked, 1)), np.isfinite(residuals)
     if not len(one) or not seen.any(axis=1).all():
         return False
     if not seen.all():

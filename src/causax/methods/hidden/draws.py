@@ -4,14 +4,57 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from causax.methods.hidden.district import Edge
-from causax.methods.hidden.moves import Move
+from causax.methods.hidden.moves import Limits, Move
 from causax.methods.hidden.parents import Choice
+from causax.methods.hidden.search import MOST_CHILDREN, Search
 from causax.results import EdgeDraws
+from causax.results.hidden import Hidden
+from causax.tables import Table
 
 Draws = Int[np.ndarray, " draw"]
 
 
-class Spliced:
+def spliced(
+    search: Search, given: EdgeDraws, table: Table, rng: np.random.Generator
+) -> tuple[Hidden, EdgeDraws]:
+    """Return the search's causes, and the draws that were made `given` them, with their doubts."""
+    size, twins = len(table.used), dict[Edge, list[float]]()
+    draws = _Spliced(given, size, rng)
+    for move, cause in search.doubts():
+        draws.add(move, cause)
+        twins |= move.twins() if move.settles else {}
+    children = np.array(draws.children)
+    inclusion, loadings = children.mean(axis=1), np.zeros((len(children), size))
+    for own, district in zip(loadings, search.causes.values(), strict=False):
+        own[list(district.members)] = district.cause_weights
+    shared, touched = np.zeros((size, size)), np.flatnonzero(inclusion.any(axis=0))
+    some = children[..., touched].transpose(1, 0, 2)
+    shared[np.ix_(touched, touched)] = (some.mT @ some).mean(axis=0)
+    likely = ((inclusion > 0.5) & (loadings != 0)).sum(axis=1) > 1
+    hidden = Hidden(loadings[likely], inclusion[likely], shared, _remarks(search, table, twins))
+    return hidden, draws.edge_draws(search.graph.limits)
+
+
+def _remarks(search: Search, table: Table, twins: dict[Edge, list[float]]) -> tuple[str, ...]:
+    said, names, rows = [], table.variables, len(search.columns.cells[0])
+    for (source, target), weights in twins.items():
+        low, high = np.array(weights) * table.scale[target] / table.scale[source]
+        said.append(
+            f"The weight of {names[source]} -> {names[target]} is about {low:.2g} or about"
+            f" {high:.2g}, and the data cannot tell which. The one listed is their mean, and the"
+            " loadings are for one of them."
+        )
+    if search.spent or any(len(own.members) == MOST_CHILDREN for own in search.causes.values()):
+        said.append(
+            "The search for hidden causes reached a limit, as it does under a cause of most columns"
+            " of a narrow table. The causes and the edges may then be wrong."
+        )
+    if rows < len(table.rows):
+        said.append(f"With such a cause, the fit uses {rows:,} rows chosen at random.")
+    return tuple(said)
+
+
+class _Spliced:
     """Draws of a graph on standardised columns, and of each cause's children.
 
     A fit given the causes knows nothing of how unsure those are. The moves around each do, so they
@@ -62,13 +105,18 @@ class Spliced:
                 if edge[0] < self.size:
                     self.weights.setdefault(edge, np.zeros(self.count))[some] = values
 
-    def edge_draws(self) -> EdgeDraws:
-        """Return the draws. One that has come to have a cycle goes back to what it was."""
+    def edge_draws(self, limits: Limits) -> EdgeDraws:
+        """Return the draws. One with a cycle or a forbidden path goes back to what it was."""
         source, target = np.array([*self.weights], int).reshape(-1, 2).T
         weights = np.reshape([*self.weights.values()], (-1, self.count))
         before = np.zeros_like(weights)
         before[: len(self._before)] = np.reshape([*self._before.values()], (-1, self.count))
-        weights = np.where(_cyclic(source, target, weights != 0, self.size), before, weights)
+        wrong = _cyclic(source, target, weights != 0, self.size)
+        if limits.precedes.any():
+            graphs = np.zeros((self.count, self.size, self.size), bool)
+            graphs[:, source, target] = weights.T != 0
+            wrong |= ~limits.kept_by(graphs)
+        weights = np.where(wrong, before, weights)
         weights = weights.T.reshape(*self.given.weights.shape[:2], len(source))
         return EdgeDraws(source, target, weights, weights != 0).drawn()
 

@@ -9,7 +9,8 @@ from causax.methods.dag.order import completed, fit_by_order
 from causax.methods.hidden import pervasive
 from causax.methods.hidden.dependence import may_depend
 from causax.methods.hidden.district import Columns
-from causax.methods.hidden.draws import Spliced
+from causax.methods.hidden.draws import spliced
+from causax.methods.hidden.moves import Limits
 from causax.methods.hidden.pervasive import Causes
 from causax.methods.hidden.search import Search
 from causax.methods.options import Options
@@ -50,10 +51,11 @@ def _obstacle(table: Table) -> str | None:
 async def confounded(options: Options, problem: Problem, linear: DagResult) -> DagResult | None:
     """Return the posterior with hidden causes, if they are what the `linear` one lacks."""
     asked, table = options.seeks_hidden, problem.table
-    if not options.hidden or _obstacle(table) or not (asked or _suspect(table, linear)):
+    if not options.hidden or _obstacle(table) or not (asked or _suspect(problem, linear)):
         return None
     whole, kept = await completed(options, problem), ~np.isin(table.rows, linear.outlying_rows)
-    fit = _Fit(options, whole.part(np.flatnonzero(kept), problem.seed), linear)
+    missing = None if table.missing is None else table.missing[kept]
+    fit = _Fit(options, whole.part(np.flatnonzero(kept), problem.seed), missing, linear)
     found = await fit.result()
     # Causes that leave much of the residuals' dependence are standing in for something else.
     if found is None or not (asked or found.misfit**2 - 1 <= _LEFT * (linear.misfit**2 - 1)):
@@ -67,22 +69,27 @@ async def confounded(options: Options, problem: Problem, linear: DagResult) -> D
     )
 
 
-def _suspect(table: Table, linear: DagResult) -> bool:
+def _suspect(problem: Problem, linear: DagResult) -> bool:
     """The quick screen. Groups and rows that count for less would pass it by themselves."""
+    table = problem.table
     if table.groups is not None or table.discount > 1 or linear.shifted_variables:
         return False
     if linear.misfit > 1 or linear.dependent_pairs:
         return True
-    smooth = table.used[table.continuous & ~table.given]
-    return may_depend(
-        linear.residuals[:, smooth].T, linear.link_probability[np.ix_(smooth, smooth)] > 0.5
-    )
+    tested = linear.link_probability[np.ix_(table.used, table.used)] > 0.5
+    if problem.rules is not None:  # No edge can stand for a cause where none is allowed.
+        tested |= np.asarray(problem.rules.forbidden & problem.rules.forbidden.T)
+    smooth = table.continuous & ~table.given
+    return may_depend(linear.residuals[:, table.used[smooth]].T, tested[np.ix_(smooth, smooth)])
 
 
 class _Fit:
-    """A complete table, and the causes that have been found in it so far."""
+    """A table whose `missing` cells have been filled in, and the causes found in it so far."""
 
-    def __init__(self, options: Options, problem: Problem, linear: DagResult) -> None:
+    def __init__(
+        self, options: Options, problem: Problem, missing: np.ndarray | None, linear: DagResult
+    ) -> None:
+        self.missing = missing
         self.options = dataclasses.replace(options, progress=False, checkpoint=None)
         self.problem, self.table, self.fit = problem, problem.table, linear
         counted = not isinstance(options.hidden, bool | str)
@@ -90,39 +97,32 @@ class _Fit:
         self.rng = np.random.default_rng(problem.entropy("hidden"))
 
     async def result(self) -> DagResult | None:
-        asked, size = self.options.seeks_hidden, len(self.table.used)
         wide = await pervasive.pervasive(self.problem, self._graph, self._given, self.most)
         parts, causes = list[Hidden](), np.empty((0, len(self.table.rows)))
         if wide is not None:
             causes, self.fit, self.most = wide.causes, wide.fit, self.most - len(wide.causes)
-            means, chances = pervasive.loadings(self.table, wide)
-            apart = np.prod(1 - chances[:, None] * chances[..., None], axis=0)
-            parts.append(Hidden(means, chances, 1 - apart))
-        draws = self._standard(self.fit)
-        if self.most and (wide is None or asked or _suspect(self.table, self.fit)):
-            before, search = self.fit, await self._searched(causes)
-            if search.beaten:
-                self.fit = before
-            elif search.causes:
-                hidden, draws = self._spliced(search)
-                parts.append(hidden)
-        if not parts:
-            return None
-        scale, widen = self.table.scale, self.problem.widen
-        loadings, inclusion = (np.vstack([own[at] for own in parts]) for at in (0, 1))
+            parts.append(pervasive.loadings(self.table, wide))
+        fit, draws = self.fit, self._standard(self.fit)
+        more = wide is None or self.options.seeks_hidden or _suspect(self.problem, fit)
+        if self.most and more and (search := await self._searched(causes)).succeeded:
+            hidden, draws = spliced(search, self._standard(fit := self.fit), self.table, self.rng)
+            parts.append(hidden)
+        return self._labelled(fit, draws, parts) if parts else None
+
+    def _labelled(self, fit: DagResult, draws: EdgeDraws, parts: list[Hidden]) -> DagResult:
+        """Put draws and causes of the standardised columns into a result."""
+        scale, used, widen = self.table.scale, self.table.used, self.problem.widen
+        loadings, inclusion, shared, remarks = zip(*parts, strict=True)
+        loadings, shared = np.vstack(loadings), 1 - np.prod(1 - np.array(shared), axis=0)
         signs = np.sign(np.take_along_axis(loadings, np.abs(loadings).argmax(axis=1)[:, None], 1))
-        shared = (1 - np.prod([1 - own.confounded for own in parts], axis=0)) * ~np.eye(
-            size, dtype=bool
-        )
-        hidden = Hidden(
-            widen(loadings * signs * scale + 0.0, 1), widen(inclusion, 1), widen(shared, 2)
-        )
-        units = scale[draws.target] / scale[draws.source]
-        ends = self.table.used[draws.source], self.table.used[draws.target]
-        draws = EdgeDraws(*ends, draws.weights * units, draws.included)
+        np.fill_diagonal(shared, 0)
+        by_cause = (widen(own, 1) for own in (loadings * signs * scale + 0.0, np.vstack(inclusion)))
+        hidden = Hidden(next(by_cause), next(by_cause), widen(shared, 2), sum(remarks, ()))
+        weights = draws.weights * scale[draws.target] / scale[draws.source]
+        draws = EdgeDraws(used[draws.source], used[draws.target], weights, draws.included)
         probability, weights = draws.moments(len(self.table.names))
         return dataclasses.replace(
-            self.fit, edge_draws=draws, edge_probability=probability, weights=weights, hidden=hidden
+            fit, edge_draws=draws, edge_probability=probability, weights=weights, hidden=hidden
         )
 
     @property
@@ -132,9 +132,11 @@ class _Fit:
     async def _given(self, causes: Causes, rows: np.ndarray | None = None) -> DagResult:
         """Fit the table with the causes regressed out. It keeps its shape, and so its program."""
         problem = self.problem if rows is None else self.problem.part(rows, self.problem.seed)
-        return await fit_by_order(
-            self.options, problem.with_cells(_without(problem.table.values, causes))
-        )
+        problem = problem.with_cells(_without(problem.table.values, causes))
+        if self.missing is not None:  # Or the filled cells would count as data.
+            table = problem.table.replaced(missing=self.missing[np.s_[:] if rows is None else rows])
+            problem = dataclasses.replace(problem, table=table)
+        return await fit_by_order(self.options, problem)
 
     def _standard(self, fit: DagResult) -> EdgeDraws:
         """Return the draws, between the standardised columns."""
@@ -145,7 +147,7 @@ class _Fit:
 
     async def _searched(self, causes: Causes) -> Search:
         """Take turns at seeking causes, and at fitting the whole graph given those."""
-        table, rules = self.table, self.problem.rules
+        table, rules = self.table, Limits.of(self.problem.rules, self.table.given)
         rows = np.sort(self.rng.permutation(len(table.rows))[:_MOST_ROWS])
         part = rows if len(rows) < len(table.rows) else None
         cells, causes = _without(table.values, causes)[rows].T, causes[:, rows]
@@ -156,29 +158,13 @@ class _Fit:
         limits = members, self.most, self.options.seeks_hidden
         search = Search(Columns([*cells], steps), self._graph, rules, *limits, self.rng)
         search.run()
-        for turn in range(_TURNS * (bool(search.causes) and not search.beaten)):
+        for turn in range(_TURNS * search.succeeded):
             self.fit = await self._given(
                 np.vstack([causes, search.columns.of(search.causes)]), part
             )
             if turn == _TURNS - 1 or not search.revised(self._graph):
                 break
         return search
-
-    def _spliced(self, search: Search) -> tuple[Hidden, EdgeDraws]:
-        size = len(self.table.used)
-        spliced = Spliced(self._standard(self.fit), size, self.rng)
-        for move, cause in search.doubts():
-            spliced.add(move, cause)
-        children = np.array(spliced.children)
-        inclusion, loadings = children.mean(axis=1), np.zeros((len(children), size))
-        for own, district in zip(loadings, search.causes.values(), strict=False):
-            own[list(district.members)] = district.cause_weights
-        shared = np.zeros((size, size))
-        touched = np.flatnonzero(inclusion.any(axis=0))
-        some = children[..., touched].transpose(1, 0, 2)
-        shared[np.ix_(touched, touched)] = (some.mT @ some).mean(axis=0)
-        likely = ((inclusion > 0.5) & (loadings != 0)).sum(axis=1) > 1
-        return Hidden(loadings[likely], inclusion[likely], shared), spliced.edge_draws()
 
 
 def _without(cells: Float[np.ndarray, "row variable"], causes: Causes) -> np.ndarray:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from causax.kernels.base import Rules
+from causax.methods.dag.reversals import keeping
 from causax.methods.hidden.curves import curved_score
 from causax.methods.hidden.district import Columns, District, Edge, Fit
 from causax.methods.hidden.parents import Allowed, Choice, chosen, price
@@ -32,6 +34,24 @@ _REFINED_A_ROW = 0.05
 _SLACK_A_ROW, _BY_CHANCE = 0.012, 12
 
 
+class Limits(NamedTuple):
+    """`Rules` on the host. No path may lead to a column from one that it `precedes`."""
+
+    required: Edges
+    forbidden: Edges
+    precedes: Edges
+
+    @classmethod
+    def of(cls, rules: Rules | None, given: Bool[np.ndarray, " variable"]) -> "Limits":
+        none = np.zeros((len(given),) * 2, bool)
+        parts = [none if own is None else np.asarray(own) for own in rules or [None] * 3]
+        # No edge can reach a given column anyway.
+        return cls(parts[0], parts[1], parts[2] & ~given[:, None])
+
+    def kept_by(self, graphs: Bool[np.ndarray, "draw source target"]) -> Bool[np.ndarray, " draw"]:
+        return keeping(self.precedes, graphs) if self.precedes.any() else np.ones(len(graphs), bool)
+
+
 @dataclasses.dataclass(eq=False)
 class Graph:
     """Weighted edges, and causes. A cause is known by the column that holds its draw.
@@ -40,8 +60,7 @@ class Graph:
     """
 
     columns: Columns
-    required: Edges
-    forbidden: Edges
+    limits: Limits
     weights: Weights = dataclasses.field(default_factory=dict)
     causes: dict[int, District] = dataclasses.field(default_factory=dict)
     work: int = 0
@@ -50,7 +69,7 @@ class Graph:
 
     @property
     def size(self) -> int:
-        return len(self.required)
+        return len(self.limits.required)
 
     @property
     def edges(self) -> Edges:
@@ -126,6 +145,10 @@ class Move:
         self.order = tuple(sorted(nodes, key=lambda node: sum(own[node] for own in whole.values())))
         edges[:, nodes] = False
         self.below, self.found = _descendants(edges, nodes), list[Explanation]()
+        self.outside, self.banned = edges, graph.limits.forbidden.copy()
+        if graph.limits.precedes.any():
+            reach = np.array([*_descendants(edges, (*range(graph.size),)).values()])
+            self.banned[:, nodes] |= (reach[list(nodes)] @ graph.limits.precedes @ reach).T
         # Such a move is about all that there is to say of a cause.
         self.settles = district is not None and len(district.members) == len(nodes)
         self._resume(self.order, district, self.weights)
@@ -153,6 +176,8 @@ class Move:
 
         def total(order: Order) -> float:
             edges, allowed = self._every(order), self._allowed(order)
+            if not allowed.required <= allowed.edges:
+                return -np.inf
             return sum(curved_score(self._alone(node, edges, allowed), bent) for node in order)
 
         return max(total(self.order), total(self.order[::-1]))
@@ -193,6 +218,19 @@ class Move:
                 kept.append(own)
         return kept
 
+    def twins(self) -> dict[Edge, list[float]]:
+        """Return the edges between the nodes that have two weights which fit about equally."""
+        best, *others = self.rivals()
+        alike = (
+            own for own in others if own.structure == best.structure and own.score > best.score - 1
+        )
+        return {
+            edge: sorted([weight, own.weights[edge]])
+            for own in alike
+            for edge, weight in best.weights.items()
+            if edge[0] in self.nodes and abs(weight - own.weights[edge]) >= _ALIKE
+        }
+
     def paired(self) -> "Move":
         """Try two columns with an edge, a cause, or both."""
         orders = self.order, self.order[::-1]
@@ -203,7 +241,7 @@ class Move:
             self._try(order, order, {})
         for order in orders:
             if order in (allowed := self._allowed(order)).edges:
-                edges = [*self._pooled(allowed), order]
+                edges = sorted({*self._pooled(allowed), order})
                 first, second = (
                     District.started(self.graph.columns, (j,), edges, {}) for j in order
                 )
@@ -244,19 +282,23 @@ class Move:
             )
             if weights.keys() <= allowed.edges and spare <= 1:
                 self._resume(order, swapped, weights)
+                # With the same edges the two are one model, whatever the ascents made of them.
+                if (last := self.found[-1]).structure == best.structure:
+                    first = last.parts[0]._replace(score=best.parts[0].score)
+                    self.found[-1] = last._replace(parts=(first, *last.parts[1:]))
         return self
 
     def _allowed(self, order: Order) -> Allowed:
         graph, edges = self.graph, set[Edge]()
         drawn = {edge for edge in self.weights if edge[0] >= graph.size}
         required = {
-            (i, node) for node in order for i in np.flatnonzero(graph.required[:, node]).tolist()
+            (i, node)
+            for node in order
+            for i in np.flatnonzero(graph.limits.required[:, node]).tolist()
         }
         for place, node in enumerate(order):
             later = np.any([self.below[own] for own in order[place:]], axis=0)
-            edges |= {
-                (i, node) for i in np.flatnonzero(~later & ~graph.forbidden[:, node]).tolist()
-            }
+            edges |= {(i, node) for i in np.flatnonzero(~later & ~self.banned[:, node]).tolist()}
         return Allowed(frozenset(edges | drawn), frozenset(required | drawn))
 
     def _pooled(self, allowed: Allowed) -> list[Edge]:
@@ -284,7 +326,16 @@ class Move:
             if (fit := self.graph.fit(children, edges, held, bar)).value < bar:
                 return
             parts.insert(0, self.graph.chosen(fit, allowed))
-        self.found.append(Explanation(order, tuple(parts)))
+        self._add(Explanation(order, tuple(parts)))
+
+    def _add(self, found: Explanation) -> None:
+        """Keep an explanation, unless its edges together make a forbidden path."""
+        edges = self.outside.copy()
+        for source, target in found.weights:
+            if source < len(edges):
+                edges[source, target] = True
+        if not self.found or self.graph.limits.kept_by(edges[None]).all():
+            self.found.append(found)
 
     def _alone(self, node: int, edges: Iterable[Edge], allowed: Allowed) -> Choice:
         own = sorted({edge for edge in edges if edge[1] == node})
@@ -298,7 +349,7 @@ class Move:
             own = {edge: weight for edge, weight in weights.items() if edge[1] in children}
             start = cause if own.keys() == {*cause.edges} else cause.with_edges(own)
             parts.insert(0, self.graph.chosen(start.top, allowed))
-        self.found.append(Explanation(order, tuple(parts)))
+        self._add(Explanation(order, tuple(parts)))
 
 
 def _descendants(edges: Edges, nodes: Order) -> dict[int, Bool[np.ndarray, " variable"]]:

@@ -13,6 +13,7 @@ from causax.methods.hidden.factors import Equations, Factors, independent
 from causax.methods.hidden.search import MOST_CHILDREN
 from causax.methods.problem import Problem, padded_length
 from causax.results import DagResult
+from causax.results.hidden import Hidden
 from causax.tables import Table
 
 Causes = Float[np.ndarray, "cause row"]
@@ -75,8 +76,8 @@ async def pervasive(
     return best
 
 
-def loadings(table: Table, found: Pervasive) -> tuple[Float[np.ndarray, "cause variable"], ...]:
-    """Regress each column on its parents and the causes. Return the loadings, and their chances."""
+def loadings(table: Table, found: Pervasive) -> Hidden:
+    """Regress each column on its parents and the causes."""
     cells, graph = table.values.T, found.fit.adjacency[np.ix_(table.used, table.used)]
     causes = found.causes - found.causes.mean(axis=1, keepdims=True)
     causes /= causes.std(axis=1, keepdims=True)
@@ -93,7 +94,8 @@ def loadings(table: Table, found: Pervasive) -> tuple[Float[np.ndarray, "cause v
     held = (evidence[:, ~table.given] > 0).sum(axis=1, keepdims=True)
     odds = evidence + np.log((held + 1) / ((~table.given).sum() - held + 1))
     chances = np.exp(-np.logaddexp(0, -odds)) * ~table.given
-    return means * (chances > 0.5), chances
+    apart = np.prod(1 - chances[:, None] * chances[..., None], axis=0)
+    return Hidden(means * (chances > 0.5), chances, 1 - apart)
 
 
 def _counted(equations: Equations, last: Factors, most: int, least: float) -> Factors:

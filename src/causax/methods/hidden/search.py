@@ -5,11 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool, Float
 
-from causax.kernels.base import Rules
-from causax.methods.dag.reversals import keeping
 from causax.methods.hidden.dependence import chi_squares
 from causax.methods.hidden.district import Columns, District, Edge
-from causax.methods.hidden.moves import WINDOW, Edges, Graph, Move, Order
+from causax.methods.hidden.moves import WINDOW, Edges, Graph, Limits, Move, Order
 from causax.methods.hidden.parents import edge_price
 
 # Each further child triples the cost of a cause's likelihood.
@@ -42,20 +40,14 @@ class Search:
         self,
         columns: Columns,
         edges: Edges,
-        rules: Rules | None,
+        rules: Limits,
         members: Bool[np.ndarray, " variable"],
         most: int,
         asked: bool,
         rng: np.random.Generator,
     ) -> None:
-        required, forbidden = (
-            np.zeros((2, *edges.shape), bool) if rules is None else map(np.asarray, rules[:2])
-        )
-        self.graph, self.columns = Graph(columns, required, forbidden), columns
+        self.graph, self.columns = Graph(columns, rules), columns
         self.causes, self.members, self.most, self.rng = self.graph.causes, members, most, rng
-        self.precedes = (
-            None if rules is None or rules.precedes is None else np.asarray(rules.precedes)
-        )
         self._moves: dict[tuple, Move] = {}
         self._tried, self._failures = set[tuple](), 0
         self.asked, self.lead = asked, 0.0
@@ -80,7 +72,11 @@ class Search:
     def beaten(self) -> bool:
         """Whether the table is better left to other families than to lines and causes."""
         rows = len(self.columns.cells[0])
-        return not self.asked and (self.spent or self.lead < -_CURVED_BY * max(1, rows / 1000))
+        return not self.asked and self.lead < -_CURVED_BY * max(1, rows / 1000)
+
+    @property
+    def succeeded(self) -> bool:
+        return bool(self.causes) and not self.beaten
 
     def revised(self, edges: Edges) -> bool:
         """Go on from a graph that was fitted given the causes. Say if that led anywhere else."""
@@ -173,7 +169,7 @@ class Search:
         if not any(move.gain > 0 for move in moves):
             moves = [move.refine() for move in moves]
         best = max(moves, key=lambda move: move.gain, default=None)
-        if best is None or not best.gain > 0 or not self._keeps_order(best):
+        if best is None or not best.gain > 0:
             self._failures += int(sure)
         elif best.cause is not None or not best.best.children or not self._bent(best):
             self.lead += min(best.gain, len(self.columns.cells[0]))
@@ -213,7 +209,7 @@ class Search:
                         self._move(cause, (*move.nodes, child)).grown(True).refine(),
                         key=lambda own: own.gain,
                     )
-            if move.gain <= 0 or not self._keeps_order(move):
+            if move.gain <= 0:
                 self.graph.weights = self._outside(move, cause) | move.found[0].weights
                 self.causes[cause] = move.found[0].parts[0].district
                 return
@@ -237,7 +233,10 @@ class Search:
         known = move is not None and all(
             i in self.causes for i, _ in move.weights if i >= self.graph.size
         )
-        return move if move and known else self._move(cause, nodes).varied()
+        if move is None or not known:
+            return self._move(cause, nodes).varied()
+        move.cause = cause  # It may have been drawn again since.
+        return move
 
     def _move(self, cause: int | None, nodes: Order) -> Move:
         children = frozenset(() if cause is None else self.causes[cause].members)
@@ -248,24 +247,15 @@ class Search:
         weights = self.graph.weights.items()
         return {edge: own for edge, own in weights if edge[1] not in move.nodes or edge[0] == kept}
 
-    def _keeps_order(self, move: Move) -> bool:
-        """Whether the best explanation makes no path that the user forbade."""
-        if self.precedes is None:
-            return True
-        edges = self.graph.edges
-        edges[:, move.nodes] = False
-        for edge in move.best.weights:
-            if edge[0] < len(edges):
-                edges[edge] = True
-        return bool(keeping(self.precedes, edges[None])[0])
-
     def _settle(self, move: Move) -> int | None:
         """Make a move, and let the causes that overlap its own adjust to each other."""
         if (cause := self._take(move)) is None:
             return None
         nodes = {*self.causes[cause].members}
-        # A cause of only some of these children has most likely been a part of this one.
-        for part in [at for at, own in self.causes.items() if {*own.members} < nodes]:
+        # A cause that has no other children has most likely been a part of this one.
+        for part in [
+            at for at, own in self.causes.items() if at != cause and {*own.members} <= nodes
+        ]:
             del self.causes[part]
             self.graph.weights = {e: w for e, w in self.graph.weights.items() if e[0] != part}
             cause = self._redrawn(cause)
