@@ -10,7 +10,7 @@ import causax as cx
 from causax import metrics, simulate
 
 # No seed below this is used here, since the method was developed on those.
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 BINS = [0, 0.05, 0.3, 0.7, 0.95, 1]
 
 

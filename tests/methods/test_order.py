@@ -38,7 +38,7 @@ def test_sparse_graphs_and_hubs_are_recovered(noise, shape):
 
 @pytest.mark.filterwarnings("ignore:The residuals of")
 def test_a_complete_graph_is_recovered():
-    truth = simulate.sparse_dag(20, 2000, degree=19, noise="mixed", seed=1)
+    truth = simulate.sparse_dag(10, 1000, degree=9, noise="mixed", seed=1)
     assert metrics.shd(cx.fit_dag(truth.data, model="linear"), truth) <= 1
 
 

@@ -14,7 +14,7 @@ from causax.methods.dag.halves import halves
 from causax.methods.dag.order import fit_by_order
 from causax.methods.dag.pooled import pooled
 from causax.methods.dag.wrong_cells import wrong_rows
-from causax.methods.hidden.fit import confounded
+from causax.methods.hidden.fit import confounded, plainly_confounded
 from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult
@@ -36,7 +36,9 @@ def too_large(rows: int, columns: int) -> bool:
 
 async def fit_suited(options: Options, problem: Problem, chosen: bool) -> DagResult:
     """Return the posterior. If the node model is not to be `chosen`, it is the options'."""
-    result = await (_by_kinds(options, problem) if chosen else _by_lines(options, problem))
+    result = await plainly_confounded(options, problem) or await (
+        _by_kinds(options, problem) if chosen else _by_lines(options, problem)
+    )
     alike = options.linear or options.model or result.hidden is not None
     if problem.table.groups is not None and not alike:
         result = await unless_alike(options, problem, result)

@@ -17,6 +17,7 @@ from causax.methods.options import Options
 from causax.methods.problem import Problem
 from causax.results import DagResult, EdgeDraws
 from causax.results.hidden import Hidden
+from causax.results.sample import Sample
 from causax.tables import DataError, Table
 
 MAX_COLUMNS = 300
@@ -25,6 +26,8 @@ _MOST_ROWS, _LEAST_ROWS = 8192, 100
 _ROWS_PER_COLUMN = 3
 # The share of the dependence that may be left.
 _LEFT = 0.25
+# From this width, a direction with this share of the variance is taken for a cause at once.
+_WIDE, _PLAIN_SHARE = 50, 0.15
 # The turns that the search takes with a fit of the whole graph.
 _TURNS = 3
 
@@ -69,10 +72,42 @@ async def confounded(options: Options, problem: Problem, linear: DagResult) -> D
     )
 
 
+async def plainly_confounded(options: Options, problem: Problem) -> DagResult | None:
+    """Try causes first if one direction holds much of a wide table's variance.
+
+    Without them its graph would be so dense as to take many minutes. Since there is then no plain
+    fit to beat, the one with causes must pass every check of its residuals.
+    """
+    table, size = problem.table, len(problem.table.used)
+    if (
+        size < _WIDE
+        or not options.hidden
+        or _obstacle(table)
+        or not (table.continuous & ~table.given).all()
+    ):
+        return None
+    if (
+        _screened_out(table)
+        or np.linalg.eigvalsh(table.values.T @ table.values)[-1] < _PLAIN_SHARE * table.values.size
+    ):
+        return None
+    # The missing cells hold their means, as a fit would take as long to fill them in.
+    whole = problem.with_cells(table.values.copy())
+    found = await _Fit(options, whole, table.missing, None).result()
+    if found is None or found.misfit > 1 or found.dependent_pairs:
+        return None
+    return dataclasses.replace(found, sample=Sample(table), deconfounded=found.sample)
+
+
+def _screened_out(table: Table) -> bool:
+    """Groups, and rows that count for less, would look confounded by themselves."""
+    return table.groups is not None or table.discount > 1
+
+
 def _suspect(problem: Problem, linear: DagResult) -> bool:
-    """The quick screen. Groups and rows that count for less would pass it by themselves."""
+    """The quick screen."""
     table = problem.table
-    if table.groups is not None or table.discount > 1 or linear.shifted_variables:
+    if _screened_out(table) or linear.shifted_variables:
         return False
     if linear.misfit > 1 or linear.dependent_pairs:
         return True
@@ -87,7 +122,11 @@ class _Fit:
     """A table whose `missing` cells have been filled in, and the causes found in it so far."""
 
     def __init__(
-        self, options: Options, problem: Problem, missing: np.ndarray | None, linear: DagResult
+        self,
+        options: Options,
+        problem: Problem,
+        missing: np.ndarray | None,
+        linear: DagResult | None,
     ) -> None:
         self.missing = missing
         self.options = dataclasses.replace(options, progress=False, checkpoint=None)
@@ -102,10 +141,14 @@ class _Fit:
         if wide is not None:
             causes, self.fit, self.most = wide.causes, wide.fit, self.most - len(wide.causes)
             parts.append(pervasive.loadings(self.table, wide))
-        fit, draws = self.fit, self._standard(self.fit)
+        if (fit := self.fit) is None:
+            return None
+        draws = self._standard(fit)
         more = wide is None or self.options.seeks_hidden or _suspect(self.problem, fit)
         if self.most and more and (search := await self._searched(causes)).succeeded:
-            hidden, draws = spliced(search, self._standard(fit := self.fit), self.table, self.rng)
+            hidden, draws = spliced(
+                search, self._standard(fit := self.fit or fit), self.table, self.rng
+            )
             parts.append(hidden)
         return self._labelled(fit, draws, parts) if parts else None
 
@@ -127,7 +170,10 @@ class _Fit:
 
     @property
     def _graph(self) -> Bool[np.ndarray, "source target"]:
-        return self.fit.adjacency[np.ix_(self.table.used, self.table.used)]
+        used = self.table.used
+        if self.fit is None:
+            return np.zeros((len(used), len(used)), bool)
+        return self.fit.adjacency[np.ix_(used, used)]
 
     async def _given(self, causes: Causes, rows: np.ndarray | None = None) -> DagResult:
         """Fit the table with the causes regressed out. It keeps its shape, and so its program."""

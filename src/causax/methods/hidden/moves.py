@@ -239,15 +239,21 @@ class Move:
         self.pool |= {i for i, _ in self.best.weights if i < self.graph.size} - {*self.nodes}
         for order in orders:
             self._try(order, order, {})
-        for order in orders:
-            if order in (allowed := self._allowed(order)).edges:
-                edges = sorted({*self._pooled(allowed), order})
-                first, second = (
-                    District.started(self.graph.columns, (j,), edges, {}) for j in order
-                )
-                for sign in 1, -1:
-                    shift = sign * _BOW * second.unit[0] / first.unit[0]
-                    self._try(order, order, {order: second.edge_weights[order] + shift})
+        return self.bowed(*self.nodes)
+
+    def bowed(self, one: int, other: int) -> "Move":
+        """Try a cause of all the nodes, beside an edge between two. It may hide or inflate that."""
+        swap, present = {one: other, other: one}, self.found[0].children
+        for order in self.order, tuple(swap.get(node, node) for node in self.order):
+            source, target = (node for node in order if node in swap)
+            if (edge := (source, target)) not in (allowed := self._allowed(order)).edges:
+                continue
+            kept = {e: w for e, w in self.inner.items() if {*e} <= {*present} and {*e} != {*edge}}
+            edges = sorted({*self._pooled(allowed), edge})
+            first, second = (District.started(self.graph.columns, (j,), edges, {}) for j in edge)
+            for sign in 1, -1:
+                shift = sign * _BOW * second.unit[0] / first.unit[0]
+                self._try(order, order, kept | {edge: second.edge_weights[edge] + shift})
         return self
 
     def grown(self, quick: bool = False) -> "Move":

@@ -154,6 +154,11 @@ class Search:
                 fits = child < size and child not in members and len(members) < MOST_CHILDREN
                 if fits and node in (cause, *members):
                     moves.append(self._move(cause, (*members, child)).grown())
+                elif child == one and {one, other} < {*members}:
+                    moves.append(self._varied(cause).bowed(one, other))
+        for move in moves:
+            if move.gain <= 0 and len(move.nodes) == 3 and other in move.nodes and not move.settles:
+                move.bowed(one, other)
         sure = squares[one, other] > _SURE_FROM
         if sure and one < size <= other and one not in self.causes[other].members:
             moves += self._shared_children(self.causes[other].members, one)
@@ -168,7 +173,7 @@ class Search:
                 moves.append(self._move(None, (one, other, third)).grown())
         if not any(move.gain > 0 for move in moves):
             moves = [move.refine() for move in moves]
-        best = max(moves, key=lambda move: move.gain, default=None)
+        best = max(moves, key=_merit, default=None)
         if best is None or not best.gain > 0:
             self._failures += int(sure)
         elif best.cause is not None or not best.best.children or not self._bent(best):
@@ -215,7 +220,7 @@ class Search:
                 return
             if not move.settles:  # The child may rather have a cause of its own.
                 rivals = self._shared_children(move.nodes[:-1], move.nodes[-1])
-                move = max([move, *rivals], key=lambda own: own.gain)
+                move = max([move, *rivals], key=_merit)
             cause = self._settle(move) if grow else self._take(move)
 
     def _left_out(self, cause: int) -> list[int]:
@@ -286,3 +291,8 @@ class Search:
         loadings = (district.loadings * district.unit * draw.std()).tolist()
         graph.weights |= {(cause, j): w for j, w in zip(district.members, loadings, strict=True)}
         return cause
+
+
+def _merit(move: Move) -> float:
+    """A cause that is sought without the others' draws may only be finding one of them again."""
+    return move.gain / 2 if move.unseen else move.gain
