@@ -189,8 +189,9 @@ def test_a_total_effect_follows_the_path():
 
 
 def test_checks_name_what_was_planted_and_nothing_else():
-    def failed(table):
-        return {own.name: set(own.variables) for own in cx.fit_dag(table).checks if not own.passed}
+    def failed(table, **options):
+        checks = cx.fit_dag(table, **options).checks
+        return {own.name: set(own.variables) for own in checks if not own.passed}
 
     table, hidden = weather(), 2 * np.random.default_rng(1).laplace(size=1000)
     assert failed(table) == {}
@@ -198,7 +199,7 @@ def test_checks_name_what_was_planted_and_nothing_else():
     bent = table.assign(moon=table.moon + table.rain.abs())
     assert failed(bent) == {"independent residuals": {"rain", "moon"}}
     confounded = table.assign(moon=table.moon + hidden, slip=table.slip + hidden)
-    assert {"moon", "slip"} <= failed(confounded)["independent residuals"]
+    assert {"moon", "slip"} <= failed(confounded, hidden=False)["independent residuals"]
 
 
 def test_chains_that_disagree_name_their_variables():

@@ -1,4 +1,4 @@
-"""The default DAG fit. Four columns take the exact path, and 30 the search."""
+"""The default DAG fit. Ten columns take the exact path, and 30 the search."""
 
 import networkx as nx
 import numpy as np
@@ -57,9 +57,11 @@ def test_gaussian_noise_leaves_a_chain_undecided_and_orients_a_collider():
 
 
 @pytest.mark.filterwarnings("ignore:The direction of")
-@pytest.mark.parametrize("size", [10, 30])
-def test_reordering_renaming_and_rescaling_change_nothing(size):
-    data = simulate.sparse_dag(size, 500, degree=2, noise="gaussian", seed=5).data
+@pytest.mark.parametrize("searched", [False, True])
+def test_reordering_renaming_and_rescaling_change_nothing(searched, monkeypatch):
+    if searched:  # The next test compiles this program too.
+        monkeypatch.setattr(limits, "_EVER_EXACT", 0)
+    data = simulate.sparse_dag(size := 10, 500, degree=2, noise="gaussian", seed=5).data
     rng = np.random.default_rng(0)
     order, scale = (
         rng.permutation(size),

@@ -23,7 +23,7 @@ SAVED = Path(__file__).parent / "saved"
 FORMAT_1 = [f"{kind}-1" for kind in ("dag", "factors", "comparison", "skeleton", "neighbors")]
 FORMAT_1 += ["dag-1b", "skeleton-1b"]
 # These hold the rows.
-UNSAVED = {"sample", "refit"}
+UNSAVED = {"sample", "deconfounded", "refit"}
 NAMES = ["=1+1", "<script>", 'a"b', "$x$", "größe", "压力", "back\\", "a&amp;b\\N"]
 
 

@@ -91,7 +91,7 @@ def runs_in_time(cells: Cells, keys: Float[np.ndarray, "key row"], series: Block
     if reversible and (not _harmful(ranks, blocks) or _is_sorted(cells, keys, ranks, joined)):
         return None
     # A column that parts the blocks is as persistent as can be.
-    steady = (~changes[: len(cells), joined].any(axis=1)).any()
+    steady = (~np.diff(factors[: len(cells)])[:, joined].any(axis=1)).any()
     found = _autocorrelations(ranks, blocks, min(_LONGEST, len(blocks) // 10))
     harm = max(np.triu(found @ found.T, 1).max(), found.sum(axis=1).max() * steady)
     return Runs(blocks, reversible, round(1 + 2 * float(harm), 2))

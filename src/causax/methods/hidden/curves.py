@@ -12,17 +12,19 @@ _KNOTS = 0.1, 0.3, 0.5, 0.7, 0.9
 _SMALL = 0.02
 
 
-def curved_score(linear: Choice, bent: set[int]) -> float:
+def curved_score(linear: Choice, bent: set[int], more: set[int]) -> float:
     """Return the best score of a lone column whose mean may bend and whose spread may change.
 
-    They do so with the parents that are among the `bent`, and with the sum of all.
+    They do so with the parents that are among the `bent`, and with the sum of all. It may have
+    `more` parents, since a curve need have no slope.
     """
     district, (member,) = linear.district, linear.district.members
-    parents = district.columns.of(source for source, _ in district.edges)
+    sources = [source for source, _ in district.edges]
+    fitted = district.weights @ district.columns.of(sources)
+    parents = district.columns.of(sources := sources + sorted(more.difference(sources)))
     # Effects that add up before they bend show in the linear prediction.
-    fitted = district.weights @ parents
-    own = parents[[source in bent for source, _ in district.edges]]
-    straight = np.vstack([own, fitted[None] / (fitted.std() + 1e-12)][: 1 + (len(parents) > 1)])
+    summed = [fitted / (fitted.std() + 1e-12)] * (len(district.edges) > 1)
+    straight = np.array([*parents[[source in bent for source in sources]], *summed])
     if not len(straight):
         return linear.score
     bends = np.abs(straight - np.quantile(straight, _KNOTS, axis=1)[..., None])
@@ -31,7 +33,7 @@ def curved_score(linear: Choice, bent: set[int]) -> float:
 
     step = district.columns.steps[[member]]
     edges = [(source, 0) for source in range(1, len(terms))]
-    allowed, lines = Allowed(frozenset(edges), frozenset()), edges[: len(parents)]
+    allowed, lines = Allowed(frozenset(edges), frozenset()), edges[: len(district.edges)]
     start = District.started(Columns([*terms], step), (0,), lines, {})
     curved = chosen(start.fitted(), allowed)
 

@@ -178,7 +178,9 @@ class Move:
             edges, allowed = self._every(order), self._allowed(order)
             if not allowed.required <= allowed.edges:
                 return -np.inf
-            return sum(curved_score(self._alone(node, edges, allowed), bent) for node in order)
+            inner = ({i for i in order if (i, node) in allowed.edges} for node in order)
+            lone = (self._alone(node, edges, allowed) for node in order)
+            return sum(curved_score(own, bent, more) for own, more in zip(lone, inner, strict=True))
 
         return max(total(self.order), total(self.order[::-1]))
 
