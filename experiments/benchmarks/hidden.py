@@ -105,23 +105,20 @@ def invented(quick):
 
 
 def peers(quick):
-    """The first five tables of two kinds. A circle counts as a tail unless both ends have one."""
+    """The first five sparse tables. A circle counts as a tail unless both ends have one."""
     import andrey
 
     methods = {"RCD": andrey.rcd, "ParceLiNGAM": andrey.bottom_up_parce_lingam, "GFCI": andrey.gfci}
-    for kind in "sparse", "pervasive, d=30":
-        truths = tables(KINDS[kind][0], 5, quick)
-        yield {"tables": kind, "method": "causax", **measured(truths, "auto")}
-        for name, method in methods.items():
-            if name == "RCD" and kind != "sparse":  # It would take hours.
-                continue
-            rows = []
-            for truth in truths:
-                seconds, fit = timed(functools.partial(method, truth.data.to_numpy()))
-                edges, pairs = read_marks(fit.structure.to_numpy(), name)
-                scores = metrics.f1(edges, truth), metrics.f1(pairs, truth.confounded)
-                rows.append({"edge F1": scores[0], "pair F1": scores[1], "seconds": seconds})
-            yield {"tables": kind, "method": name, **pd.DataFrame(rows).mean()}
+    truths = tables(KINDS["sparse"][0], 5, quick)
+    yield {"method": "causax", **measured(truths, "auto")}
+    for name, method in methods.items():
+        rows = []
+        for truth in truths:
+            seconds, fit = timed(functools.partial(method, truth.data.to_numpy()))
+            edges, pairs = read_marks(fit.structure.to_numpy(), name)
+            scores = metrics.f1(edges, truth), metrics.f1(pairs, truth.confounded)
+            rows.append({"edge F1": scores[0], "pair F1": scores[1], "seconds": seconds})
+        yield {"method": name, **pd.DataFrame(rows).mean()}
 
 
 def read_marks(marks, name):
