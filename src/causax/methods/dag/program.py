@@ -14,6 +14,7 @@ from causax.kernels.design import Design
 from causax.kernels.families import Family, Response
 from causax.kernels.order.state import Findings, Posterior, Stage, State, Trace, Updates
 from causax.kernels.xla import all_rows, joined
+from causax.sampling.driver import as_key
 
 if TYPE_CHECKING:
     from causax.kernels.order.posterior import DagPosterior
@@ -99,17 +100,17 @@ class Summary(NamedTuple):
 
 def whole(recipe: Recipe, custom: Any, seed: Seed, design: Design, retry: Any) -> Summary:
     """Run every stage."""
-    return _summary(recipe.posterior(custom, retry)(_key(seed), design), recipe.candidates)
+    return _summary(recipe.posterior(custom, retry)(as_key(seed), design), recipe.candidates)
 
 
 def init(recipe: Recipe, custom: Any, seed: Seed, design: Design) -> State:
-    return recipe.posterior(custom).init(_key(seed), design)
+    return recipe.posterior(custom).init(as_key(seed), design)
 
 
 def step(
     recipe: Recipe, stage: Stage, custom: Any, seed: Seed, design: Design, state: State, work: Any
 ) -> Updates:
-    return recipe.posterior(custom).step(stage, _key(seed), design, state, work)
+    return recipe.posterior(custom).step(stage, as_key(seed), design, state, work)
 
 
 def finish(recipe: Recipe, custom: Any, design: Design, state: State) -> Summary:
@@ -130,10 +131,6 @@ def inspect(design: Design, weights: Float[Array, "source target"]) -> Findings:
     from causax.kernels.order.inspection import Inspection
 
     return Inspection.of(design, weights != 0, linear_residuals(weights, design.values)).findings()
-
-
-def _key(seed: Seed) -> Array:
-    return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
 def _summary(posterior: Posterior, candidates: int) -> Summary:

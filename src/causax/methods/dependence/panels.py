@@ -17,6 +17,7 @@ from causax.methods.dependence.timeline import (
     Kept,
     Timeline,
     means,
+    recoloured,
     root,
     solved,
 )
@@ -89,7 +90,7 @@ def unbiased(
     kept = kept[:count] * len(cells) // count
     y, x, seen = cells[kept, :size], cells[kept, size:], seen[kept]
     errors = y - x @ solved(x[seen].T @ x[seen], x[seen].T @ y[seen])
-    errors = errors @ root(errors[seen].T @ errors[seen] / seen.sum(), -0.5) @ root(covariance, 0.5)
+    errors = recoloured(errors, covariance, seen)
     x = x * np.sqrt(len(cells) / count / by_source)
     return np.hstack([x @ weights + errors, x]), kept
 

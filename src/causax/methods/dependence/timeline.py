@@ -131,9 +131,14 @@ def thinned(cells: Cells, count: int) -> Kept:
     return recoloured(cells[kept], cells.T @ cells / len(cells)), kept
 
 
-def recoloured(cells: Cells, covariance: Float[np.ndarray, "column column"]) -> Cells:
-    """Give the columns these second moments."""
-    return cells @ root(cells.T @ cells / len(cells), -0.5) @ root(covariance, 0.5)
+def recoloured(
+    cells: Cells,
+    covariance: Float[np.ndarray, "column column"],
+    rows: slice | np.ndarray = np.s_[:],
+) -> Cells:
+    """Give the columns these second moments over some `rows`."""
+    own = cells[rows]
+    return cells @ root(own.T @ own / len(own), -0.5) @ root(covariance, 0.5)
 
 
 def root(covariance: Float[np.ndarray, "column column"], power: float) -> np.ndarray:

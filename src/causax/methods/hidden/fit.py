@@ -159,8 +159,8 @@ class _Fit:
         loadings, shared = np.vstack(loadings), 1 - np.prod(1 - np.array(shared), axis=0)
         signs = np.sign(np.take_along_axis(loadings, np.abs(loadings).argmax(axis=1)[:, None], 1))
         np.fill_diagonal(shared, 0)
-        by_cause = (widen(own, 1) for own in (loadings * signs * scale + 0.0, np.vstack(inclusion)))
-        hidden = Hidden(next(by_cause), next(by_cause), widen(shared, 2), sum(remarks, ()))
+        loadings, inclusion = loadings * signs * scale + 0.0, np.vstack(inclusion)
+        hidden = Hidden(widen(loadings, 1), widen(inclusion, 1), widen(shared, 2), sum(remarks, ()))
         weights = draws.weights * scale[draws.target] / scale[draws.source]
         draws = EdgeDraws(used[draws.source], used[draws.target], weights, draws.included)
         probability, weights = draws.moments(len(self.table.names))

@@ -44,7 +44,7 @@ class Sources:
     ) -> None:
         """No component of a source has a standard deviation below its `least`."""
         logits, means, spread = shapes.astype(np.float32)[..., None]
-        self.weight = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+        self.weight = _shares(logits)
         self.free = np.exp(2 * spread)
         self.precision = 1 / (self.free + least.astype(np.float32)[:, None, None] ** 2)
         self.gaps, self.loadings = residuals[:, None] - means, loadings
@@ -112,17 +112,22 @@ class Sources:
 def spreads(shapes: Shapes) -> Float[np.ndarray, " source"]:
     """Return each source's standard deviation."""
     logits, means, spread = shapes
-    weight = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    weight = _shares(logits)
     return np.sqrt(np.vecdot(weight, means**2 + np.exp(2 * spread)) - np.vecdot(weight, means) ** 2)
 
 
 def spread_slopes(shapes: Shapes) -> Shapes:
     """Differentiate the logarithms of `spreads`."""
     logits, means, spread = shapes
-    weight = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    weight = _shares(logits)
     gaps, own = means - np.vecdot(weight, means)[:, None], np.exp(2 * spread)
     variance = spreads(shapes)[:, None] ** 2
     return weight * np.array([(gaps**2 + own - variance) / 2, gaps, own]) / variance
+
+
+def _shares(logits: np.ndarray) -> np.ndarray:
+    """Return the weights of each source's components."""
+    return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
 
 
 @functools.cache

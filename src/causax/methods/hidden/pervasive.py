@@ -14,6 +14,7 @@ from causax.methods.hidden.search import MOST_CHILDREN
 from causax.methods.problem import Problem, padded_length
 from causax.results import DagResult
 from causax.results.hidden import Hidden
+from causax.sampling.driver import as_key
 from causax.tables import Table
 
 Causes = Float[np.ndarray, "cause row"]
@@ -32,11 +33,10 @@ _UNSEEN = 2.5
 
 
 class Pervasive(NamedTuple):
-    """A draw of the causes, the fit given them, and its score."""
+    """A draw of the causes, and the fit given them."""
 
     causes: Causes
     fit: DagResult
-    score: float
 
 
 async def pervasive(
@@ -68,7 +68,7 @@ async def pervasive(
         elif rounds and len(found.loadings) == count:
             settled, better = gain < _SETTLED * size, found.score > bar
             if better:
-                best, bar = Pervasive(causes, fit, found.score), found.score
+                best, bar = Pervasive(causes, fit), found.score
             # A spare factor takes true edges up, and only a graph without it can show that.
             if settled and (best is None or len(best.causes) != count or width > _DOUBTFUL * size):
                 break
@@ -125,7 +125,7 @@ async def _sampled(problem: Problem, found: Factors, start: Causes) -> Causes:
 def _chain(seed: UInt32[Array, " 2"], data: Data, start: Float[Array, "cause row"]) -> Array:
     from causax.kernels.hidden import HiddenCauses
 
-    kernel, key = HiddenCauses(len(start)), jax.random.wrap_key_data(seed, impl="threefry2x32")
+    kernel, key = HiddenCauses(len(start)), as_key(seed)
 
     def sweep(state: Any, key: Array) -> tuple[Any, None]:
         return kernel.step(key, state, data)[0], None
